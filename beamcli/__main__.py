@@ -1,0 +1,3 @@
+from beamcli.cli.app import app
+
+app(prog_name="beamcli")

@@ -1,0 +1,44 @@
+"""The `beamcli` command."""
+
+from typing import Annotated
+
+import typer
+
+import beamcli
+from beamcli.cli.decode import decode
+from beamcli.cli.export import export
+from beamcli.cli.info import info
+
+# Plain help and errors: they start sooner, and read the same in a log as on a terminal.
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+app.command()(decode)
+app.command()(export)
+app.command()(info)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"beamcli {beamcli.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def main(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Beam search for sequence-to-sequence models, made for pipes.
+
+    \b
+    echo "I am tired." | beamcli decode --method bp-norm -b 10
+
+    A model archive is a TorchScript program: load only those that you trust.
+    """

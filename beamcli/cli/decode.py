@@ -1,0 +1,115 @@
+"""`beamcli decode`."""
+
+from collections.abc import Callable
+from io import BufferedReader
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import beamcli
+from beamcli.cli import flags
+from beamcli.cli.progress import ProgressBar
+from beamcli.cli.reporting import log, on_terminal, reporting
+from beamcli.cli.streams import Output, input_name, open_input, open_output
+from beamcli.options import DEFAULT_MODEL, DecodeOptions, check_choice
+from beamcli.results import Result
+from beamcli.search.methods import find_method
+from beamcli.text.formats import FORMATS
+from beamcli.text.lines import check_encoding, count_lines, is_regular_file, read_windows
+
+_FORMAT_NAMES = (*FORMATS, "pretty")
+
+
+def decode(
+    file: Annotated[
+        Path | None, Argument(metavar="[FILE]", help="One source per line. Default: stdin.")
+    ] = None,
+    model: flags.Model = DEFAULT_MODEL,
+    prompt: flags.Prompt = None,
+    beam: flags.Beam = DecodeOptions.beam,
+    n_best: flags.NBest = DecodeOptions.n_best,
+    method: flags.Method = None,
+    alpha: flags.Alpha = None,
+    stop: flags.Stop = None,
+    length: flags.Length = None,
+    length_ratio: flags.LengthRatio = None,
+    length_scale: flags.LengthScale = None,
+    max_length: flags.MaxLength = None,
+    format_name: Annotated[
+        str,
+        Option("--format", "-f", metavar=f"<{'|'.join(_FORMAT_NAMES)}>", help="How to print."),
+    ] = "text",
+    output: flags.Output = None,
+    encoding: flags.Encoding = "utf-8",
+    truncate: flags.Truncate = False,
+    on_error: flags.ErrorPolicy = DecodeOptions.on_error,
+    device: flags.Device = "auto",
+    dtype: flags.NumberType = "auto",
+    threads: flags.Threads = None,
+    batch_size: flags.BatchSize = None,
+    quiet: flags.Quiet = False,
+) -> None:
+    """Decode sentences, one per line, and print their outputs in the same order."""
+    name = input_name(file)
+    with reporting(quiet, name):
+        # All that needs no model is checked before the wait for one.
+        options = DecodeOptions(
+            beam=beam,
+            n_best=n_best,
+            method=method,
+            alpha=alpha,
+            stop=stop,
+            length=length,
+            length_ratio=length_ratio,
+            length_scale=length_scale,
+            max_length=max_length,
+            prompt=prompt,
+            truncate=truncate,
+            on_error=on_error,
+            batch_size=batch_size,
+        )
+        if method is not None:
+            find_method(method)
+        check_choice("--format", format_name, _FORMAT_NAMES)
+        check_encoding(encoding)
+
+        with open_input(file) as stream:
+            decoder = beamcli.load(model, device=device, dtype=dtype, threads=threads)
+            bar = _progress_bar(stream, encoding, quiet)
+            windows = read_windows(stream, encoding, decoder.window_size)
+            answers = decoder.decode_windows(windows, options, bar.advance)
+            in_use: dict[str, Path | int] = {"input": stream.fileno(), "model": decoder.archive}
+            capped = 0
+            with open_output(output, in_use) as sink, bar:
+                render = _renderer(format_name, decoder, sink)
+                for results in answers:
+                    with bar.hidden():
+                        sink.write("".join(render(result, n_best) for result in results))
+                        _warn_of_lost_text(name, results)
+                    capped += sum(not entry.finished for r in results for entry in r.hypotheses)
+        if capped:
+            outputs = "1 output" if capped == 1 else f"{capped} outputs"
+            log.warning("%s reached the length cap and may be cut short; see --max-length", outputs)
+
+
+def _progress_bar(stream: BufferedReader, encoding: str, quiet: bool) -> ProgressBar:
+    visible = on_terminal() and not quiet and not stream.isatty()  # not over what someone types
+    total = count_lines(stream, encoding) if visible and is_regular_file(stream) else None
+    return ProgressBar(visible, total)
+
+
+def _renderer(name: str, decoder: beamcli.Decoder, sink: Output) -> Callable[[Result, int], str]:
+    if name in FORMATS:
+        return FORMATS[name]
+    from beamcli.cli.pretty import PrettyFormat
+
+    return PrettyFormat(decoder.token_texts, sink.is_terminal)
+
+
+def _warn_of_lost_text(name: str, results: list[Result]) -> None:
+    for result in results:
+        if result.error is not None:
+            log.warning("%s, line %d skipped: %s", name, result.id + 1, result.error)
+        elif result.truncated:
+            log.warning("%s, line %d: cut to the length that the model reads", name, result.id + 1)

@@ -1,0 +1,78 @@
+"""The options that mean the same in every command that has them."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from beamcli.options import DType, LengthSource, OnError, StopRule
+from beamcli.search.methods import METHODS
+
+MODEL_HELP = (
+    "An archive, sample:en-de, or a Hugging Face name or folder of the T5 family. "
+    "An archive is a TorchScript program: load only those that you trust."
+)
+
+Model = Annotated[
+    str, Option("--model", "-m", envvar="BEAMCLI_MODEL", metavar="MODEL", help=MODEL_HELP)
+]
+Prompt = Annotated[
+    str | None,
+    Option(
+        metavar="TEXT", help='Put before each source, as T5\'s "translate English to German: ".'
+    ),
+]
+Beam = Annotated[int, Option("--beam", "-b", metavar="N", help="The beam size; 1 is greedy.")]
+NBest = Annotated[int, Option("--n-best", "-n", metavar="N", help="Outputs to print per line.")]
+Method = Annotated[
+    str | None,
+    Option(
+        metavar=f"<{'|'.join(METHODS)}>",
+        help="How finished outputs rank. Default: bp-norm if the model has a length ratio, "
+        "else length-norm.",
+    ),
+]
+Alpha = Annotated[
+    float | None, Option(metavar="X", help="The exponent of length-norm's length. Default: 1.")
+]
+Stop = Annotated[
+    StopRule | None, Option(help="When a sentence's search ends. Default: the method's own rule.")
+]
+Length = Annotated[
+    LengthSource | None,
+    Option(
+        help="The expected length: the source's times a ratio, or a greedy draft's. "
+        "Default: ratio if there is one."
+    ),
+]
+LengthRatio = Annotated[
+    float | None, Option(metavar="X", help="Output tokens per source token. Default: the model's.")
+]
+LengthScale = Annotated[
+    float | None,
+    Option(metavar="X", help="A factor on the expected length. Default: 0.85; for a draft 0.9."),
+]
+MaxLength = Annotated[
+    int | None,
+    Option(metavar="N", help="The cap on output tokens. Default: 3 x the source's + 10."),
+]
+Truncate = Annotated[
+    bool, Option("--truncate", help="Cut a source that is too long for the model, with a warning.")
+]
+ErrorPolicy = Annotated[
+    OnError, Option(help="At a bad line: stop, or give it a blank output and a warning.")
+]
+Encoding = Annotated[str, Option(metavar="NAME", help="The input's encoding. Output is UTF-8.")]
+Device = Annotated[str, Option(metavar="<auto|cpu|cuda|cuda:N>", help="Where the model runs.")]
+NumberType = Annotated[DType, Option(help="auto is float32 on a CPU and bfloat16 on a GPU.")]
+Threads = Annotated[int | None, Option(metavar="N", help="CPU cores to use. Default: all.")]
+BatchSize = Annotated[
+    int | None,
+    Option(
+        metavar="N", help="The most sentences in a batch. Default: by their length and the beam."
+    ),
+]
+Output = Annotated[
+    Path | None, Option("--output", "-o", metavar="FILE", help="Write here, not to stdout.")
+]
+Quiet = Annotated[bool, Option("--quiet", "-q", help="Print nothing on stderr but errors.")]

@@ -1,0 +1,78 @@
+"""`beamcli info`. It reads an archive without running it."""
+
+import json
+from dataclasses import asdict
+from itertools import groupby
+from typing import Annotated, Any, Literal
+
+from typer import Argument, Option
+
+from beamcli.cli import flags
+from beamcli.cli.reporting import printable, reporting
+from beamcli.cli.streams import open_output
+from beamcli.models.locate import locate_archive
+from beamcli.models.metadata import read_metadata, read_tokenizer
+from beamcli.options import DEFAULT_MODEL
+from beamcli.runtime.plan import default_method
+
+
+def info(
+    model: Annotated[
+        str | None, Argument(metavar="[MODEL]", help="The same as --model, and preferred to it.")
+    ] = None,
+    model_option: flags.Model = DEFAULT_MODEL,
+    format_name: Annotated[
+        Literal["table", "json"], Option("--format", "-f", help="How to print.")
+    ] = "table",
+    output: flags.Output = None,
+    quiet: flags.Quiet = False,
+) -> None:
+    """Show what a model's archive holds and supports."""
+    with reporting(quiet):
+        path = locate_archive(model_option if model is None else model)
+        metadata = read_metadata(path)
+        tokenizer = read_tokenizer(path, metadata)
+        stored = asdict(metadata)
+        facts = {
+            "name": stored.pop("name"),
+            "path": str(path),
+            "bytes": path.stat().st_size,
+            "default_method": default_method(metadata),
+            "vocabulary": tokenizer.fingerprint,
+            "vocabulary_size": tokenizer.size,
+            **stored,
+        }
+        with open_output(output, {"model": path}) as sink:
+            sink.write(json.dumps(facts) + "\n" if format_name == "json" else _table(facts))
+
+
+def _table(facts: dict[str, Any]) -> str:
+    shown = {
+        **facts,
+        "prompt": f'"{facts["prompt"]}"' if facts["prompt"] else None,
+        "forbidden_ids": _runs(facts["forbidden_ids"]),
+    }
+    rows = [row for name, value in shown.items() for row in _rows(name, value)]
+    width = max(len(label) for label, _ in rows)
+    return "".join(printable(f"{label:{width}}  {value}") + "\n" for label, value in rows)
+
+
+def _rows(name: str, value: object) -> list[tuple[str, str]]:
+    if isinstance(value, dict):
+        return [row for key, inner in value.items() for row in _rows(f"  {key}", inner)]
+    if isinstance(value, list):
+        value = ", ".join(map(str, value))
+    elif isinstance(value, bool):
+        value = "yes" if value else "no"
+    elif isinstance(value, int):
+        value = f"{value:,}"
+    elif isinstance(value, float):
+        value = f"{value:.4g}"
+    return [(name.replace("_", " "), str(value or "none"))]
+
+
+def _runs(ids: list[int]) -> list[str]:
+    """[0, 5, 6, 7] -> ["0", "5-7"]"""
+    groups = groupby(enumerate(sorted(ids)), key=lambda pair: pair[1] - pair[0])
+    runs = [[token for _, token in group] for _, group in groups]
+    return [f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs]

@@ -1,0 +1,55 @@
+"""What goes to stderr, and the exit code."""
+
+import logging
+import os
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import typer
+
+from beamcli.errors import BeamcliError, RunError
+
+log = logging.getLogger("beamcli")
+
+_INTERRUPTED, _READER_GONE = 130, 141
+_CONTROLS = re.compile("[\0-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """Text that cannot move a terminal's cursor or change its colours."""
+    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+class _Stderr(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        level = "" if record.levelno == logging.INFO else f"{record.levelname.lower()}: "
+        if sys.stderr is not None:  # print would fall back on stdout, which is for data
+            print(f"beamcli: {level}{printable(record.getMessage())}", file=sys.stderr)
+
+
+def on_terminal() -> bool:
+    return sys.stderr is not None and sys.stderr.isatty()
+
+
+@contextmanager
+def reporting(quiet: bool, input_name: str = "") -> Iterator[None]:
+    """Run a command's body. Every failure becomes one message and an exit code."""
+    log.handlers, log.propagate = [_Stderr()], False
+    log.setLevel(logging.ERROR if quiet else logging.INFO)
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    if quiet or not on_terminal():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    try:
+        yield
+    except BeamcliError as error:
+        log.error("%s%s", "" if error.line is None else f"{input_name}, ", error)
+        raise typer.Exit(error.exit_code) from None
+    except BrokenPipeError:
+        raise typer.Exit(_READER_GONE) from None
+    except KeyboardInterrupt:
+        raise typer.Exit(_INTERRUPTED) from None
+    except (MemoryError, OSError) as error:
+        log.error("%s", str(error) or "out of memory")
+        raise typer.Exit(RunError.exit_code) from None

@@ -1,0 +1,36 @@
+"""The errors that users see. Each message says what is wrong and what to do."""
+
+
+class BeamcliError(Exception):
+    """`line` is the input line concerned, counted from 1, if there is one."""
+
+    exit_code = 2
+
+    def __init__(self, message: str, line: int | None = None) -> None:
+        super().__init__(message if line is None else f"line {line}: {message}")
+        self.message = message
+        self.line = line
+
+
+class UsageError(BeamcliError):
+    """Options that cannot be used, alone, together or on this machine."""
+
+
+class InputError(BeamcliError):
+    """Input that cannot be decoded."""
+
+
+class ModelError(BeamcliError):
+    """A model that cannot be found, read or converted."""
+
+
+class RunError(BeamcliError):
+    """A failure at run time, such as a model that returns NaN or a full disk."""
+
+    exit_code = 3
+
+
+def last_line(error: BaseException) -> str:
+    """A library's error in one line. TorchScript puts a traceback before the cause."""
+    lines = str(error).strip().splitlines()
+    return lines[-1].strip() if lines else type(error).__name__

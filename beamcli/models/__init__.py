@@ -1,0 +1,1 @@
+"""The model contract, archives, the built-in architecture and checkpoint conversion."""

@@ -1,0 +1,86 @@
+"""Saving and loading the model in an archive. Every `torch.jit` call is in this file."""
+
+import tempfile
+import warnings
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import asdict, replace
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from beamcli.errors import ModelError, RunError, last_line
+from beamcli.models.layers import TransformerConfig
+from beamcli.models.metadata import METADATA_FILE, Metadata
+from beamcli.models.transformer import Transformer, build_transformer
+from beamcli.text.tokenizers import Tokenizer
+
+_REQUIRED_METHODS = ("encode", "step")
+_OPTIONAL_METHODS = ("step_beams",)
+_BUILT_IN = "transformer"
+
+
+def save_archive(path: Path, module: nn.Module, metadata: Metadata, tokenizer: Tokenizer) -> None:
+    """Compile `module` and write it. `path` is replaced in one step, or not at all."""
+    methods = [name for name in _REQUIRED_METHODS + _OPTIONAL_METHODS if hasattr(module, name)]
+    weights = list(module.parameters())
+    metadata = replace(
+        metadata,
+        methods=methods,
+        parameters=sum(weight.numel() for weight in weights),
+        weights_dtype=str(weights[0].dtype).removeprefix("torch.") if weights else None,
+    )
+    if isinstance(module, Transformer):
+        metadata = replace(metadata, architecture=_BUILT_IN, config=asdict(module.config))
+    extra_files = {METADATA_FILE: metadata.to_json().encode(), tokenizer.file_name: tokenizer.data}
+
+    with _without_deprecation_warnings():
+        for name in methods:
+            torch.jit.export(getattr(type(module), name))
+        scripted = torch.jit.script(module.eval())
+        try:
+            with tempfile.TemporaryDirectory(prefix=".beamcli-", dir=path.parent) as folder:
+                partial = Path(folder, "archive.pt")
+                torch.jit.save(scripted, partial, _extra_files=extra_files)
+                partial.replace(path)
+        except OSError as error:
+            raise RunError(f"cannot write {path}: {error.strerror}") from error
+        except RuntimeError as error:
+            raise RunError(f"cannot write {path}; is the disk full?") from error
+
+
+def load_scripted(path: Path) -> nn.Module:
+    """The TorchScript program as it was saved, on the CPU."""
+    try:
+        with _without_deprecation_warnings():
+            scripted = torch.jit.load(path, map_location="cpu")
+    except (RuntimeError, ValueError) as error:
+        raise ModelError(f"{path}: its model cannot be loaded: {last_line(error)}") from error
+    for name in _REQUIRED_METHODS:
+        if not hasattr(scripted, name):
+            raise ModelError(f"{path}: its model has no `{name}`; mark it with @torch.jit.export")
+    return scripted.eval()
+
+
+def load_module(path: Path, metadata: Metadata) -> nn.Module:
+    """The archive's model, rebuilt as today's tuned module if its architecture is built in."""
+    scripted = load_scripted(path)
+    if metadata.architecture != _BUILT_IN:
+        return scripted
+    try:
+        return build_transformer(TransformerConfig(**metadata.config), scripted.state_dict())
+    except (KeyError, RuntimeError, TypeError, ValueError) as error:
+        raise ModelError(f"{path}: its weights and config disagree: {last_line(error)}") from error
+
+
+def interpreted() -> AbstractContextManager[None]:
+    """Run TorchScript as written in this thread: its optimiser would recompile for each shape."""
+    return torch.jit.optimized_execution(False)
+
+
+@contextmanager
+def _without_deprecation_warnings() -> Iterator[None]:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", message=r".*torch\.jit\.\w+.* is (deprecated|not supp)")
+        yield

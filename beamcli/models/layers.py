@@ -1,0 +1,171 @@
+"""The Transformer's building blocks. All of them compile with TorchScript.
+
+Shapes: B sentences, Q queries per sentence, M keys, D model width, H heads, E head width.
+"""
+
+import math
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+
+@dataclass(frozen=True)
+class TransformerConfig:
+    """Stored in archives: a new field needs a default that keeps their behaviour."""
+
+    vocabulary_size: int
+    width: int
+    heads: int
+    head_width: int
+    feed_forward_width: int
+    encoder_layers: int
+    decoder_layers: int
+    activation: str = "relu"
+    gated: bool = False
+    tied_output: bool = True
+    attention_scale: float = 1.0
+    output_scale: float = 1.0
+    norm_epsilon: float = 1e-6
+    position_buckets: int = 32
+    max_distance: int = 128
+
+
+ACTIVATIONS = {
+    "relu": lambda: nn.ReLU(inplace=True),
+    "gelu": nn.GELU,
+    "gelu_tanh": lambda: nn.GELU(approximate="tanh"),
+    "silu": nn.SiLU,
+}
+
+
+class RMSNorm(nn.Module):
+    def __init__(self, config: TransformerConfig) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.ones(config.width))
+        self.epsilon = config.norm_epsilon
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        wide = hidden.float()  # squares overflow half precision
+        scale = torch.rsqrt((wide * wide).mean(-1, keepdim=True) + self.epsilon)
+        return (wide * scale).to(hidden.dtype) * self.weight
+
+
+class RelativeBias(nn.Module):
+    """A learnt attention bias per head and bucket of distances (Raffel et al., 2020)."""
+
+    def __init__(self, config: TransformerConfig, bidirectional: bool) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.zeros(config.position_buckets, config.heads))
+        self.reach = config.max_distance
+        self.buckets = _distance_buckets(config.position_buckets, self.reach, bidirectional)
+
+    def forward(self, offset: Tensor) -> Tensor:
+        """Key position minus query position [B,Q,M] -> bias [B,H,Q,M]."""
+        by_offset = self.weight[self.buckets]
+        index = offset.clamp(-self.reach, self.reach) + self.reach
+        return F.embedding(index, by_offset).permute(0, 3, 1, 2)
+
+
+def _distance_buckets(count: int, reach: int, bidirectional: bool) -> list[int]:
+    """The bucket of each offset in -reach..reach: exact when near, logarithmic when far."""
+    offset = torch.arange(-reach, reach + 1, device="cpu")
+    per_side = count // 2 if bidirectional else count
+    distance = offset.abs() if bidirectional else (-offset).clamp(min=0)
+    near = per_side // 2
+    spread = torch.log(distance.clamp(min=near) / near) / math.log(reach / near)
+    far = (near + (spread * (per_side - near)).long()).clamp(max=per_side - 1)
+    bucket = torch.where(distance < near, distance, far)
+    return (bucket + per_side * (offset > 0) if bidirectional else bucket).tolist()
+
+
+class Attention(nn.Module):
+    """Pre-norm attention. `project` makes `parts` of (query, key, value) in one product."""
+
+    def __init__(self, config: TransformerConfig, parts: int) -> None:
+        super().__init__()
+        inner = config.heads * config.head_width
+        self.norm = RMSNorm(config)
+        self.projection = nn.Linear(config.width, parts * inner, bias=False)
+        self.output = nn.Linear(inner, config.width, bias=False)
+        self.heads = config.heads
+        self.head_width = config.head_width
+        self.scale = config.attention_scale
+
+    def split_heads(self, fused: Tensor) -> Tensor:
+        """[B,Q,parts*H*E] -> [B,parts,H,Q,E]"""
+        return fused.unflatten(2, [-1, self.heads, self.head_width]).permute(0, 2, 3, 1, 4)
+
+    def project(self, hidden: Tensor) -> Tensor:
+        return self.split_heads(self.projection(self.norm(hidden)))
+
+    def forward(self, query: Tensor, keys_values: Tensor, bias: Tensor) -> Tensor:
+        """query [B,H,Q,E], keys_values [B,2,H,M,E], bias [B,H,Q,M] -> [B,Q,D]"""
+        keys, values = keys_values.unbind(1)
+        mixed = F.scaled_dot_product_attention(query, keys, values, bias, scale=self.scale)
+        return self.output(mixed.transpose(1, 2).flatten(2))
+
+
+class FeedForward(nn.Module):
+    def __init__(self, config: TransformerConfig) -> None:
+        super().__init__()
+        inner = config.feed_forward_width
+        self.norm = RMSNorm(config)
+        self.projection = nn.Linear(config.width, inner * (2 if config.gated else 1), bias=False)
+        self.activation = ACTIVATIONS[config.activation]()
+        self.output = nn.Linear(inner, config.width, bias=False)
+        self.gated = config.gated
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        inner = self.projection(self.norm(hidden))
+        if self.gated:
+            gate, linear = inner.chunk(2, -1)
+            return self.output(self.activation(gate.contiguous()) * linear)
+        return self.output(self.activation(inner))
+
+
+class EncoderLayer(nn.Module):
+    def __init__(self, config: TransformerConfig) -> None:
+        super().__init__()
+        self.attention = Attention(config, parts=3)
+        self.feed_forward = FeedForward(config)
+
+    def forward(self, hidden: Tensor, bias: Tensor) -> Tensor:
+        fused = self.attention.project(hidden)
+        hidden = hidden + self.attention(fused[:, 0], fused[:, 1:], bias)
+        return hidden + self.feed_forward(hidden)
+
+
+class DecoderLayer(nn.Module):
+    def __init__(self, config: TransformerConfig) -> None:
+        super().__init__()
+        self.attention = Attention(config, parts=3)
+        self.cross_attention = Attention(config, parts=1)
+        self.source_projection = nn.Linear(
+            config.width, 2 * config.heads * config.head_width, bias=False
+        )
+        self.feed_forward = FeedForward(config)
+
+    def read_source(self, encoded: Tensor) -> Tensor:
+        """[B,S,D] -> cross-attention keys and values [B,2,H,S,E]"""
+        return self.cross_attention.split_heads(self.source_projection(encoded)).contiguous()
+
+    def forward(
+        self,
+        hidden: Tensor,
+        bias: Tensor,
+        source: Tensor,
+        source_bias: Tensor,
+        cache: Tensor | None = None,
+    ) -> Tensor:
+        """With a cache [B,2,H,M,E], the queries' own keys and values fill its last Q slots."""
+        fused = self.attention.project(hidden)
+        keys_values = fused[:, 1:]
+        if cache is not None:
+            cache[:, :, :, -hidden.size(1) :] = keys_values
+            keys_values = cache
+        hidden = hidden + self.attention(fused[:, 0], keys_values, bias)
+        query = self.cross_attention.project(hidden)[:, 0]
+        hidden = hidden + self.cross_attention(query, source, source_bias)
+        return hidden + self.feed_forward(hidden)

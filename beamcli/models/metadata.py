@@ -1,0 +1,110 @@
+"""What an archive says about itself, read without torch."""
+
+import json
+import zipfile
+import zlib
+from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+from beamcli.errors import ModelError, last_line
+from beamcli.text.tokenizers import TOKENIZERS, Tokenizer
+
+FORMAT_VERSION = 1
+METADATA_FILE = "beamcli.json"
+_MAX_EXTRA_BYTES = 64 << 20
+
+
+@dataclass(frozen=True, kw_only=True)
+class Metadata:
+    """The fields of beamcli.json. A new field needs a default that keeps old archives' meaning."""
+
+    format_version: int = FORMAT_VERSION
+    tokenizer: str  # the name of its file, which tells its kind
+    pad_id: int
+    start_id: int
+    end_id: int
+    unknown_id: int | None = None
+    forbidden_ids: list[int] = field(default_factory=list)
+    max_source_length: int = 512
+    max_target_length: int = 512
+    prompt: str = ""
+    length_ratio: float | None = None
+    architecture: str | None = None  # a built-in one, which `config` rebuilds
+    config: dict[str, Any] = field(default_factory=dict)
+    # For `info` alone:
+    name: str = ""
+    parameters: int | None = None
+    weights_dtype: str | None = None
+    methods: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        ids = [self.pad_id, self.start_id, self.end_id, self.unknown_id or 0, *self.forbidden_ids]
+        if not all(isinstance(token, int) and token >= 0 for token in ids):
+            raise ValueError("token ids must be whole numbers from 0")
+        if self.end_id in self.forbidden_ids:
+            raise ValueError("the end token cannot be forbidden")
+        limits = (self.max_source_length, self.max_target_length)
+        if not all(isinstance(limit, int) and limit >= 2 for limit in limits):
+            raise ValueError("length limits must be whole numbers from 2")
+        if self.length_ratio is not None and not 0 <= self.length_ratio <= 1000:
+            raise ValueError("length_ratio must be between 0 and 1000")
+        if not isinstance(self.prompt, str):
+            raise ValueError("prompt must be text")
+        if self.tokenizer not in TOKENIZERS:
+            raise ValueError(f"tokenizer must be one of {', '.join(TOKENIZERS)}")
+
+    @property
+    def silent_ids(self) -> list[int]:
+        """The tokens that add nothing to the text."""
+        special = (self.pad_id, self.start_id, self.end_id, self.unknown_id)
+        return [token for token in special if token is not None]
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self))
+
+
+def read_metadata(path: Path) -> Metadata:
+    data = _read_extra_file(path, METADATA_FILE)
+    try:
+        stored = json.loads(data)
+        if stored["format_version"] > FORMAT_VERSION:
+            raise ModelError(
+                f"{path} has archive format {stored['format_version']}, and this beamcli reads up "
+                f"to {FORMAT_VERSION}; upgrade beamcli"
+            )
+        known = {entry.name for entry in fields(Metadata)}
+        return Metadata(**{name: stored[name] for name in known & stored.keys()})
+    except KeyError as error:
+        raise ModelError(f"{path}: its {METADATA_FILE} lacks {error}") from error
+    except (TypeError, ValueError) as error:
+        raise ModelError(f"{path}: its {METADATA_FILE} is not valid: {error}") from error
+
+
+def read_tokenizer(path: Path, metadata: Metadata) -> Tokenizer:
+    data = _read_extra_file(path, metadata.tokenizer)
+    try:
+        return TOKENIZERS[metadata.tokenizer](data)
+    except (RuntimeError, ValueError) as error:
+        raise ModelError(f"{path}: its tokenizer is damaged: {last_line(error)}") from error
+
+
+def _read_extra_file(path: Path, name: str) -> bytes:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            for entry in archive.infolist():
+                if entry.filename.partition("/")[2] == f"extra/{name}":
+                    if entry.file_size > _MAX_EXTRA_BYTES:
+                        raise ModelError(f"{path}: its {name} is over the limit of 64 MiB")
+                    return archive.read(entry)
+    except OSError as error:
+        raise ModelError(f"cannot read {path}: {error.strerror}") from error
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError) as error:
+        raise ModelError(
+            f"{path} is not a beamcli archive, or is cut short or damaged; "
+            "copy it again, or make one with `beamcli export`"
+        ) from error
+    raise ModelError(
+        f"{path} is not a beamcli archive: it holds no {name}; "
+        "`beamcli export` makes one from a Hugging Face name or folder"
+    )

@@ -1,0 +1,39 @@
+"""What decoding returns. Logarithms are natural; lengths and lists count the end token."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hypothesis:
+    text: str
+    score: float  # what ranked it
+    logprob: float  # the model's own
+    length: int
+    finished: bool  # False when the length cap ended it
+    ids: tuple[int, ...]
+    token_logprobs: tuple[float, ...]
+    group: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    """The answer to one input line. A skipped line has an `error` and no hypotheses."""
+
+    id: int  # the line's place in the input, from 0
+    source: str
+    prompt: str
+    vocabulary: str  # a hash of the vocabulary that `ids` refer to
+    expected_length: float | None = None  # None when the search needed none
+    hypotheses: tuple[Hypothesis, ...] = ()
+    truncated: bool = False
+    error: str | None = None
+
+    @property
+    def text(self) -> str:
+        """The winner's text, or "" for a skipped line."""
+        return self.hypotheses[0].text if self.hypotheses else ""
+
+
+EMPTY_HYPOTHESIS = Hypothesis(
+    text="", score=0.0, logprob=0.0, length=0, finished=True, ids=(), token_logprobs=()
+)

@@ -1,0 +1,1 @@
+"""Devices, batching and workers: what runs a search on a list of sentences."""

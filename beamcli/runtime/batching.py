@@ -1,0 +1,38 @@
+"""Which sentences are searched together."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Budget:
+    """How much one worker takes on at once."""
+
+    window: int  # lines that are sorted together
+    rows: int  # sentences x beam in a batch: bounds the logits
+    tokens: int  # rows x source length in a batch: bounds the caches
+
+
+CPU_BUDGET = Budget(window=256, rows=640, tokens=10_000)
+GPU_BUDGET = Budget(window=2048, rows=4096, tokens=100_000)
+
+
+def make_batches(
+    lengths: Sequence[int], beam: int, budget: Budget, workers: int, batch_size: int | None
+) -> list[list[int]]:
+    """Indices into `lengths`, in batches of similar length. A `batch_size` replaces the budget.
+
+    The longest come first, so that the workers finish at about the same time.
+    """
+    share = math.ceil(sum(lengths) / workers)  # a short input still gives each worker a batch
+    batches: list[list[int]] = []
+    room = 0
+    for index in sorted(range(len(lengths)), key=lambda index: -lengths[index]):
+        if room <= 0:
+            batches.append([])
+            rows = min(budget.rows, budget.tokens // lengths[index])
+            room = min(batch_size or rows // beam, math.ceil(share / lengths[index]))
+        batches[-1].append(index)
+        room -= 1
+    return batches

@@ -1,0 +1,41 @@
+"""Choosing the device, the number type and the number of threads."""
+
+import re
+from typing import get_args
+
+import torch
+
+from beamcli.errors import UsageError
+from beamcli.options import MAX_THREADS, DType, check_choice, check_count
+
+
+def choose_device(name: str) -> torch.device:
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    if name == "cpu":
+        return torch.device("cpu")
+    match = re.fullmatch(r"cuda(?::([0-9]{1,4}))?", name)
+    if not match:
+        raise UsageError(f"--device must be auto, cpu, cuda or one cuda:N, not {name!r}")
+    if not torch.cuda.is_available():
+        cause = "no GPU is visible" if torch.version.cuda else "this torch is built without CUDA"
+        raise UsageError(f"--device {name} needs a GPU, but {cause}; use --device cpu")
+    index, count = int(match[1] or 0), torch.cuda.device_count()
+    if index >= count:
+        raise UsageError(f"there is no {name}; the last GPU is cuda:{count - 1}")
+    return torch.device("cuda", index)
+
+
+def choose_dtype(name: DType, device: torch.device) -> torch.dtype:
+    check_choice("--dtype", name, get_args(DType))
+    if name != "auto":
+        return getattr(torch, name)
+    # Not float16 on older GPUs: T5 overflows it.
+    has_bfloat16 = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
+    return torch.bfloat16 if has_bfloat16 else torch.float32
+
+
+def choose_threads(threads: int | None) -> int:
+    """torch's own default counts physical cores, and honours OMP_NUM_THREADS."""
+    check_count("--threads", threads, MAX_THREADS)
+    return threads or torch.get_num_threads()

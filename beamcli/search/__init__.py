@@ -1,0 +1,1 @@
+"""Beam search on tensors. Knows nothing of text, files or architectures."""

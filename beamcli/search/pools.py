@@ -1,0 +1,108 @@
+"""The state of a search: its sentences, and their live and finished hypotheses.
+
+Shapes: B sentences, K beams, N list entries, T tokens so far, R the longest cap.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from beamcli.search.candidates import Candidates
+
+
+class Sentences(NamedTuple):
+    """The sentences that are still being searched. Each field is [B]."""
+
+    rows: Tensor  # their places in the whole batch
+    caps: Tensor  # R, as floats
+    expected: Tensor  # L
+
+    def keep(self, sentences: Tensor) -> "Sentences":
+        return Sentences(*(tensor[sentences] for tensor in self))
+
+
+class Beams(NamedTuple):
+    """Hypotheses of one length, best first. A total of -inf marks a place that holds none."""
+
+    totals: Tensor  # [B,K]
+    ids: Tensor  # [B,K,T]
+    token_logprobs: Tensor  # [B,K,T]
+
+    @staticmethod
+    def empty(batch: int, device: torch.device) -> "Beams":
+        """The one hypothesis of no tokens that each sentence starts from."""
+        history = torch.zeros(batch, 1, 0, dtype=torch.float32, device=device)
+        return Beams(history.new_zeros(batch, 1), history.long(), history)
+
+    def extend(self, chosen: Candidates) -> "Beams":
+        def grown(history: Tensor, last: Tensor) -> Tensor:
+            return torch.cat([_entries(history, chosen.parents), last[:, :, None]], 2)
+
+        return Beams(
+            chosen.totals,
+            grown(self.ids, chosen.tokens),
+            grown(self.token_logprobs, chosen.token_logprobs),
+        )
+
+    def keep(self, sentences: Tensor) -> "Beams":
+        return Beams(*(tensor[sentences] for tensor in self))
+
+
+@dataclass(frozen=True)
+class Found:
+    """A finished hypothesis."""
+
+    score: float
+    logprob: float
+    ids: list[int]
+    token_logprobs: list[float]
+
+
+class FinishedPool:
+    """Each sentence's best N finished hypotheses. A sentence keeps its row to the end."""
+
+    def __init__(self, batch: int, size: int, longest: int, device: torch.device) -> None:
+        self.scores = torch.full((batch, size), -math.inf, dtype=torch.float32, device=device)
+        self.counts = torch.zeros(batch, dtype=torch.long, device=device)  # all that ever finished
+        self.decided = torch.zeros(batch, dtype=torch.bool, device=device)  # the winner is fixed
+        self._totals = torch.zeros_like(self.scores)
+        self._lengths = self.counts.new_zeros(batch, size)
+        self._ids = self.counts.new_zeros(batch, size, longest)
+        self._token_logprobs = self.scores.new_zeros(batch, size, longest)
+
+    def add(self, rows: Tensor, ended: Beams, scores: Tensor) -> None:
+        """Merge in the hypotheses whose score [rows,K] is finite. At a tie the earlier one wins."""
+        size, length = self.scores.size(1), ended.ids.size(2)
+        priority = torch.cat([self.scores[rows], scores], 1)
+        priority[:, 0].masked_fill_(self.decided[rows], math.inf)
+        order = priority.argsort(dim=1, descending=True, stable=True)[:, :size]
+        for kept, new in (
+            (self.scores, scores),
+            (self._totals, ended.totals),
+            (self._lengths, torch.full_like(scores, length, dtype=torch.long)),
+            (self._ids[:, :, :length], ended.ids),
+            (self._token_logprobs[:, :, :length], ended.token_logprobs),
+        ):
+            kept[rows] = _entries(torch.cat([kept[rows], new], 1), order)
+        self.counts[rows] += scores.isfinite().sum(1)
+
+    def lists(self) -> list[list[Found]]:
+        longest = int(self._lengths.max())
+        histories = (self._ids[:, :, :longest], self._token_logprobs[:, :, :longest])
+        columns = (self.scores, self._totals, self._lengths, *histories)
+        return [
+            [
+                Found(score, total, ids[:length], logprobs[:length])
+                for score, total, length, ids, logprobs in zip(*sentence, strict=True)
+                if math.isfinite(score)
+            ]
+            for sentence in zip(*(column.tolist() for column in columns), strict=True)
+        ]
+
+
+def _entries(tensor: Tensor, columns: Tensor) -> Tensor:
+    """tensor [B,K,...] at each sentence's own columns [B,C] -> [B,C,...]"""
+    return tensor[torch.arange(len(tensor), device=tensor.device)[:, None], columns]

@@ -1,0 +1,1 @@
+"""Lines in and out, tokenizers and output formats."""

@@ -1,0 +1,81 @@
+"""Lines from a stream of bytes, in windows that never wait for more input."""
+
+import codecs
+import os
+import re
+import stat
+from collections.abc import Iterable, Iterator
+from io import BufferedIOBase
+from itertools import chain, islice
+
+from beamcli.errors import InputError, UsageError
+
+MAX_LINE_CHARACTERS = 100_000
+# No text holds a lone surrogate or a NUL; UTF-16 that is read as UTF-8 is full of NULs.
+NOT_TEXT = re.compile("[\0\ud800-\udfff]")
+
+# Marking a bad byte, where "strict" would raise, keeps the fault on its own line.
+_MARK = "beamcli.mark"
+codecs.register_error(_MARK, lambda error: ("\udcff", error.end))  # type: ignore[attr-defined]
+
+
+def check_encoding(encoding: str) -> None:
+    try:
+        "a".encode(encoding)
+    except (LookupError, UnicodeError):
+        raise UsageError(f"--encoding {encoding!r} is unknown; try utf-16 or cp1252") from None
+
+
+def is_regular_file(stream: BufferedIOBase) -> bool:
+    return stat.S_ISREG(os.fstat(stream.fileno()).st_mode)
+
+
+def count_lines(stream: BufferedIOBase, encoding: str) -> int:
+    """How many lines are left in a regular file. Leaves its position as it was."""
+    start = stream.tell()
+    count = sum(map(len, _arrivals(stream, encoding)))
+    stream.seek(start)
+    return count
+
+
+def read_windows(stream: BufferedIOBase, encoding: str, size: int) -> Iterator[list[str]]:
+    """Lists of up to `size` lines: fixed ones from a regular file, else whatever has arrived."""
+    arrivals = _arrivals(stream, encoding)
+    if is_regular_file(stream):
+        yield from windows(chain.from_iterable(arrivals), size)
+    else:
+        for lines in arrivals:
+            yield from windows(lines, size)
+
+
+def windows(lines: Iterable[str], size: int) -> Iterator[list[str]]:
+    remaining = iter(lines)
+    while window := list(islice(remaining, size)):
+        yield window
+
+
+def _arrivals(stream: BufferedIOBase, encoding: str) -> Iterator[list[str]]:
+    """The lines that each read completes. Of an over-long line, only enough to show that it is."""
+    pending = ""
+    dropping = False
+    for text in _read_text(stream, encoding):
+        if dropping:
+            _, newline, text = text.partition("\n")
+            dropping = not newline
+        *lines, pending = (pending + text).split("\n")
+        if len(pending) > 2 * MAX_LINE_CHARACTERS:
+            lines.append(pending)
+            pending, dropping = "", True
+        yield lines
+    if pending.removeprefix("\ufeff"):
+        yield [pending]
+
+
+def _read_text(stream: BufferedIOBase, encoding: str) -> Iterator[str]:
+    chunks = iter(lambda: stream.read1(1 << 16), b"")
+    try:
+        yield from codecs.iterdecode(chunks, encoding, _MARK)
+    except UnicodeError as error:
+        raise InputError(
+            f"cannot read the input as {encoding} ({error}); check --encoding"
+        ) from None

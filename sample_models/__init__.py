@@ -1,0 +1,1 @@
+"""The bundled archives, their model cards and the scripts that train them."""
