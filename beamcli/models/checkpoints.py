@@ -2,6 +2,8 @@
 
 import json
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -39,7 +41,7 @@ def convert_checkpoint(source: str, archive: Path) -> None:
         model, metadata = convert(settings, _read_weights(folder), tokenizer)
     except KeyError as error:
         raise ModelError(f"cannot convert {source}: the checkpoint lacks {error}") from error
-    except (ModelError, OSError, RuntimeError, SafetensorError, TypeError, ValueError) as error:
+    except (ModelError, RuntimeError, TypeError, ValueError) as error:
         raise ModelError(f"cannot convert {source}: {last_line(error)}") from error
     name = folder.resolve().name if local else source
     save_archive(archive, model, replace(metadata, name=name), tokenizer)
@@ -75,12 +77,24 @@ def _read_settings(source: str, folder: Path) -> dict[str, Any]:
 def _read_tokenizer(folder: Path) -> Tokenizer:
     for name, kind in _TOKENIZER_FILES.items():
         if (folder / name).exists():
-            return kind((folder / name).read_bytes())
+            with _naming(name):
+                return kind((folder / name).read_bytes())
     raise ModelError(f"it has no {' or '.join(_TOKENIZER_FILES)}; save its tokenizer there too")
 
 
 def _read_weights(folder: Path) -> dict[str, Tensor]:
-    for pattern in _WEIGHT_FILES:
-        if files := sorted(folder.glob(pattern)):
-            return {name: weight for file in files for name, weight in load_file(file).items()}
-    raise ModelError("it has no model.safetensors; save it again with a current transformers")
+    weights: dict[str, Tensor] = {}
+    for file in (file for pattern in _WEIGHT_FILES for file in sorted(folder.glob(pattern))):
+        with _naming(file.name):
+            weights = load_file(file) | weights
+    if not weights:
+        raise ModelError("it has no model.safetensors; save it again with a current transformers")
+    return weights
+
+
+@contextmanager
+def _naming(file_name: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, RuntimeError, SafetensorError, ValueError) as error:
+        raise ModelError(f"{file_name} is unreadable or damaged: {last_line(error)}") from error

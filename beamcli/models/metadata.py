@@ -84,9 +84,12 @@ def read_metadata(path: Path) -> Metadata:
 def read_tokenizer(path: Path, metadata: Metadata) -> Tokenizer:
     data = _read_extra_file(path, metadata.tokenizer)
     try:
-        return TOKENIZERS[metadata.tokenizer](data)
+        tokenizer = TOKENIZERS[metadata.tokenizer](data)
     except (RuntimeError, ValueError) as error:
         raise ModelError(f"{path}: its tokenizer is damaged: {last_line(error)}") from error
+    if metadata.end_id >= tokenizer.size:
+        raise ModelError(f"{path}: its end_id is beyond its tokenizer's {tokenizer.size} tokens")
+    return tokenizer
 
 
 def _read_extra_file(path: Path, name: str) -> bytes:

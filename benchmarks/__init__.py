@@ -1,0 +1,1 @@
+"""Scripts that measure beamcli beside other decoders."""

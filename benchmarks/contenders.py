@@ -1,0 +1,102 @@
+"""Each decoder, set up for the same search: float32, length normalisation, stop at b finished.
+
+The peers get what beamcli gives itself: batches sorted by length, and a cap of 3 x source + 10.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+Translate = Callable[[list[str]], list[str]]
+
+
+@dataclass(frozen=True)
+class Task:
+    model: str
+    ctranslate2_model: str
+    prompt: str
+    beam: int
+    cores: int
+
+
+def load_beamcli(task: Task) -> Translate:
+    import beamcli
+
+    decoder = beamcli.load(task.model, device="cpu", dtype="float32", threads=task.cores)
+    options = beamcli.DecodeOptions(
+        beam=task.beam, method="length-norm", stop="beam", prompt=task.prompt
+    )
+    return lambda lines: [result.text for result in decoder.decode(lines, options)]
+
+
+def load_ctranslate2(task: Task, workers: int, batch_size: int) -> Translate:
+    import sys
+
+    # Its converters import torch if they can, which its users need not pay for in time or memory.
+    sys.modules.update(dict.fromkeys(["torch", "transformers"]))  # type: ignore[arg-type]
+    import ctranslate2
+    import tokenizers
+
+    tokenizer = tokenizers.Tokenizer.from_file(f"{task.ctranslate2_model}/tokenizer.json")
+    translator = ctranslate2.Translator(
+        task.ctranslate2_model,
+        compute_type="float32",
+        inter_threads=workers,
+        intra_threads=task.cores // workers,
+        max_queued_batches=-1,
+    )
+
+    def translate(lines: list[str]) -> list[str]:
+        pending: dict[int, Any] = {}
+        for batch, cap in _batches([len(tokenizer.encode(line)) for line in lines], batch_size):
+            results = translator.translate_batch(
+                [tokenizer.encode(task.prompt + lines[index]).tokens for index in batch],
+                beam_size=task.beam,
+                max_decoding_length=cap - 1,
+                asynchronous=True,
+            )
+            pending.update(zip(batch, results, strict=True))
+        outputs = (pending[index].result().hypotheses[0] for index in range(len(lines)))
+        return [tokenizer.decode(list(map(tokenizer.token_to_id, tokens))) for tokens in outputs]
+
+    return translate
+
+
+def load_transformers(task: Task, batch_size: int) -> Translate:
+    import torch
+    import transformers
+
+    torch.set_num_threads(task.cores)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(task.model)
+    model = transformers.AutoModelForSeq2SeqLM.from_pretrained(task.model, dtype=torch.float32)
+    search = {"num_beams": task.beam, "early_stopping": True} if task.beam > 1 else {}
+
+    @torch.inference_mode()
+    def translate(lines: list[str]) -> list[str]:
+        texts: dict[int, str] = {}
+        for batch, cap in _batches(list(map(len, tokenizer(lines).input_ids)), batch_size):
+            prompted = [task.prompt + lines[index] for index in batch]
+            inputs = tokenizer(prompted, padding=True, return_tensors="pt")
+            outputs = model.generate(**inputs, **search, max_new_tokens=cap - 1)
+            decoded = tokenizer.batch_decode(
+                outputs, skip_special_tokens=True, clean_up_tokenization_spaces=False
+            )
+            texts.update(zip(batch, decoded, strict=True))
+        return [texts[index] for index in range(len(lines))]
+
+    return translate
+
+
+def convert_models(task: Task) -> None:
+    from ctranslate2.converters import TransformersConverter
+
+    converter = TransformersConverter(task.model, copy_files=["tokenizer.json"])
+    converter.convert(task.ctranslate2_model, force=True)
+    load_beamcli(task)  # fills its cache
+
+
+def _batches(lengths: list[int], size: int) -> list[tuple[list[int], int]]:
+    """Indices, longest first, with each batch's length cap."""
+    order = sorted(range(len(lengths)), key=lambda index: -lengths[index])
+    batches = [order[start : start + size] for start in range(0, len(order), size)]
+    return [(batch, 3 * lengths[batch[0]] + 10) for batch in batches]

@@ -1,0 +1,87 @@
+"""Behaviour that only a real process shows: pipes, signals, terminals and imports."""
+
+import os
+import pty
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from subprocess import PIPE
+
+import pytest
+
+BEAMCLI = [sys.executable, "-m", "beamcli"]
+
+
+@pytest.fixture
+def process(echo):
+    command = [*BEAMCLI, "decode", "-m", echo]
+    with subprocess.Popen(command, stdin=PIPE, stdout=PIPE, stderr=PIPE, bufsize=0) as process:
+        yield process
+        process.kill()
+
+
+def ask(process, line):
+    process.stdin.write(line)
+    return process.stdout.readline()
+
+
+def test_a_line_is_answered_while_stdin_stays_open(process):
+    assert [ask(process, line) for line in (b"a b\n", b"\n", b"c\n")] == [b"a b\n", b"\n", b"c\n"]
+    assert (*process.communicate(), process.returncode) == (b"", b"", 0)
+
+
+def test_a_reader_that_leaves_gives_141_silently(process):
+    ask(process, b"a\n")
+    process.stdout.close()
+    process.stdin.write(b"b\n")
+    assert (process.wait(60), process.stderr.read()) == (141, b"")
+
+
+def test_an_interrupt_gives_130_silently(process):
+    ask(process, b"a\n")
+    process.send_signal(signal.SIGINT)
+    assert (process.wait(60), process.stderr.read()) == (130, b"")
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
+def test_a_full_disk_gives_3(decode):
+    code, _, err = decode("a\n", "-o", "/dev/full")
+    assert (code, err) == (3, "beamcli: error: cannot write /dev/full: No space left on device\n")
+
+
+def test_output_is_utf8_in_any_locale(echo):
+    environment = os.environ | {"LC_ALL": "C", "PYTHONIOENCODING": "ascii"}
+    command = [*BEAMCLI, "decode", "-m", echo]
+    assert subprocess.check_output(command, input="é\n".encode(), env=environment) == "é\n".encode()
+
+
+@pytest.mark.parametrize("no_color", ["", "1"])
+def test_a_terminal_gets_a_progress_bar_and_colour(echo, tmp_path, no_color):
+    (tmp_path / "input.txt").write_text("a\nb\n")
+    screen, terminal = pty.openpty()
+    command = [*BEAMCLI, "decode", tmp_path / "input.txt", "-m", echo, "-f", "pretty"]
+    environment = os.environ | {"TERM": "xterm", "NO_COLOR": no_color}
+    shown = b""
+    with subprocess.Popen(command, stdout=terminal, stderr=terminal, env=environment):
+        os.close(terminal)
+        with suppress(OSError):  # how Linux says that the other side has closed
+            while chunk := os.read(screen, 4096):
+                shown += chunk
+    os.close(screen)
+    assert b"2/2" in shown
+    assert (b"\x1b[32m" in shown) == (not no_color)
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["decode", "--help"], ["--version"], ["info"]])
+def test_quick_commands_do_not_import_torch(arguments, echo):
+    done = subprocess.run(
+        [*BEAMCLI, *arguments],
+        env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1", "BEAMCLI_MODEL": str(echo)},
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "typer" in imported
+    assert "torch" not in imported

@@ -1,0 +1,59 @@
+from typing import NamedTuple
+
+import pytest
+from hypothesis import settings
+
+from beamcli.cli.app import app
+from tests.toy_models import EchoModel, random_transformer, save_toy
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+class Run(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+
+@pytest.fixture(autouse=True)
+def _own_environment(tmp_path, monkeypatch):
+    monkeypatch.setenv("BEAMCLI_CACHE", str(tmp_path / "cache"))
+    for name in ("BEAMCLI_MODEL", "NO_COLOR", "FORCE_COLOR"):
+        monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture(scope="session")
+def echo(tmp_path_factory):
+    return save_toy(tmp_path_factory.mktemp("models") / "echo.pt", EchoModel())
+
+
+@pytest.fixture(scope="session")
+def transformer(tmp_path_factory):
+    path = tmp_path_factory.mktemp("models") / "transformer.pt"
+    return save_toy(path, random_transformer(), length_ratio=1.5)
+
+
+@pytest.fixture
+def run(capfd):
+    """The command line, in this process."""
+
+    def run(*arguments):
+        capfd.readouterr()
+        with pytest.raises(SystemExit) as stopped:
+            app([str(argument) for argument in arguments], prog_name="beamcli")
+        return Run(stopped.value.code, *capfd.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def decode(run, echo, tmp_path):
+    """`beamcli decode` on a file with this content, by default with the echo model."""
+
+    def decode(content, *arguments, model=echo):
+        path = tmp_path / "input.txt"
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return run("decode", path, "-m", model, *arguments)
+
+    return decode

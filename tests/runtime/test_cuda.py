@@ -1,0 +1,31 @@
+import pytest
+import torch
+
+import beamcli
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+LINES = ["I am tired.", "Where is the station?", "", "She bought a new car yesterday."]
+
+
+@pytest.mark.parametrize("method", ["raw", "length-norm", "bp-norm"])
+def test_float32_equals_the_cpu(method):
+    options = beamcli.DecodeOptions(beam=10, n_best=3, method=method)
+    on_cpu, on_gpu = (
+        [
+            h
+            for r in beamcli.load(device=device, dtype="float32").decode(LINES, options)
+            for h in r.hypotheses
+        ]
+        for device in ("cpu", "cuda")
+    )
+    assert [one.ids for one in on_gpu] == [one.ids for one in on_cpu]
+    assert [one.score for one in on_gpu] == pytest.approx([one.score for one in on_cpu], abs=1e-3)
+
+
+def test_the_default_dtype_translates():
+    assert next(beamcli.load(device="cuda").decode(LINES)).text == "Ich bin müde."
+
+
+def test_a_plain_torchscript_model_runs(echo):
+    results = beamcli.load(echo, device="cuda").decode(["a b", "c"])
+    assert [result.text for result in results] == ["a b", "c"]

@@ -1,0 +1,100 @@
+import itertools
+import threading
+
+import pytest
+
+import beamcli
+from beamcli import DecodeOptions
+from tests import oracle
+from tests.toy_models import END, PAD, random_transformer, word_tokenizer
+
+
+def only(decoder, line, **options):
+    (result,) = decoder.decode([line], DecodeOptions(**options))
+    return result
+
+
+def test_an_endless_input_is_decoded_lazily_and_leaves_no_thread(echo):
+    results = beamcli.load(echo).decode(itertools.cycle(["a\n", "b c\r\n"]))
+    assert [result.text for result in itertools.islice(results, 3)] == ["a", "b c", "a"]
+    del results
+    assert not [thread for thread in threading.enumerate() if thread.name.startswith("beamcli")]
+
+
+def test_ids_and_order_hold_across_windows(echo):
+    decoder = beamcli.load(echo, device="cpu", threads=3)
+    lines = [" ".join("abcd"[index % 4] * (index % 7)) for index in range(decoder.window_size + 9)]
+    results = decoder.decode(lines, DecodeOptions(method="raw"))
+    assert [(result.id, result.text) for result in results] == list(enumerate(lines))
+
+
+def test_bad_options_raise_at_the_call(echo):
+    with pytest.raises(beamcli.UsageError, match="--alpha"):
+        beamcli.load(echo).decode([], DecodeOptions(method="raw", alpha=1))
+
+
+def test_a_string_is_not_taken_for_its_characters(echo):
+    with pytest.raises(TypeError, match="list"):
+        beamcli.load(echo).decode("a b")
+
+
+@pytest.mark.parametrize(
+    ("method", "stop"), [("raw", "exact"), ("length-norm", "beam"), ("bp-norm", "predicted")]
+)
+def test_the_whole_path_equals_the_plain_search(transformer, method, stop):
+    model, lines = random_transformer(), ["a b", "d"]
+    options = DecodeOptions(beam=3, n_best=2, method=method)
+    for result in beamcli.load(transformer, device="cpu", threads=1).decode(lines, options):
+        source = [*word_tokenizer().encode(result.source), END]
+        entries = oracle.plain_search(
+            lambda prefix, source=source: oracle.next_logprobs(model, source, prefix, PAD),
+            beam=3,
+            n_best=2,
+            method=method,
+            stop=stop,
+            cap=3 * len(source) + 10,
+            expected=0.85 * 1.5 * len(source),
+            end_id=END,
+            forbidden=[PAD],
+        )
+        assert [one.ids for one in result.hypotheses] == [entry.ids for entry in entries]
+        scores = [entry.score for entry in entries]
+        assert [one.score for one in result.hypotheses] == pytest.approx(scores, abs=1e-4)
+
+
+@pytest.mark.parametrize("options", [{}, {"batch_size": 1}, {"length": "draft"}, {"beam": 1}])
+def test_a_short_line_is_the_same_alone_and_beside_a_long_one(transformer, options):
+    decoder = beamcli.load(transformer, device="cpu", threads=1)
+    (alone,) = only(decoder, "c", **options).hypotheses
+    _, beside, _ = decoder.decode(["a b c d " * 4, "c", "b d " * 8], DecodeOptions(**options))
+    assert beside.hypotheses[0].ids == alone.ids
+    assert beside.hypotheses[0].score == pytest.approx(alone.score, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("line", "options", "expected"),
+    [
+        ("a b c", {}, 0.9 * 4),
+        ("a b c", {"length_scale": 0.5, "prompt": "d d "}, 0.5 * 6),
+        ("loop", {}, 0),
+        ("a b c", {"length_ratio": 2}, 0.85 * 2 * 4),
+        ("a b c", {"length_ratio": 2, "length_scale": 1, "prompt": "d d "}, 2 * 4),
+    ],
+)
+def test_expected_length(echo, line, options, expected):
+    result = only(beamcli.load(echo), line, method="bp-norm", **options)
+    assert result.expected_length == pytest.approx(expected)
+
+
+def test_the_default_method_follows_the_archive(echo, transformer):
+    assert only(beamcli.load(echo), "a").expected_length is None
+    assert only(beamcli.load(transformer), "a").expected_length == pytest.approx(0.85 * 1.5 * 2)
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_half_precision_stays_near_float32(transformer, dtype):
+    wide, narrow = (
+        only(beamcli.load(transformer, dtype=name), "a b", max_length=1).hypotheses[0].logprob
+        for name in ("float32", dtype)
+    )
+    assert 0 < abs(wide - narrow) < 0.2
