@@ -45,7 +45,7 @@ class Decoder:
 
         from beamcli.runtime.engine import Engine  # torch takes a second: refuse bad files first
 
-        self._engine = Engine(archive, self._metadata, device, dtype, threads)
+        self._engine = Engine(archive, self._metadata, self._tokenizer.size, device, dtype, threads)
 
     @property
     def window_size(self) -> int:

@@ -37,7 +37,7 @@ def load_ctranslate2(task: Task, workers: int, batch_size: int) -> Translate:
     import ctranslate2
     import tokenizers
 
-    tokenizer = tokenizers.Tokenizer.from_file(f"{task.ctranslate2_model}/tokenizer.json")
+    tokenizer: Any = tokenizers.Tokenizer.from_file(f"{task.ctranslate2_model}/tokenizer.json")
     translator = ctranslate2.Translator(
         task.ctranslate2_model,
         compute_type="float32",

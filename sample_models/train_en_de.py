@@ -61,7 +61,8 @@ def build_model() -> Transformer:
 
 
 def build_optimizers(model: Transformer) -> list[torch.optim.Optimizer]:
-    matrices, others = [], []
+    matrices: list[nn.Parameter] = []
+    others: list[nn.Parameter] = []
     for name, weight in model.named_parameters():
         is_matrix = name.endswith(("projection.weight", ".output.weight"))
         (matrices if is_matrix else others).append(weight)

@@ -14,8 +14,11 @@ class Budget:
     tokens: int  # rows x source length in a batch: bounds the caches
 
 
-CPU_BUDGET = Budget(window=256, rows=640, tokens=10_000)
-GPU_BUDGET = Budget(window=2048, rows=4096, tokens=100_000)
+def choose_budget(on_cpu: bool, vocabulary_size: int) -> Budget:
+    if on_cpu:
+        # Past 32 MB, glibc gives each step's logits fresh pages, and the faults cost a tenth.
+        return Budget(window=256, rows=8_000_000 // vocabulary_size, tokens=7_000)
+    return Budget(window=2048, rows=128_000_000 // vocabulary_size, tokens=100_000)
 
 
 def make_batches(

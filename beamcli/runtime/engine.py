@@ -14,7 +14,7 @@ from beamcli.models.contract import Model, start_stepper
 from beamcli.models.metadata import Metadata
 from beamcli.models.transformer import Transformer
 from beamcli.options import DType
-from beamcli.runtime.batching import CPU_BUDGET, GPU_BUDGET, make_batches
+from beamcli.runtime.batching import choose_budget, make_batches
 from beamcli.runtime.device import choose_device, choose_dtype, choose_threads
 from beamcli.runtime.plan import Plan
 from beamcli.runtime.prepack import can_prepack, prepack
@@ -37,14 +37,20 @@ class Outcome:
 
 class Engine:
     def __init__(
-        self, archive: Path, metadata: Metadata, device: str, dtype: DType, threads: int | None
+        self,
+        archive: Path,
+        metadata: Metadata,
+        vocabulary_size: int,
+        device: str,
+        dtype: DType,
+        threads: int | None,
     ) -> None:
         self._device = choose_device(device)
         self._dtype = choose_dtype(dtype, self._device)
         self._cores = choose_threads(threads)
         self._pad_id = metadata.pad_id
         on_cpu = self._device.type == "cpu"
-        self._budget = CPU_BUDGET if on_cpu else GPU_BUDGET
+        self._budget = choose_budget(on_cpu, vocabulary_size)
         self._worker_count = self._cores if on_cpu else 1
 
         module = load_module(archive, metadata)
