@@ -31,6 +31,8 @@ class RunError(BeamcliError):
 
 
 def last_line(error: BaseException) -> str:
-    """A library's error in one line. TorchScript puts a traceback before the cause."""
+    """A library's error in one line. TorchScript puts a traceback before the cause, or code after."""
     lines = str(error).strip().splitlines()
-    return lines[-1].strip() if lines else type(error).__name__
+    if not lines:
+        return type(error).__name__
+    return lines[0 if lines[-1].endswith("<--- HERE") else -1].strip()

@@ -5,6 +5,7 @@ python -m sample_models.train_en_de DATA WORK sample_models/en-de.pt
 
 import argparse
 import gzip
+import io
 from pathlib import Path
 
 import sentencepiece
@@ -34,9 +35,10 @@ DROPOUT = 0.1
 
 
 def build_vocabulary(texts: list[list[str]], path: Path) -> None:
+    model = io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(
         sentence_iterator=iter(sorted({sentence for pair in texts for sentence in pair})),
-        model_prefix=path.with_suffix(""),
+        model_writer=model,
         vocab_size=CONFIG.vocabulary_size,
         character_coverage=1.0,
         pad_id=PAD_ID,
@@ -45,6 +47,7 @@ def build_vocabulary(texts: list[list[str]], path: Path) -> None:
         bos_id=-1,
         minloglevel=2,
     )
+    path.write_bytes(model.getvalue())
 
 
 def build_model() -> Transformer:
