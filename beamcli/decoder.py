@@ -52,6 +52,11 @@ class Decoder:
         """How many lines keep this device busy, and so how far `decode` reads ahead."""
         return self._engine.window_size
 
+    @property
+    def unknown_id(self) -> int | None:
+        """The token for what the vocabulary cannot spell. It is in `ids`, but not in the text."""
+        return self._metadata.unknown_id
+
     def decode(
         self, lines: Iterable[str], options: DecodeOptions | None = None
     ) -> Iterator[Result]:

@@ -31,7 +31,7 @@ class RunError(BeamcliError):
 
 
 def last_line(error: BaseException) -> str:
-    """A library's error in one line. TorchScript puts a traceback before the cause, or code after."""
+    """The cause alone, without the traceback or code excerpt that TorchScript adds."""
     lines = str(error).strip().splitlines()
     if not lines:
         return type(error).__name__

@@ -1,6 +1,7 @@
 """What a user can ask of a search."""
 
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Literal, get_args
 
 from beamcli.errors import UsageError
@@ -17,7 +18,7 @@ MAX_THREADS = 1024
 
 @dataclass(frozen=True, kw_only=True)
 class DecodeOptions:
-    """Each field is the `decode` flag of the same name. None asks for the default."""
+    """Each field is the `decode` flag of the same name. Where allowed, None is the default."""
 
     beam: int = 5
     n_best: int = 1
@@ -34,6 +35,8 @@ class DecodeOptions:
     batch_size: int | None = None
 
     def __post_init__(self) -> None:
+        if None in (self.beam, self.n_best, self.on_error):
+            raise UsageError("beam, n_best and on_error cannot be None; leave them out instead")
         check_count("--beam", self.beam, MAX_BEAM)
         check_count("--n-best", self.n_best)
         check_count("--max-length", self.max_length)
@@ -53,8 +56,8 @@ class DecodeOptions:
 def check_count(flag: str, value: int | None, most: int | None = None) -> None:
     if value is None:
         return
-    if not isinstance(value, int) or value < 1:
-        raise UsageError(f"{flag} must be a whole number of at least 1, not {value}")
+    if not isinstance(value, Integral) or value < 1:
+        raise UsageError(f"{flag} must be a whole number of at least 1, not {value!r}")
     if most is not None and value > most:
         raise UsageError(f"{flag} can be at most {most}, not {value}")
 

@@ -1,6 +1,7 @@
 """Each decoder, set up for the same search: float32, length normalisation, stop at b finished.
 
-The peers get what beamcli gives itself: batches sorted by length, and a cap of 3 x source + 10.
+The peers get batches sorted by length too. They take one length cap per batch, so they get
+beamcli's cap for its longest line.
 """
 
 from collections.abc import Callable

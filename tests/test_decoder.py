@@ -1,7 +1,10 @@
 import itertools
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
+import numpy
 import pytest
+import torch
 
 import beamcli
 from beamcli import DecodeOptions
@@ -36,6 +39,8 @@ def test_bad_options_raise_at_the_call(echo):
 def test_a_string_is_not_taken_for_its_characters(echo):
     with pytest.raises(TypeError, match="list"):
         beamcli.load(echo).decode("a b")
+    with pytest.raises(TypeError, match="list"):
+        list(beamcli.load(echo).decode_windows(["a b"]))
 
 
 @pytest.mark.parametrize(
@@ -92,9 +97,24 @@ def test_the_default_method_follows_the_archive(echo, transformer):
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
-def test_half_precision_stays_near_float32(transformer, dtype):
+def test_half_precision_stays_near_float32(dtype):
     wide, narrow = (
-        only(beamcli.load(transformer, dtype=name), "a b", max_length=1).hypotheses[0].logprob
+        only(beamcli.load(dtype=name), "Where is the station?").hypotheses[0]
         for name in ("float32", dtype)
     )
-    assert 0 < abs(wide - narrow) < 0.2
+    assert narrow.ids == wide.ids
+    assert 0 < abs(wide.logprob - narrow.logprob) < 0.2
+
+
+def test_the_callers_thread_count_is_left_alone(echo):
+    before = torch.get_num_threads()
+    only(beamcli.load(echo, threads=before + 1), "a")
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(torch.get_num_threads).result() == before
+
+
+def test_option_types(echo):
+    assert only(beamcli.load(echo), "a", beam=numpy.int64(3)).text == "a"
+    for name in ("beam", "n_best", "on_error"):
+        with pytest.raises(beamcli.UsageError, match="cannot be None"):
+            DecodeOptions(**{name: None})

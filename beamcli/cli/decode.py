@@ -9,8 +9,9 @@ from typer import Argument, Option
 
 import beamcli
 from beamcli.cli import flags
+from beamcli.cli.notices import Notices
 from beamcli.cli.progress import ProgressBar
-from beamcli.cli.reporting import log, on_terminal, reporting
+from beamcli.cli.reporting import on_terminal, reporting
 from beamcli.cli.streams import Output, input_name, open_input, open_output
 from beamcli.options import DEFAULT_MODEL, DecodeOptions, check_choice
 from beamcli.results import Result
@@ -23,7 +24,7 @@ _FORMAT_NAMES = (*FORMATS, "pretty")
 
 def decode(
     file: Annotated[
-        Path | None, Argument(metavar="[FILE]", help="One source per line. Default: stdin.")
+        Path | None, Argument(metavar="FILE", help="One source per line. Default: stdin.")
     ] = None,
     model: flags.Model = DEFAULT_MODEL,
     prompt: flags.Prompt = None,
@@ -80,17 +81,14 @@ def decode(
             windows = read_windows(stream, encoding, decoder.window_size)
             answers = decoder.decode_windows(windows, options, bar.advance)
             in_use: dict[str, Path | int] = {"input": stream.fileno(), "model": decoder.archive}
-            capped = 0
+            notices = Notices(name, decoder.unknown_id)
             with open_output(output, in_use) as sink, bar:
                 render = _renderer(format_name, decoder, sink)
                 for results in answers:
-                    with bar.hidden():
-                        sink.write("".join(render(result, n_best) for result in results))
-                        _warn_of_lost_text(name, results)
-                    capped += sum(not entry.finished for r in results for entry in r.hypotheses)
-        if capped:
-            outputs = "1 output" if capped == 1 else f"{capped} outputs"
-            log.warning("%s reached the length cap and may be cut short; see --max-length", outputs)
+                    bar.hide()
+                    sink.write("".join(render(result, n_best) for result in results))
+                    notices.note(results)
+        notices.summarise()
 
 
 def _progress_bar(stream: BufferedReader, encoding: str, quiet: bool) -> ProgressBar:
@@ -104,12 +102,4 @@ def _renderer(name: str, decoder: beamcli.Decoder, sink: Output) -> Callable[[Re
         return FORMATS[name]
     from beamcli.cli.pretty import PrettyFormat
 
-    return PrettyFormat(decoder.token_texts, sink.is_terminal)
-
-
-def _warn_of_lost_text(name: str, results: list[Result]) -> None:
-    for result in results:
-        if result.error is not None:
-            log.warning("%s, line %d skipped: %s", name, result.id + 1, result.error)
-        elif result.truncated:
-            log.warning("%s, line %d: cut to the length that the model reads", name, result.id + 1)
+    return PrettyFormat(decoder, sink.is_terminal)

@@ -65,7 +65,9 @@ ErrorPolicy = Annotated[
 Encoding = Annotated[str, Option(metavar="NAME", help="The input's encoding. Output is UTF-8.")]
 Device = Annotated[str, Option(metavar="<auto|cpu|cuda|cuda:N>", help="Where the model runs.")]
 NumberType = Annotated[DType, Option(help="auto is float32 on a CPU and bfloat16 on a GPU.")]
-Threads = Annotated[int | None, Option(metavar="N", help="CPU cores to use. Default: all.")]
+Threads = Annotated[
+    int | None, Option(metavar="N", help="CPU cores to use. Default: the physical ones.")
+]
 BatchSize = Annotated[
     int | None,
     Option(

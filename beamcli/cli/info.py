@@ -18,7 +18,7 @@ from beamcli.runtime.plan import default_method
 
 def info(
     model: Annotated[
-        str | None, Argument(metavar="[MODEL]", help="The same as --model, and preferred to it.")
+        str | None, Argument(metavar="MODEL", help="The same as --model, and preferred to it.")
     ] = None,
     model_option: flags.Model = DEFAULT_MODEL,
     format_name: Annotated[

@@ -1,12 +1,12 @@
 """The output format for a person: ranks, scores, and tokens coloured by confidence."""
 
 import math
-from collections.abc import Callable
 
 from rich.console import Console
 from rich.text import Text
 
 from beamcli.cli.reporting import printable
+from beamcli.decoder import Decoder
 from beamcli.results import Hypothesis, Result
 
 # The least probability that earns each style.
@@ -14,8 +14,8 @@ _CONFIDENCE_STYLES = ((0.7, "green"), (0.3, "yellow"), (0.0, "red"))
 
 
 class PrettyFormat:
-    def __init__(self, token_texts: Callable[[Hypothesis], list[str]], is_terminal: bool) -> None:
-        self._token_texts = token_texts
+    def __init__(self, decoder: Decoder, is_terminal: bool) -> None:
+        self._decoder = decoder
         self._console = Console(force_terminal=is_terminal, force_jupyter=False, soft_wrap=True)
 
     def __call__(self, result: Result, n_best: int) -> str:
@@ -36,10 +36,12 @@ class PrettyFormat:
             (f"{rank:4}. ", "bold"),
             (f"score {hypothesis.score:7.3f}  logprob {hypothesis.logprob:7.2f}  ", "dim"),
         )
-        pairs = zip(self._token_texts(hypothesis), hypothesis.token_logprobs, strict=True)
-        for text, logprob in pairs:
+        texts = self._decoder.token_texts(hypothesis)
+        for token, text, logprob in zip(
+            hypothesis.ids, texts, hypothesis.token_logprobs, strict=True
+        ):
             style = next(name for least, name in _CONFIDENCE_STYLES if math.exp(logprob) >= least)
-            line.append(printable(text), style)
+            line.append("⁇" if token == self._decoder.unknown_id else printable(text), style)
         if not hypothesis.finished:
             line.append("  (cut at the length cap)", "dim")
         return line

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import TYPE_CHECKING, Self
 
 if TYPE_CHECKING:
@@ -15,24 +13,26 @@ class ProgressBar:
         self._bar = _make_bar(total) if visible else None
 
     def __enter__(self) -> Self:
-        if self._bar:
-            self._bar.start()
+        self._show()
         return self
 
     def __exit__(self, *exception: object) -> None:
-        if self._bar:
-            self._bar.stop()
+        self.hide()
 
     def advance(self, lines: int) -> None:
         if self._bar:
             self._bar.advance(self._bar.task_ids[0], lines)
+            self._show()
 
-    @contextmanager
-    def hidden(self) -> Iterator[None]:
-        """Clear the bar while something else writes to the terminal."""
-        self.__exit__()
-        yield
-        self.__enter__()
+    def hide(self) -> None:
+        """Until the next advance, so that the next program in a pipe can print undisturbed too."""
+        if self._bar and self._bar.live.is_started:
+            self._bar.stop()
+
+    def _show(self) -> None:
+        if self._bar:
+            self._bar.start()
+            self._bar.console.show_cursor()  # a killed process could not bring it back
 
 
 def _make_bar(total: int | None) -> Progress:

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 import typer
 
-from beamcli.errors import BeamcliError, RunError
+from beamcli.errors import BeamcliError, RunError, last_line
 
 log = logging.getLogger("beamcli")
 
@@ -50,6 +50,6 @@ def reporting(quiet: bool, input_name: str = "") -> Iterator[None]:
         raise typer.Exit(_READER_GONE) from None
     except KeyboardInterrupt:
         raise typer.Exit(_INTERRUPTED) from None
-    except (MemoryError, OSError) as error:
-        log.error("%s", str(error) or "out of memory")
+    except Exception as error:  # out of memory, a failing disk, or a fault of ours
+        log.error("unexpected %s: %s", type(error).__name__, last_line(error))
         raise typer.Exit(RunError.exit_code) from None

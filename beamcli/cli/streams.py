@@ -25,7 +25,8 @@ def open_input(path: Path | None) -> BufferedReader:
     try:
         return open(_STDIN if standard else str(path), "rb", closefd=not standard)
     except OSError as error:
-        raise InputError(f"cannot read {input_name(path)}: {error.strerror}") from error
+        hint = "; sentences go on stdin or in a file" if " " in input_name(path) else ""
+        raise InputError(f"cannot read {input_name(path)}: {error.strerror}{hint}") from error
 
 
 class Output:

@@ -15,6 +15,7 @@ from torch import Tensor
 from beamcli.errors import ModelError, last_line
 from beamcli.models.archive import save_archive
 from beamcli.models.t5 import convert_t5
+from beamcli.options import DEFAULT_MODEL
 from beamcli.text.tokenizers import HuggingFaceTokenizer, SentencePieceTokenizer, Tokenizer
 
 log = logging.getLogger(__name__)
@@ -56,7 +57,7 @@ def _download(name: str, patterns: list[str]) -> Path:
         reason = str(error).strip().partition("\n")[0]
         raise ModelError(
             f"{name} is not a file or folder, and fetching it from Hugging Face failed; "
-            f"check the name and the network ({reason})"
+            f"check the name (the bundled model is {DEFAULT_MODEL}) and the network. {reason}"
         ) from error
 
 

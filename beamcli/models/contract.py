@@ -3,10 +3,14 @@
 Shapes: B sentences, K beams, N rows, S source tokens, V vocabulary. Every tensor is batch-first.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Protocol, cast
 
 import torch
 from torch import Tensor
+
+from beamcli.errors import ModelError, RunError, last_line
 
 
 class Model(Protocol):
@@ -43,6 +47,32 @@ class Stepper(Protocol):
         """Drop all sentences but these."""
 
 
+@contextmanager
+def _running_the_model() -> Iterator[None]:
+    try:
+        yield
+    except ModelError:
+        raise
+    except Exception as error:  # a model is a program, and may raise anything
+        raise RunError(f"the model failed: {last_line(error)}") from error
+
+
+def _check_logits(logits: Tensor, rows: torch.Size) -> None:
+    if logits.shape[:-1] != rows:
+        raise ModelError(
+            f"the model breaks its contract: for tokens of shape {list(rows)} it returned logits "
+            f"of shape {list(logits.shape)}, not one row of logits for each"
+        )
+
+
+@_running_the_model()
+def encode(model: Model, source: Tensor, mask: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+    memory, state = model.encode(source, mask)
+    if any(tensor.shape[:1] != source.shape[:1] for tensor in memory + state):
+        raise ModelError("the model breaks its contract: `encode` must return batch-first tensors")
+    return memory, state
+
+
 def start_stepper(model: Model, memory: list[Tensor], state: list[Tensor]) -> Stepper:
     # A model may update its state in place, and one encoding can serve several searches.
     state = [tensor.clone() for tensor in state]
@@ -55,11 +85,13 @@ class _SentenceStepper:
     def __init__(self, model: BeamModel, memory: list[Tensor], state: list[Tensor]) -> None:
         self._model, self._memory, self._state = model, memory, state
 
+    @_running_the_model()
     def step(self, tokens: Tensor, parents: Tensor, position: int) -> Tensor:
         positions = tokens.new_full([len(tokens)], position)
         logits, self._state = self._model.step_beams(
             tokens, parents, positions, self._memory, self._state
         )
+        _check_logits(logits, tokens.shape)
         return logits
 
     def keep(self, sentences: Tensor) -> None:
@@ -74,6 +106,7 @@ class _RowStepper:
         self._model, self._memory, self._state = model, memory, state
         self._beams = 1  # rows per sentence in the memory and the state
 
+    @_running_the_model()
     def step(self, tokens: Tensor, parents: Tensor, position: int) -> Tensor:
         batch, beams = tokens.shape
         first_rows = torch.arange(batch, device=tokens.device)[:, None] * self._beams
@@ -86,6 +119,7 @@ class _RowStepper:
             self._memory,
             _select(self._state, rows),
         )
+        _check_logits(logits, rows.shape)
         return logits.unflatten(0, (batch, beams))
 
     def keep(self, sentences: Tensor) -> None:

@@ -18,6 +18,8 @@ def locate_archive(model: str) -> Path:
     if model.startswith(_SAMPLE_PREFIX):
         return _sample(model)
     if os.path.isfile(model):
+        if model.endswith((".safetensors", ".json")):
+            raise ModelError(f"{model} is one part of a checkpoint; give its folder")
         return Path(model)
     if not _is_checkpoint(model):
         raise ModelError(

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from beamcli.errors import RunError, last_line
 from beamcli.models.archive import interpreted, load_module
-from beamcli.models.contract import Model, start_stepper
+from beamcli.models.contract import Model, encode, start_stepper
 from beamcli.models.metadata import Metadata
 from beamcli.models.transformer import Transformer
 from beamcli.options import DType
@@ -99,10 +99,9 @@ class Engine:
         """If the model raises, halve the batch until the sentence at fault stands alone."""
         try:
             return self._search_batch(sources, plan, before_step)
-        except Exception as error:  # a model is a program, and may raise anything
-            before_step()  # raises again if this was the signal to stop
+        except (RunError, torch.OutOfMemoryError) as error:
             if len(sources) == 1:
-                return [Outcome(failure=f"the model failed: {last_line(error)}")]
+                return [Outcome(failure=last_line(error))]
         middle = len(sources) // 2
         return [
             outcome
@@ -113,7 +112,7 @@ class Engine:
     def _search_batch(
         self, sources: list[Source], plan: Plan, before_step: Callable[[], None]
     ) -> list[Outcome]:
-        memory, state = self._model.encode(*self._pad(sources))
+        memory, state = encode(self._model, *self._pad(sources))
         caps = [plan.cap(source.length) for source in sources]
 
         def run(settings: SearchSettings, expected: list[float]) -> list[list[Found]]:
@@ -127,10 +126,7 @@ class Engine:
             expected = [rule.factor * source.length for source in sources]
         elif rule:
             drafts = run(replace(plan.search, beam=1, n_best=1, method=Raw()), expected)
-            expected = [
-                rule.factor * _draft_length(draft, cap)
-                for draft, cap in zip(drafts, caps, strict=True)
-            ]
+            expected = [rule.factor * _draft_length(draft) for draft in drafts]
         return [
             Outcome(found, length if rule else None) if found else self._no_output()
             for found, length in zip(run(plan.search, expected), expected, strict=True)
@@ -149,6 +145,6 @@ class Engine:
         return Outcome(failure=f"the model returned NaN or gave no output a probability; {advice}")
 
 
-def _draft_length(draft: list[Found], cap: int) -> int:
+def _draft_length(draft: list[Found]) -> int:
     """A draft that ran to the cap says nothing about the right length."""
-    return len(draft[0].ids) if draft and len(draft[0].ids) < cap else 0
+    return len(draft[0].ids) if draft and not draft[0].capped else 0

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from beamcli.errors import BeamcliError, InputError, RunError
@@ -17,7 +17,21 @@ from beamcli.text.targets import TargetDecoder
 from beamcli.text.tokenizers import Tokenizer
 
 if TYPE_CHECKING:
-    from beamcli.runtime.engine import Engine, Outcome
+    from beamcli.runtime.engine import Engine
+    from beamcli.runtime.workers import Workers
+    from beamcli.search.pools import Found
+
+
+@dataclass
+class _Line:
+    """An input line on its way to a result. The defaults are a blank line's."""
+
+    id: int
+    text: str
+    source: Source = field(default_factory=lambda: Source([], 0))
+    hypotheses: tuple[Hypothesis, ...] = (EMPTY_HYPOTHESIS,)
+    expected_length: float | None = None
+    error: BeamcliError | None = None
 
 
 class DecodeJob:
@@ -42,64 +56,62 @@ class DecodeJob:
         first_id = 0
         with self._engine.workers() as workers:
             for window in windows:
-                lines = {line_id: tidy(line) for line_id, line in enumerate(window, first_id)}
-                first_id += len(lines)
-                sources, errors = self._encode(lines)
-                searched = {line_id: source for line_id, source in sources.items() if source.ids}
-                progress(len(lines) - len(searched))
-                answers = self._engine.search(
-                    list(searched.values()), self._plan, workers, progress
-                )
-                outcomes = dict(zip(searched, answers, strict=True))
-                for line_id, outcome in outcomes.items():
-                    if outcome.failure:
-                        errors[line_id] = RunError(outcome.failure, line_id + 1)
+                if isinstance(window, str):
+                    raise TypeError("a window is a list of lines, not one string")
+                lines = list(self._read(window, first_id))
+                first_id += len(window)
+                self._search(lines, workers, progress)
+                for index, line in enumerate(lines):
+                    if line.error and self._stop_at_error:
+                        yield [self._result(good) for good in lines[:index]]
+                        raise line.error
+                yield [self._result(line) for line in lines]
 
-                results: list[Result] = []
-                for line_id, line in lines.items():
-                    result = self._unanswered(line_id, line)
-                    if line_id not in errors:
-                        results.append(
-                            self._answer(result, sources[line_id], outcomes.get(line_id))
-                        )
-                    elif self._stop_at_error:
-                        yield results
-                        raise errors[line_id]
-                    else:
-                        results.append(replace(result, error=errors[line_id].message))
-                yield results
-
-    def _encode(self, lines: dict[int, str]) -> tuple[dict[int, Source], dict[int, BeamcliError]]:
-        sources: dict[int, Source] = {}
-        errors: dict[int, BeamcliError] = {}
-        for line_id, line in lines.items():
+    def _read(self, window: Sequence[str], first_id: int) -> Iterator[_Line]:
+        for line_id, text in enumerate(window, first_id):
+            if not isinstance(text, str):
+                raise TypeError(f"line {line_id + 1} is {type(text).__name__}, not str")
+            line = _Line(line_id, tidy(text))
             try:
-                sources[line_id] = self._sources.encode(line, line_id + 1)
+                line.source = self._sources.encode(line.text, line_id + 1)
             except InputError as error:
-                errors[line_id] = error
-                if self._stop_at_error:
-                    break
-        return sources, errors
+                line.error = error
+            yield line
+            if line.error and self._stop_at_error:
+                return
 
-    def _unanswered(self, line_id: int, line: str) -> Result:
-        source = NOT_TEXT.sub("\ufffd", line)
-        return Result(id=line_id, source=source, prompt=self._prompt, vocabulary=self._vocabulary)
+    def _search(
+        self, lines: list[_Line], workers: Workers, progress: Callable[[int], None]
+    ) -> None:
+        searched = [line for line in lines if line.source.ids]
+        sources = [line.source for line in searched]
+        outcomes = self._engine.search(sources, self._plan, workers, progress)
+        progress(len(lines) - len(searched))
+        for line, outcome in zip(searched, outcomes, strict=True):
+            line.hypotheses = tuple(map(self._hypothesis, outcome.found))
+            line.expected_length = outcome.expected_length
+            if outcome.failure:
+                line.error = RunError(outcome.failure, line.id + 1)
 
-    def _answer(self, result: Result, source: Source, outcome: Outcome | None) -> Result:
-        """A blank line has no outcome."""
-        result = replace(result, truncated=source.truncated)
-        if outcome is None:
-            return replace(result, hypotheses=(EMPTY_HYPOTHESIS,))
-        hypotheses = tuple(
-            Hypothesis(
-                text=self._targets.text(found.ids),
-                score=found.score,
-                logprob=found.logprob,
-                length=len(found.ids),
-                finished=len(found.ids) < self._plan.cap(source.length),
-                ids=tuple(found.ids),
-                token_logprobs=tuple(found.token_logprobs),
-            )
-            for found in outcome.found
+    def _hypothesis(self, found: Found) -> Hypothesis:
+        return Hypothesis(
+            text=self._targets.text(found.ids),
+            score=found.score,
+            logprob=found.logprob,
+            length=len(found.ids),
+            finished=not found.capped,
+            ids=tuple(found.ids),
+            token_logprobs=tuple(found.token_logprobs),
         )
-        return replace(result, hypotheses=hypotheses, expected_length=outcome.expected_length)
+
+    def _result(self, line: _Line) -> Result:
+        return Result(
+            id=line.id,
+            source=NOT_TEXT.sub("\ufffd", line.text),
+            prompt=self._prompt,
+            vocabulary=self._vocabulary,
+            expected_length=line.expected_length,
+            hypotheses=() if line.error else line.hypotheses,
+            truncated=line.source.truncated,
+            error=line.error.message if line.error else None,
+        )

@@ -18,6 +18,7 @@ class Workers:
         self._count, self._cores = count, cores
         self._pool = ThreadPoolExecutor(count, thread_name_prefix="beamcli")
         self._closing = threading.Event()
+        self._callers_threads = torch.get_num_threads()
 
     def __enter__(self) -> Self:
         return self
@@ -25,6 +26,7 @@ class Workers:
     def __exit__(self, *exception: object) -> None:
         self._closing.set()
         self._pool.shutdown(cancel_futures=True)
+        torch.set_num_threads(self._callers_threads)  # new threads inherit the last value set
 
     def raise_if_closing(self) -> None:
         """For jobs to call often, so that Ctrl-C does not wait for a whole batch."""
@@ -39,7 +41,7 @@ class Workers:
         def run_one(job: Job) -> tuple[Job, Answer]:
             threads = self._cores // min(self._count, len(jobs))
             if torch.get_num_threads() != threads:
-                torch.set_num_threads(threads)  # OpenMP keeps this per thread
+                torch.set_num_threads(threads)  # running threads keep their own
             return job, work(job)
 
         for future in as_completed([self._pool.submit(run_one, job) for job in jobs]):

@@ -32,7 +32,7 @@ def beam_search(
     batch, device = len(caps), caps.device
     sentences = Sentences(torch.arange(batch, device=device), caps.float(), expected.float())
     live = Beams.empty(batch, device)
-    pool = FinishedPool(batch, settings.n_best, int(caps.max()), device)
+    pool = FinishedPool(caps, settings.n_best)
     failed = torch.zeros(batch, dtype=torch.bool, device=device)
     forbidden = torch.tensor(settings.forbidden_ids, dtype=torch.long, device=device)
     tokens = torch.full((batch, 1), settings.start_id, device=device)

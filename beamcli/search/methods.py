@@ -1,7 +1,7 @@
 """How finished hypotheses rank (Yang, Huang and Ma, 2018).
 
-A method's dataclass fields are its flags. This module uses tensors only through their operators,
-so the command line can list the methods without importing torch.
+A method's dataclass fields are filled from the options of the same names. This module uses tensors
+only through their operators, so the command line can list the methods without importing torch.
 """
 
 from __future__ import annotations

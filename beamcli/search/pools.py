@@ -59,12 +59,15 @@ class Found:
     logprob: float
     ids: list[int]
     token_logprobs: list[float]
+    capped: bool  # its end token was forced
 
 
 class FinishedPool:
     """Each sentence's best N finished hypotheses. A sentence keeps its row to the end."""
 
-    def __init__(self, batch: int, size: int, longest: int, device: torch.device) -> None:
+    def __init__(self, caps: Tensor, size: int) -> None:
+        batch, longest, device = len(caps), int(caps.max()), caps.device
+        self._caps = caps
         self.scores = torch.full((batch, size), -math.inf, dtype=torch.float32, device=device)
         self.counts = torch.zeros(batch, dtype=torch.long, device=device)  # all that ever finished
         self.decided = torch.zeros(batch, dtype=torch.bool, device=device)  # the winner is fixed
@@ -92,11 +95,12 @@ class FinishedPool:
     def lists(self) -> list[list[Found]]:
         longest = int(self._lengths.max())
         histories = (self._ids[:, :, :longest], self._token_logprobs[:, :, :longest])
-        columns = (self.scores, self._totals, self._lengths, *histories)
+        capped = self._lengths == self._caps[:, None]
+        columns = (self.scores, self._totals, self._lengths, capped, *histories)
         return [
             [
-                Found(score, total, ids[:length], logprobs[:length])
-                for score, total, length, ids, logprobs in zip(*sentence, strict=True)
+                Found(score, total, ids[:length], logprobs[:length], forced)
+                for score, total, length, forced, ids, logprobs in zip(*sentence, strict=True)
                 if math.isfinite(score)
             ]
             for sentence in zip(*(column.tolist() for column in columns), strict=True)

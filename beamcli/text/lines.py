@@ -3,6 +3,7 @@
 import codecs
 import os
 import re
+import select
 import stat
 from collections.abc import Iterable, Iterator
 from io import BufferedIOBase
@@ -43,9 +44,19 @@ def read_windows(stream: BufferedIOBase, encoding: str, size: int) -> Iterator[l
     arrivals = _arrivals(stream, encoding)
     if is_regular_file(stream):
         yield from windows(chain.from_iterable(arrivals), size)
-    else:
-        for lines in arrivals:
-            yield from windows(lines, size)
+        return
+    waiting: list[str] = []
+    for lines in arrivals:
+        waiting += lines
+        if len(waiting) >= size or not _more_is_waiting(stream):
+            yield from windows(waiting, size)
+            waiting = []
+    yield from windows(waiting, size)
+
+
+def _more_is_waiting(stream: BufferedIOBase) -> bool:
+    """A pipe holds little, so a writer that was blocked gets a moment to refill it."""
+    return os.name == "posix" and bool(select.select([stream], [], [], 0.002)[0])
 
 
 def windows(lines: Iterable[str], size: int) -> Iterator[list[str]]:
@@ -72,9 +83,11 @@ def _arrivals(stream: BufferedIOBase, encoding: str) -> Iterator[list[str]]:
 
 
 def _read_text(stream: BufferedIOBase, encoding: str) -> Iterator[str]:
-    chunks = iter(lambda: stream.read1(1 << 16), b"")
+    decoder = codecs.getincrementaldecoder(encoding)(_MARK)
     try:
-        yield from codecs.iterdecode(chunks, encoding, _MARK)
+        while chunk := stream.read1(1 << 16):
+            yield decoder.decode(chunk)
+        yield decoder.decode(b"", final=True)
     except UnicodeError as error:
         raise InputError(
             f"cannot read the input as {encoding} ({error}); check --encoding"

@@ -40,8 +40,8 @@ class SourceEncoder:
         """Raises an InputError that names line `number`."""
         if NOT_TEXT.search(line):
             raise InputError(
-                "not valid text in this encoding; name the file's own with --encoding, "
-                "such as utf-16 or cp1252",
+                "has a NUL or bytes that are not text in this encoding; name the file's own with "
+                "--encoding, such as utf-16 or cp1252",
                 number,
             )
         too_wide = len(line) > MAX_LINE_CHARACTERS

@@ -77,6 +77,16 @@ def test_only_a_newline_ends_a_line(decode, inner):
     assert record["source"] == f"a{inner}b"
 
 
+def test_a_file_with_carriage_returns_alone_gets_one_warning(decode):
+    assert decode("a\rb\rc\nd\ra\n").err.count("carriage return") == 1
+
+
+def test_an_unknown_token_is_counted_and_shown(decode):
+    code, out, err = decode("a zzz b\n")
+    assert (code, out, "1 output had the unknown token" in err) == (0, "a b\n", True)
+    assert "a⁇ b" in decode("a zzz b\n", "-f", "pretty").out
+
+
 def test_pretty_shows_markup_and_escapes_as_text(decode):
     source, first, second, _ = decode("[red] escape", "-f", "pretty", "-n", 2).out.splitlines()
     assert source == "1: [red] escape"

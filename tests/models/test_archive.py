@@ -3,6 +3,7 @@ import zipfile
 
 import pytest
 import torch
+from torch import Tensor
 
 from tests.toy_models import EchoModel, save_toy
 
@@ -91,6 +92,22 @@ def test_unusable_metadata(decode, transformer, tmp_path, changes, cause):
 def test_a_model_without_the_contract(decode, tmp_path):
     path = save_toy(tmp_path / "linear.pt", torch.nn.Linear(2, 2))
     assert_refused(decode("a", model=path), path, "no `encode`")
+
+
+class ExtraDimension(torch.nn.Module):
+    def encode(self, source: Tensor, mask: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+        return [source], [source]
+
+    def step(
+        self, tokens: Tensor, position: Tensor, memory: list[Tensor], state: list[Tensor]
+    ) -> tuple[Tensor, list[Tensor]]:
+        return torch.zeros(len(tokens), 1, 5), state
+
+
+def test_a_broken_contract_is_not_blamed_on_a_line(decode, tmp_path):
+    path = save_toy(tmp_path / "wrong.pt", ExtraDimension())
+    code, out, err = decode("a", "--on-error", "skip", "-q", model=path)
+    assert (code, out, "breaks its contract" in err) == (2, "", True)
 
 
 def test_the_rebuilt_and_the_stored_program_decode_alike(decode, transformer, tmp_path):

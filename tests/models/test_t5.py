@@ -5,6 +5,7 @@ from pathlib import Path
 
 import huggingface_hub
 import pytest
+import sentencepiece
 import torch
 import transformers
 
@@ -81,6 +82,23 @@ def test_a_folder_is_converted_once_and_again_when_it_changes(folder, run):
     assert run("info", folder).err == ""
     make_checkpoint(folder, flan=True)
     assert json.loads(run("info", folder, "-f", "json").out)["config"]["gated"]
+
+
+def test_a_checkpoint_with_sentencepiece_alone(folder):
+    (folder / "tokenizer.json").unlink()
+    with open(folder / "spiece.model", "wb") as file:
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=iter(["ab ba", "abc cab"]),
+            model_writer=file,
+            model_type="char",
+            **{"pad_id": PAD, "eos_id": END, "unk_id": 2, "bos_id": -1},
+        )
+    pieces = sentencepiece.SentencePieceProcessor(str(folder / "spiece.model"))
+    (result,) = beamcli.load(folder).decode(["ab"], beamcli.DecodeOptions(beam=1))
+    spoken = [token for token in result.hypotheses[0].ids if token != 2]
+    assert result.text == pieces.decode(spoken).strip()
+    forbidden = read_metadata(locate_archive(str(folder))).forbidden_ids
+    assert forbidden == [PAD, *range(len(pieces), len(WORDS) + 3)]
 
 
 def test_a_hub_name_is_fetched_once(folder, monkeypatch):

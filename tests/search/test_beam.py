@@ -140,6 +140,7 @@ def test_a_list_has_no_duplicates_and_nothing_after_an_end_token(case):
         logprobs_after = case.logprobs_after(source)
         for one in found:
             assert one.ids.index(case.end_id) + 1 == len(one.ids) <= cap
+            assert one.capped == (len(one.ids) == cap)
             assert not set(one.ids) & set(case.forbidden)
             own = [logprobs_after(tuple(one.ids[:i]))[token] for i, token in enumerate(one.ids)]
             assert one.token_logprobs == pytest.approx(own)

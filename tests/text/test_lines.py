@@ -44,5 +44,16 @@ def test_a_regular_file_has_fixed_windows(tmp_path):
 def test_a_pipe_gives_what_is_waiting():
     reader, writer = os.pipe()
     with open(reader, "rb") as stream, open(writer, "wb", buffering=0) as feed:
-        feed.write(b"a\nb\nhalf")
+        feed.write(b"a\nb\nhalf \xc3")
         assert next(read_windows(stream, "utf-8", 100)) == ["a", "b"]
+
+
+def test_a_window_from_a_pipe_spans_several_reads():
+    class SmallReads(io.BufferedReader):
+        def read1(self, _):
+            return self.raw.read(4)
+
+    reader, writer = os.pipe()
+    with SmallReads(io.FileIO(reader)) as stream, open(writer, "wb", buffering=0) as feed:
+        feed.write(b"a\n" * 9)
+        assert next(read_windows(stream, "utf-8", 100)) == ["a"] * 9
