@@ -30,7 +30,7 @@ CONFIG = TransformerConfig(
     output_scale=256**-0.5,
     max_distance=64,
 )
-SCHEDULE = Schedule(epochs=6, batch_tokens=4000)
+SCHEDULE = Schedule(epochs=5, batch_tokens=4000)
 DROPOUT = 0.1
 
 
