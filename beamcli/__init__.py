@@ -1,21 +1,30 @@
 """Beam search for sequence-to-sequence models. Importing this package does not import torch."""
 
+from beamcli._version import __version__
+from beamcli.calibration.run import Calibration, calibrate
 from beamcli.decoder import Decoder, export, load
 from beamcli.errors import BeamcliError, InputError, ModelError, RunError, UsageError
 from beamcli.options import DecodeOptions
 from beamcli.results import Hypothesis, Result
+from beamcli.sweep.grid import Grid
+from beamcli.sweep.run import SweepReport, sweep_beam
 
-__version__ = "0.1.0"
 __all__ = [
     "BeamcliError",
+    "Calibration",
     "DecodeOptions",
     "Decoder",
+    "Grid",
     "Hypothesis",
     "InputError",
     "ModelError",
     "Result",
     "RunError",
+    "SweepReport",
     "UsageError",
+    "__version__",
+    "calibrate",
     "export",
     "load",
+    "sweep_beam",
 ]

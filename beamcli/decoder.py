@@ -6,13 +6,13 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
-from beamcli.models.locate import export_archive, locate_archive
-from beamcli.models.metadata import read_metadata, read_tokenizer
+from beamcli.models.locate import export_archive
+from beamcli.models.metadata import archive_hash
 from beamcli.options import DEFAULT_MODEL, DecodeOptions, DType
 from beamcli.results import Hypothesis, Result
 from beamcli.runtime.job import DecodeJob
+from beamcli.runtime.loaded import LoadedModel, load_model
 from beamcli.text.lines import windows
-from beamcli.text.targets import TargetDecoder
 
 
 def load(
@@ -26,7 +26,7 @@ def load(
 
     An archive is a TorchScript program: load only those that you trust.
     """
-    return Decoder(locate_archive(os.fspath(model)), device=device, dtype=dtype, threads=threads)
+    return Decoder(load_model(os.fspath(model), device, dtype, threads))
 
 
 def export(source: str | os.PathLike[str], output: str | os.PathLike[str]) -> None:
@@ -37,25 +37,32 @@ def export(source: str | os.PathLike[str], output: str | os.PathLike[str]) -> No
 class Decoder:
     """A model that is ready to decode, with any options. `load` makes one."""
 
-    def __init__(self, archive: Path, *, device: str, dtype: DType, threads: int | None) -> None:
-        self.archive = archive
-        self._metadata = read_metadata(archive)
-        self._tokenizer = read_tokenizer(archive, self._metadata)
-        self._targets = TargetDecoder(self._tokenizer, self._metadata.silent_ids)
+    def __init__(self, model: LoadedModel) -> None:
+        self._model = model
+        self.archive = model.archive
 
-        from beamcli.runtime.engine import Engine  # torch takes a second: refuse bad files first
+    @property
+    def model_hash(self) -> str:
+        """Changes with the archive's weights, code, vocabulary or settings."""
+        return archive_hash(self.archive)
 
-        self._engine = Engine(archive, self._metadata, self._tokenizer.size, device, dtype, threads)
+    @property
+    def device(self) -> str:
+        return str(self._model.engine.device)
+
+    @property
+    def dtype(self) -> str:
+        return str(self._model.engine.dtype).removeprefix("torch.")
 
     @property
     def window_size(self) -> int:
         """How many lines keep this device busy, and so how far `decode` reads ahead."""
-        return self._engine.window_size
+        return self._model.engine.window_size
 
     @property
     def unknown_id(self) -> int | None:
         """The token for what the vocabulary cannot spell. It is in `ids`, but not in the text."""
-        return self._metadata.unknown_id
+        return self._model.metadata.unknown_id
 
     def decode(
         self, lines: Iterable[str], options: DecodeOptions | None = None
@@ -76,9 +83,8 @@ class Decoder:
 
         `progress` is called with each further number of lines done.
         """
-        job = DecodeJob(self._engine, self._tokenizer, self._metadata, options or DecodeOptions())
-        return job.run(line_windows, progress)
+        return DecodeJob(self._model, options or DecodeOptions()).run(line_windows, progress)
 
     def token_texts(self, hypothesis: Hypothesis) -> list[str]:
         """The part of a hypothesis's text that each of its tokens adds."""
-        return self._targets.token_texts(hypothesis.ids)
+        return self._model.targets.token_texts(hypothesis.ids)

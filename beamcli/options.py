@@ -1,5 +1,7 @@
 """What a user can ask of a search."""
 
+import shlex
+from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Literal, get_args
@@ -7,13 +9,14 @@ from typing import Literal, get_args
 from beamcli.errors import UsageError
 
 StopRule = Literal["exact", "predicted", "top", "beam", "never"]
-LengthSource = Literal["ratio", "draft"]
+LengthSource = Literal["predictor", "ratio", "draft"]
 OnError = Literal["stop", "skip"]
 DType = Literal["auto", "float32", "bfloat16", "float16"]
 
 DEFAULT_MODEL = "sample:en-de"
 MAX_BEAM = 1024
 MAX_THREADS = 1024
+STARTING_PRUNE = 1.5  # what messages suggest for a model that has not been calibrated
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,7 +27,10 @@ class DecodeOptions:
     n_best: int = 1
     method: str | None = None
     alpha: float | None = None
+    beta: float | None = None
+    reward: float | None = None
     stop: StopRule | None = None
+    prune: float | None = None
     length: LengthSource | None = None
     length_ratio: float | None = None
     length_scale: float | None = None
@@ -41,9 +47,12 @@ class DecodeOptions:
         check_count("--n-best", self.n_best)
         check_count("--max-length", self.max_length)
         check_count("--batch-size", self.batch_size)
-        _check_range("--alpha", self.alpha, 10)
-        _check_range("--length-ratio", self.length_ratio, 1000)
-        _check_range("--length-scale", self.length_scale, 1000)
+        _check_range("--alpha", self.alpha, 0, 10)
+        _check_range("--beta", self.beta, 0, 1000)
+        _check_range("--reward", self.reward, -1000, 1000)
+        _check_range("--prune", self.prune, 0, 1000)
+        _check_range("--length-ratio", self.length_ratio, 0, 1000)
+        _check_range("--length-scale", self.length_scale, 0, 1000)
         check_choice("--stop", self.stop, get_args(StopRule))
         check_choice("--length", self.length, get_args(LengthSource))
         check_choice("--on-error", self.on_error, get_args(OnError))
@@ -51,6 +60,19 @@ class DecodeOptions:
             raise UsageError(
                 f"-n {self.n_best} is more than the beam of {self.beam}; add -b {self.n_best}"
             )
+
+
+def as_flags(options: Mapping[str, object]) -> str:
+    """The options that are set, as a shell command would give them."""
+    words = []
+    for name, value in options.items():
+        if value is not None:
+            words += [flag_name(name), f"{value:g}" if isinstance(value, float) else str(value)]
+    return shlex.join(words)
+
+
+def flag_name(option: str) -> str:
+    return {"beam": "-b", "model": "-m"}.get(option, "--" + option.replace("_", "-"))
 
 
 def check_count(flag: str, value: int | None, most: int | None = None) -> None:
@@ -67,6 +89,6 @@ def check_choice(flag: str, value: str | None, choices: tuple[str, ...]) -> None
         raise UsageError(f"{flag} must be one of {', '.join(choices)}, not {value!r}")
 
 
-def _check_range(flag: str, value: float | None, most: float) -> None:
-    if value is not None and not 0 <= value <= most:  # NaN fails this too
-        raise UsageError(f"{flag} must be between 0 and {most}, not {value}")
+def _check_range(flag: str, value: float | None, least: float, most: float) -> None:
+    if value is not None and not least <= value <= most:  # NaN fails this too
+        raise UsageError(f"{flag} must be between {least} and {most}, not {value}")

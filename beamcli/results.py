@@ -25,6 +25,8 @@ class Result:
     vocabulary: str  # a hash of the vocabulary that `ids` refer to
     expected_length: float | None = None  # None when the search needed none
     hypotheses: tuple[Hypothesis, ...] = ()
+    source_length: int = 0  # in tokens, without the prompt
+    end_steps: tuple[int, ...] = ()  # the steps at which the first three hypotheses finished
     truncated: bool = False
     error: str | None = None
 

@@ -1,7 +1,6 @@
 """Writing a trained sample model as the archive that ships."""
 
 import zipfile
-from collections.abc import Sequence
 from pathlib import Path
 
 from torch import nn
@@ -9,14 +8,12 @@ from torch import nn
 from beamcli.models.archive import save_archive
 from beamcli.models.metadata import Metadata
 from beamcli.text.tokenizers import SentencePieceTokenizer
-from sample_models.training import END_ID, PAD_ID, START_ID, UNKNOWN_ID, Pair
+from sample_models.corpus import END_ID, PAD_ID, START_ID, UNKNOWN_ID, Corpus
 
 
-def save_sample(
-    path: Path, name: str, model: nn.Module, vocabulary: Path, pairs: Sequence[Pair]
-) -> None:
-    tokenizer = SentencePieceTokenizer(vocabulary.read_bytes())
-    source_tokens, target_tokens = (sum(map(len, side)) for side in zip(*pairs, strict=True))
+def save_sample(path: Path, name: str, model: nn.Module, corpus: Corpus) -> None:
+    tokenizer = SentencePieceTokenizer(corpus.vocabulary)
+    source_tokens, target_tokens = (sum(map(len, side)) for side in zip(*corpus.train, strict=True))
     metadata = Metadata(
         name=name,
         tokenizer=tokenizer.file_name,
@@ -29,7 +26,8 @@ def save_sample(
         max_target_length=256,
         length_ratio=round(target_tokens / source_tokens, 4),
     )
-    save_archive(path, model, metadata, tokenizer)
+    # float16 halves the file; decoding widens it again.
+    save_archive(path, model.half(), metadata, tokenizer)
     _drop_debug_records(path)
 
 

@@ -11,9 +11,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-Pair = tuple[list[int], list[int]]
-PAD_ID, END_ID, UNKNOWN_ID = 0, 1, 2
-START_ID = PAD_ID
+from sample_models.corpus import PAD_ID, START_ID, Corpus, Pair
+
 # Matrix products run three times faster in bfloat16 on CPUs that have it, and slower on others.
 BFLOAT16 = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
@@ -22,6 +21,7 @@ BFLOAT16 = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 class Schedule:
     epochs: int
     batch_tokens: int
+    pieces: int = 4  # batches of different lengths in one update
     warmup_steps: int = 100
     label_smoothing: float = 0.1
     checkpoint_steps: int = 100
@@ -75,7 +75,7 @@ def _batches(pairs: Sequence[Pair], batch_tokens: int, seed: int) -> list[list[P
 
 
 def _updates(pairs: Sequence[Pair], schedule: Schedule) -> Iterator[list[list[Pair]]]:
-    pieces = 4
+    pieces = schedule.pieces
     for epoch in range(schedule.epochs):
         batches = _batches(pairs, schedule.batch_tokens // pieces, seed=epoch)
         for start in range(0, len(batches), pieces):
@@ -109,8 +109,7 @@ def _dev_loss(model: nn.Module, pairs: Sequence[Pair]) -> float:
 def train(
     model: nn.Module,
     optimizers: Sequence[torch.optim.Optimizer],
-    pairs: Sequence[Pair],
-    dev_pairs: Sequence[Pair],
+    corpus: Corpus,
     schedule: Schedule,
     checkpoint: Path,
 ) -> None:
@@ -123,7 +122,7 @@ def train(
         for part, state in zip(parts, states, strict=True):
             part.load_state_dict(state)
 
-    updates = list(_updates(pairs, schedule))
+    updates = list(_updates(corpus.train, schedule))
     started = time.monotonic()
     for step, batches in enumerate(updates[done:], done + 1):
         torch.manual_seed(step)
@@ -143,6 +142,6 @@ def train(
             torch.save((step, [part.state_dict() for part in parts]), partial)
             partial.replace(checkpoint)
             minutes = (time.monotonic() - started) / 60
-            loss = _dev_loss(model, dev_pairs)
+            loss = _dev_loss(model, corpus.dev)
             print(f"step {step}/{len(updates)}  dev loss {loss:.3f}  {minutes:.1f} min", flush=True)
     model.eval()

@@ -17,46 +17,84 @@ class Entry(NamedTuple):
     ids: tuple
 
 
-def next_logprobs(model, source, prefix, start_id):
-    """Runs the model from the beginning, on one row."""
+class Rule(NamedTuple):
+    method: str
+    expected: float = 0.0
+    alpha: float | None = None
+    beta: float = 0.3
+    reward: float = 1.0
+
+    def score(self, logprob, length, coverage=0.0, step_rewards=()):
+        n, expected = float32(length), float32(self.expected)
+        match self.method:
+            case "raw":
+                return logprob
+            case "length-norm":
+                return logprob / n ** float32(1 if self.alpha is None else self.alpha)
+            case "gnmt":
+                alpha = float32(0.3 if self.alpha is None else self.alpha)
+                return logprob / ((5 + n) / 6) ** alpha + float32(self.beta * coverage)
+            case "word-reward":
+                return logprob + float32(self.reward) * n
+            case "bounded-reward":
+                return logprob + float32(self.reward) * min(n, expected)
+            case "adaptive-reward":
+                return logprob + sum(step_rewards[: min(length, math.floor(expected))], float32(0))
+            case "bp-norm":
+                return logprob / n + min(float32(0), 1 - expected / n)
+
+    def bound(self, logprob, length, horizon, step_rewards):
+        if self.method == "adaptive-reward":
+            if length < math.floor(self.expected):
+                return math.inf
+            return self.score(logprob, length, step_rewards=step_rewards)
+        if self.method.endswith("reward") and self.reward < 0:
+            return self.score(logprob, length + 1)
+        return self.score(logprob, horizon)
+
+
+def run_model(model, source, prefix, start_id):
+    """From the beginning, on one row -> the next log-probabilities, and the coverage with them."""
     memory, state = model.encode(torch.tensor([source]), torch.ones(1, len(source), dtype=bool))
+    received = torch.zeros(len(source))
     for position, token in enumerate([start_id, *prefix]):
         logits, state = model.step(torch.tensor([token]), torch.tensor([position]), memory, state)
-    return logits[0].log_softmax(0).numpy()
+        received += model.attention(memory, state).flatten()
+    coverage = sum(math.log(min(1, max(weight, 1e-10))) for weight in received.tolist())
+    return logits[0].log_softmax(0).numpy(), coverage
 
 
-def score_of(method, logprob, length, expected):
-    length, expected = float32(length), float32(expected)
-    if method == "raw":
-        return logprob
-    if method == "length-norm":
-        return logprob / length
-    assert method == "bp-norm"
-    return logprob / length + min(float32(0), 1 - expected / length)
-
-
-def plain_search(logprobs_after, *, beam, n_best, method, stop, cap, expected, end_id, forbidden):
+def plain_search(after, rule, *, beam, n_best, stop, cap, end_id, forbidden, prune=None):
+    """`after` is `run_model` for a prefix. -> the list, and the steps at which any finished"""
     live = [(float32(0), ())]
-    finished = []
+    finished, step_rewards = [], []
     winner = None
     for length in range(1, cap + 1):
         candidates = []
         for total, prefix in live:
-            for token, logprob in enumerate(logprobs_after(prefix)):
+            for token, logprob in enumerate(after(prefix)[0]):
                 allowed = token == end_id or (length < cap and token not in forbidden)
                 if allowed and logprob > -math.inf:
                     candidates.append((total + logprob, (*prefix, token)))
         candidates = sorted(candidates, key=lambda candidate: -candidate[0])[: 2 * beam]
-        for total, ids in candidates[:beam]:
+        if prune is not None:
+            highest = max([candidates[0][0], *(entry.logprob for entry in finished)])
+            candidates = [one for one in candidates if one[0] >= highest - float32(prune)]
+            if not candidates:
+                break
+        top = candidates[:beam]
+        step_rewards.append(-sum(after(ids[:-1])[0][ids[-1]] for _, ids in top) / float32(len(top)))
+        for total, ids in top:
             if ids[-1] == end_id:
-                finished.append(Entry(score_of(method, total, length, expected), total, ids))
+                score = rule.score(total, length, after(ids[:-1])[1], step_rewards)
+                finished.append(Entry(score, total, ids))
         finished.sort(key=lambda entry: -entry.score)
         live = [candidate for candidate in candidates if candidate[1][-1] != end_id][:beam]
         if not live or (beam == 1 and finished):
             break
 
-        horizon = max(expected, length + 1) if stop == "predicted" else cap
-        bound = score_of(method, live[0][0], horizon, expected)
+        horizon = max(rule.expected, length + 1) if stop == "predicted" else cap
+        bound = rule.bound(live[0][0], length, horizon, step_rewards)
         beaten = bool(finished) and bound <= finished[0].score
         fires = {
             "exact": beaten,
@@ -71,17 +109,18 @@ def plain_search(logprobs_after, *, beam, n_best, method, stop, cap, expected, e
             others = [entry for entry in finished if entry is not winner]
             if stop != "exact" or bound <= [winner, *others][n_best - 1].score:
                 break
-    return sorted(finished, key=lambda entry: entry is not winner)[:n_best]
+    end_steps = sorted(len(entry.ids) for entry in finished)
+    return sorted(finished, key=lambda entry: entry is not winner)[:n_best], end_steps
 
 
-def exhaustive_search(logprobs_after, *, vocabulary, method, cap, expected, end_id, forbidden):
+def exhaustive_search(after, rule, *, vocabulary, cap, end_id, forbidden):
     """Every output of up to `cap` tokens, best first."""
     words = [token for token in range(vocabulary) if token != end_id and token not in forbidden]
     entries = []
     for length in range(1, cap + 1):
         for body in itertools.product(words, repeat=length - 1):
             ids = (*body, end_id)
-            total = sum(logprobs_after(ids[:index])[token] for index, token in enumerate(ids))
+            total = sum(after(ids[:index])[0][token] for index, token in enumerate(ids))
             if total > -math.inf:
-                entries.append(Entry(score_of(method, total, length, expected), total, ids))
+                entries.append(Entry(rule.score(total, length, after(body)[1]), total, ids))
     return sorted(entries, key=lambda entry: -entry.score)

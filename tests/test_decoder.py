@@ -1,6 +1,7 @@
 import itertools
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
 
 import numpy
 import pytest
@@ -43,31 +44,45 @@ def test_a_string_is_not_taken_for_its_characters(echo):
         list(beamcli.load(echo).decode_windows(["a b"]))
 
 
+@pytest.mark.parametrize("prune", [None, 0.7])
 @pytest.mark.parametrize(
-    ("method", "stop"), [("raw", "exact"), ("length-norm", "beam"), ("bp-norm", "predicted")]
+    ("method", "stop"),
+    {
+        "raw": "exact",
+        "length-norm": "beam",
+        "gnmt": "beam",
+        "word-reward": "beam",
+        "bounded-reward": "exact",
+        "adaptive-reward": "exact",
+        "bp-norm": "predicted",
+    }.items(),
 )
-def test_the_whole_path_equals_the_plain_search(transformer, method, stop):
+def test_the_whole_path_equals_the_plain_search(transformer, method, stop, prune):
     model, lines = random_transformer(), ["a b", "d"]
-    options = DecodeOptions(beam=3, n_best=2, method=method)
+    options = DecodeOptions(beam=3, n_best=2, method=method, prune=prune)
     for result in beamcli.load(transformer, device="cpu", threads=1).decode(lines, options):
         source = [*word_tokenizer().encode(result.source), END]
-        entries = oracle.plain_search(
-            lambda prefix, source=source: oracle.next_logprobs(model, source, prefix, PAD),
+        entries, end_steps = oracle.plain_search(
+            cache(partial(oracle.run_model, model, source, start_id=PAD)),
+            oracle.Rule(method, expected=0.85 * 1.5 * len(source)),
             beam=3,
             n_best=2,
-            method=method,
             stop=stop,
+            prune=prune,
             cap=3 * len(source) + 10,
-            expected=0.85 * 1.5 * len(source),
             end_id=END,
             forbidden=[PAD],
         )
+        assert list(result.end_steps) == end_steps[:3]
         assert [one.ids for one in result.hypotheses] == [entry.ids for entry in entries]
         scores = [entry.score for entry in entries]
         assert [one.score for one in result.hypotheses] == pytest.approx(scores, abs=1e-4)
 
 
-@pytest.mark.parametrize("options", [{}, {"batch_size": 1}, {"length": "draft"}, {"beam": 1}])
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"batch_size": 1}, {"length": "draft"}, {"beam": 1}, {"method": "gnmt", "prune": 1}],
+)
 def test_a_short_line_is_the_same_alone_and_beside_a_long_one(transformer, options):
     decoder = beamcli.load(transformer, device="cpu", threads=1)
     (alone,) = only(decoder, "c", **options).hypotheses

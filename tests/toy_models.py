@@ -26,13 +26,18 @@ class TableModel(nn.Module):
 
     def encode(self, source: Tensor, mask: Tensor) -> tuple[list[Tensor], list[Tensor]]:
         key = (source * mask).sum(1)
-        return [key], [torch.zeros_like(key)]
+        return [key, mask], [torch.zeros_like(key)]
 
     def step(
         self, tokens: Tensor, position: Tensor, memory: list[Tensor], state: list[Tensor]
     ) -> tuple[Tensor, list[Tensor]]:
         row = (state[0] * 31 + tokens + 7 * position + memory[0]) % self.table.size(0)
         return self.table[row], [row]
+
+    def attention(self, memory: list[Tensor], state: list[Tensor]) -> Tensor:
+        """In eighths, whose sums are exact."""
+        places = torch.arange(memory[1].size(1))
+        return (state[0][:, None] * (places + 2) + places) % 5 / 8
 
 
 class EchoModel(nn.Module):

@@ -5,9 +5,11 @@ from typing import Annotated
 import typer
 
 import beamcli
+from beamcli.cli.calibrate import calibrate
 from beamcli.cli.decode import decode
 from beamcli.cli.export import export
 from beamcli.cli.info import info
+from beamcli.cli.sweep_beam import sweep_beam
 
 # Plain help and errors: they start sooner, and read the same in a log as on a terminal.
 app = typer.Typer(
@@ -18,6 +20,8 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 app.command()(decode)
+app.command()(sweep_beam)
+app.command()(calibrate)
 app.command()(export)
 app.command()(info)
 

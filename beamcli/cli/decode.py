@@ -2,17 +2,16 @@
 
 from collections.abc import Callable
 from io import BufferedReader
-from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
 import beamcli
 from beamcli.cli import flags
 from beamcli.cli.notices import Notices
 from beamcli.cli.progress import ProgressBar
 from beamcli.cli.reporting import on_terminal, reporting
-from beamcli.cli.streams import Output, input_name, open_input, open_output
+from beamcli.cli.streams import InUse, Output, input_name, open_input, open_output
 from beamcli.options import DEFAULT_MODEL, DecodeOptions, check_choice
 from beamcli.results import Result
 from beamcli.search.methods import find_method
@@ -23,16 +22,17 @@ _FORMAT_NAMES = (*FORMATS, "pretty")
 
 
 def decode(
-    file: Annotated[
-        Path | None, Argument(metavar="FILE", help="One source per line. Default: stdin.")
-    ] = None,
+    file: flags.Input = None,
     model: flags.Model = DEFAULT_MODEL,
     prompt: flags.Prompt = None,
     beam: flags.Beam = DecodeOptions.beam,
     n_best: flags.NBest = DecodeOptions.n_best,
     method: flags.Method = None,
     alpha: flags.Alpha = None,
+    beta: flags.Beta = None,
+    reward: flags.Reward = None,
     stop: flags.Stop = None,
+    prune: flags.Prune = None,
     length: flags.Length = None,
     length_ratio: flags.LengthRatio = None,
     length_scale: flags.LengthScale = None,
@@ -60,7 +60,10 @@ def decode(
             n_best=n_best,
             method=method,
             alpha=alpha,
+            beta=beta,
+            reward=reward,
             stop=stop,
+            prune=prune,
             length=length,
             length_ratio=length_ratio,
             length_scale=length_scale,
@@ -80,8 +83,8 @@ def decode(
             bar = _progress_bar(stream, encoding, quiet)
             windows = read_windows(stream, encoding, decoder.window_size)
             answers = decoder.decode_windows(windows, options, bar.advance)
-            in_use: dict[str, Path | int] = {"input": stream.fileno(), "model": decoder.archive}
-            notices = Notices(name, decoder.unknown_id)
+            in_use: InUse = {stream.fileno(): "input", decoder.archive: "model"}
+            notices = Notices(name, decoder.unknown_id, options)
             with open_output(output, in_use) as sink, bar:
                 render = _renderer(format_name, decoder, sink)
                 for results in answers:

@@ -1,9 +1,8 @@
 """`beamcli export`."""
 
-from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument
 
 import beamcli
 from beamcli.cli import flags
@@ -14,7 +13,7 @@ def export(
     source: Annotated[
         str, Argument(metavar="SOURCE", help="A Hugging Face name or folder of the T5 family.")
     ],
-    output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="The archive to write.")],
+    output: flags.Archive,
     quiet: flags.Quiet = False,
 ) -> None:
     """Convert a checkpoint into one archive that decodes with no network."""

@@ -3,16 +3,20 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 from beamcli.options import DType, LengthSource, OnError, StopRule
 from beamcli.search.methods import METHODS
 
 MODEL_HELP = (
-    "An archive, sample:en-de, or a Hugging Face name or folder of the T5 family. "
+    "An archive, sample:en-de, sample:zh-en, or a Hugging Face name or folder of the T5 family. "
     "An archive is a TorchScript program: load only those that you trust."
 )
+REFERENCES = Option(metavar="FILE", help="A reference for each source line. Repeat it for more.")
 
+Input = Annotated[
+    Path | None, Argument(metavar="FILE", help="One source per line. Default: stdin.")
+]
 Model = Annotated[
     str, Option("--model", "-m", envvar="BEAMCLI_MODEL", metavar="MODEL", help=MODEL_HELP)
 ]
@@ -27,13 +31,28 @@ NBest = Annotated[int, Option("--n-best", "-n", metavar="N", help="Outputs to pr
 Method = Annotated[
     str | None,
     Option(
-        metavar=f"<{'|'.join(METHODS)}>",
-        help="How finished outputs rank. Default: bp-norm if the model has a length ratio, "
-        "else length-norm.",
+        metavar="NAME",
+        help=f"How finished outputs rank: {', '.join(METHODS)}. "
+        "Default: bp-norm if the model has a length ratio, else length-norm.",
     ),
 ]
 Alpha = Annotated[
-    float | None, Option(metavar="X", help="The exponent of length-norm's length. Default: 1.")
+    float | None,
+    Option(metavar="X", help="The length's exponent. Default: 1 in length-norm, 0.3 in gnmt."),
+]
+Beta = Annotated[
+    float | None, Option(metavar="X", help="The weight of gnmt's coverage penalty. Default: 0.3.")
+]
+Reward = Annotated[
+    float | None,
+    Option(
+        metavar="X",
+        help="Per token, in word-reward and bounded-reward. Default: as calibrated, else 1.",
+    ),
+]
+Prune = Annotated[
+    float | None,
+    Option(metavar="NATS", help="Drop hypotheses this far below the best of their step; try 1.5."),
 ]
 Stop = Annotated[
     StopRule | None, Option(help="When a sentence's search ends. Default: the method's own rule.")
@@ -41,8 +60,7 @@ Stop = Annotated[
 Length = Annotated[
     LengthSource | None,
     Option(
-        help="The expected length: the source's times a ratio, or a greedy draft's. "
-        "Default: ratio if there is one."
+        help="Where the expected length comes from. Default: the first of these that the model has."
     ),
 ]
 LengthRatio = Annotated[
@@ -50,11 +68,17 @@ LengthRatio = Annotated[
 ]
 LengthScale = Annotated[
     float | None,
-    Option(metavar="X", help="A factor on the expected length. Default: 0.85; for a draft 0.9."),
+    Option(
+        metavar="X",
+        help="A factor on the expected length. Default: as calibrated, else 0.85; for a draft 0.9.",
+    ),
 ]
 MaxLength = Annotated[
     int | None,
     Option(metavar="N", help="The cap on output tokens. Default: 3 x the source's + 10."),
+]
+Tokenize = Annotated[
+    str, Option(metavar="NAME", help="sacrebleu's tokenizer for BLEU, such as zh, intl or char.")
 ]
 Truncate = Annotated[
     bool, Option("--truncate", help="Cut a source that is too long for the model, with a warning.")
@@ -77,4 +101,5 @@ BatchSize = Annotated[
 Output = Annotated[
     Path | None, Option("--output", "-o", metavar="FILE", help="Write here, not to stdout.")
 ]
+Archive = Annotated[Path, Option("--output", "-o", metavar="FILE", help="The archive to write.")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Print nothing on stderr but errors.")]

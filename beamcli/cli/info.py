@@ -12,7 +12,7 @@ from beamcli.cli.reporting import printable, reporting
 from beamcli.cli.streams import open_output
 from beamcli.models.locate import locate_archive
 from beamcli.models.metadata import read_metadata, read_tokenizer
-from beamcli.options import DEFAULT_MODEL
+from beamcli.options import DEFAULT_MODEL, as_flags
 from beamcli.runtime.plan import default_method
 
 
@@ -42,7 +42,7 @@ def info(
             "vocabulary_size": tokenizer.size,
             **stored,
         }
-        with open_output(output, {"model": path}) as sink:
+        with open_output(output, {path: "model"}) as sink:
             sink.write(json.dumps(facts) + "\n" if format_name == "json" else _table(facts))
 
 
@@ -51,6 +51,8 @@ def _table(facts: dict[str, Any]) -> str:
         **facts,
         "prompt": f'"{facts["prompt"]}"' if facts["prompt"] else None,
         "forbidden_ids": _runs(facts["forbidden_ids"]),
+        "tuned": [as_flags({"method": name} | own) for name, own in facts["tuned"].items()],
+        "recommended": as_flags(facts["recommended"]),
     }
     rows = [row for name, value in shown.items() for row in _rows(name, value)]
     width = max(len(label) for label, _ in rows)
@@ -60,6 +62,8 @@ def _table(facts: dict[str, Any]) -> str:
 def _rows(name: str, value: object) -> list[tuple[str, str]]:
     if isinstance(value, dict):
         return [row for key, inner in value.items() for row in _rows(f"  {key}", inner)]
+    if name == "tuned" and isinstance(value, list):
+        return [(name, flags) for flags in value]
     if isinstance(value, list):
         value = ", ".join(map(str, value))
     elif isinstance(value, bool):

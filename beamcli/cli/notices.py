@@ -1,25 +1,41 @@
-"""Warnings about text that was skipped, cut or left out, so that none goes silently."""
+"""Warnings about text that was skipped, cut, left out or left untranslated."""
 
 from beamcli.cli.reporting import log
+from beamcli.metrics.symptoms import is_copy
+from beamcli.options import STARTING_PRUNE, DecodeOptions
 from beamcli.results import Result
+
+# Names, numbers and headings give a few copies in any text.
+_MANY_SHARE, _MANY_LINES = 0.1, 5
+
+
+def warn_of_line(place: str, error: str | None, truncated: bool) -> None:
+    if error is not None:
+        log.warning("%s skipped: %s", place, error)
+    elif truncated:
+        log.warning("%s: cut to the length that the model reads", place)
 
 
 class Notices:
-    def __init__(self, input_name: str, unknown_id: int | None) -> None:
+    def __init__(self, input_name: str, unknown_id: int | None, options: DecodeOptions) -> None:
         self._input_name, self._unknown_id = input_name, unknown_id
-        self._capped = self._with_unknown = 0
+        self._options = options
+        self._capped = self._with_unknown = self._searched = self._empty = self._copied = 0
+        self._used_expected_length = False
         self._saw_carriage_return = False
 
     def note(self, results: list[Result]) -> None:
         for result in results:
             place = f"{self._input_name}, line {result.id + 1}"
-            if result.error is not None:
-                log.warning("%s skipped: %s", place, result.error)
-            elif result.truncated:
-                log.warning("%s: cut to the length that the model reads", place)
+            warn_of_line(place, result.error, result.truncated)
             if "\r" in result.source.strip() and not self._saw_carriage_return:
                 self._saw_carriage_return = True
                 log.warning("%s holds a carriage return; only a newline ends a line", place)
+            if result.source_length and result.error is None:
+                self._searched += 1
+                self._empty += not result.text
+                self._copied += is_copy(result.source, result.text)
+                self._used_expected_length = result.expected_length is not None
             for hypothesis in result.hypotheses:
                 self._capped += not hypothesis.finished
                 self._with_unknown += self._unknown_id in hypothesis.ids
@@ -31,3 +47,16 @@ class Notices:
         ):
             if count:
                 log.warning("%d %s %s", count, "output" if count == 1 else "outputs", what)
+        if self._empty + self._copied >= max(_MANY_LINES, _MANY_SHARE * self._searched):
+            log.warning(
+                "of %d outputs, %d are empty and %d mostly copy their source; %s",
+                *(self._searched, self._empty, self._copied, self._remedy()),
+            )
+
+    def _remedy(self) -> str:
+        if self._options.beam > 1:
+            if self._empty > self._copied and not self._used_expected_length:
+                return "try --method bp-norm"
+            if self._options.prune is None or self._options.prune > STARTING_PRUNE:
+                return f"try --prune {STARTING_PRUNE}"
+        return "check --prompt, and that the model reads this language"

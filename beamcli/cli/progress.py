@@ -24,6 +24,11 @@ class ProgressBar:
             self._bar.advance(self._bar.task_ids[0], lines)
             self._show()
 
+    def update(self, stage: str, done: int, total: int) -> None:
+        if self._bar:
+            change = self._bar.update if done else self._bar.reset
+            change(self._bar.task_ids[0], description=stage, completed=done, total=total)
+
     def hide(self) -> None:
         """Until the next advance, so that the next program in a pipe can print undisturbed too."""
         if self._bar and self._bar.live.is_started:
@@ -39,6 +44,7 @@ def _make_bar(total: int | None) -> Progress:
     from rich import console, progress  # a pipe should not pay for this import
 
     bar = progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
         progress.BarColumn(),
         progress.MofNCompleteColumn(),
         progress.TextColumn("lines"),

@@ -2,14 +2,18 @@
 
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from io import BufferedReader, BufferedWriter
 from pathlib import Path
 
 from beamcli.errors import InputError, RunError, UsageError
+from beamcli.files import check_writable
+from beamcli.text.lines import check_encoding, read_lines
+from beamcli.text.parallel import check_parallel, tidied
 
 _STDIN, _STDOUT = 0, 1
+InUse = dict[Path | int, str]  # the files that must not be overwritten, each with its role
 
 
 def _is_standard(path: Path | None) -> bool:
@@ -29,6 +33,30 @@ def open_input(path: Path | None) -> BufferedReader:
         raise InputError(f"cannot read {input_name(path)}: {error.strerror}{hint}") from error
 
 
+def read_parallel(
+    source: Path | None, references: Sequence[Path], encoding: str
+) -> tuple[list[str], list[list[str]], InUse]:
+    """The source's lines and each reference's, checked against each other."""
+    check_encoding(encoding)
+    paths = [source, *references]
+    if sum(map(_is_standard, paths)) > 1:
+        raise UsageError("only one of the source and the references can come from stdin")
+    texts = []
+    for path in paths:
+        with open_input(path) as stream:
+            try:
+                texts.append(tidied(read_lines(stream, encoding)))
+            except InputError as error:
+                raise InputError(f"{input_name(path)}: {error}") from None
+    check_parallel(texts[0], texts[1:], [input_name(path) for path in paths])
+    in_use = {_file(path): "reference" for path in references} | {_file(source): "input"}
+    return texts[0], texts[1:], in_use
+
+
+def _file(path: Path | None) -> Path | int:
+    return _STDIN if path is None or _is_standard(path) else path
+
+
 class Output:
     """UTF-8 whatever the locale, and flushed at once: a reader may be waiting for the answer."""
 
@@ -46,16 +74,30 @@ class Output:
             raise RunError(f"cannot write {self._name}: {error.strerror}") from error
 
 
-@contextmanager
-def open_output(path: Path | None, in_use: dict[str, Path | int]) -> Iterator[Output]:
-    """`in_use` holds the files that must not be overwritten, by their role."""
-    standard = _is_standard(path)
-    name, target = ("stdout", _STDOUT) if standard else (str(path), str(path))
-    for role, other in in_use.items():
+def check_output(path: Path | None, in_use: InUse) -> None:
+    """Before long work, and without touching the file: a run that fails leaves the old one."""
+    if path is not None and not _is_standard(path) and (path.is_dir() or not path.exists()):
+        check_writable(path)
+    _refuse_overwriting(path, in_use)
+
+
+def _refuse_overwriting(path: Path | None, in_use: InUse) -> None:
+    name, target = _output_file(path)
+    for other, role in in_use.items():
         if _same_regular_file(target, other):
             raise UsageError(f"{name} is also the {role}; write to another file")
+
+
+def _output_file(path: Path | None) -> tuple[str, str | int]:
+    return ("stdout", _STDOUT) if _is_standard(path) else (str(path), str(path))
+
+
+@contextmanager
+def open_output(path: Path | None, in_use: InUse) -> Iterator[Output]:
+    _refuse_overwriting(path, in_use)
+    name, target = _output_file(path)
     try:
-        stream = open(target, "wb", closefd=not standard)  # noqa: SIM115
+        stream = open(target, "wb", closefd=target != _STDOUT)  # noqa: SIM115
     except OSError as error:
         raise UsageError(f"cannot write {name}: {error.strerror}") from error
     try:

@@ -1,7 +1,8 @@
 """Saving and loading the model in an archive. Every `torch.jit` call is in this file."""
 
-import tempfile
+import shutil
 import warnings
+import zipfile
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict, replace
@@ -11,13 +12,14 @@ import torch
 from torch import nn
 
 from beamcli.errors import ModelError, RunError, last_line
+from beamcli.files import replacing
 from beamcli.models.layers import TransformerConfig
 from beamcli.models.metadata import METADATA_FILE, Metadata
 from beamcli.models.transformer import Transformer, build_transformer
 from beamcli.text.tokenizers import Tokenizer
 
 _REQUIRED_METHODS = ("encode", "step")
-_OPTIONAL_METHODS = ("step_beams",)
+_OPTIONAL_METHODS = ("step_beams", "attention", "encoder_states")
 _BUILT_IN = "transformer"
 
 
@@ -40,14 +42,30 @@ def save_archive(path: Path, module: nn.Module, metadata: Metadata, tokenizer: T
             torch.jit.export(getattr(type(module), name))
         scripted = torch.jit.script(module.eval())
         try:
-            with tempfile.TemporaryDirectory(prefix=".beamcli-", dir=path.parent) as folder:
-                partial = Path(folder, "archive.pt")
+            with replacing(path) as partial:
                 torch.jit.save(scripted, partial, _extra_files=extra_files)
-                partial.replace(path)
-        except OSError as error:
-            raise RunError(f"cannot write {path}: {error.strerror}") from error
         except RuntimeError as error:
             raise RunError(f"cannot write {path}; is the disk full?") from error
+
+
+def copy_archive(source: Path, path: Path, extra_files: dict[str, bytes | None]) -> None:
+    """The same program with other extra files. None removes one."""
+    with (
+        replacing(path) as partial,
+        zipfile.ZipFile(source) as old,
+        zipfile.ZipFile(partial, "w") as new,
+    ):
+        root = old.namelist()[0].partition("/")[0]
+        changes = {f"{root}/extra/{name}": data for name, data in extra_files.items()}
+        for entry in old.infolist():
+            if entry.filename not in changes:
+                twin = zipfile.ZipInfo(entry.filename)
+                twin.compress_type, twin.file_size = entry.compress_type, entry.file_size
+                with old.open(entry) as reader, new.open(twin, "w") as writer:
+                    shutil.copyfileobj(reader, writer)
+        for name, data in changes.items():
+            if data is not None:
+                new.writestr(zipfile.ZipInfo(name), data)
 
 
 def load_scripted(path: Path) -> nn.Module:

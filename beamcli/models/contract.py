@@ -1,6 +1,7 @@
 """What the search asks of a model, and how it drives one.
 
-Shapes: B sentences, K beams, N rows, S source tokens, V vocabulary. Every tensor is batch-first.
+Shapes: B sentences, K beams, N rows, S source tokens, D width, V vocabulary.
+Every tensor is batch-first.
 """
 
 from collections.abc import Iterator
@@ -30,18 +31,32 @@ class BeamModel(Model, Protocol):
         self,
         tokens: Tensor,  # [B,K]
         parents: Tensor,  # [B,K]: the beam of the previous step that each one extends
+        rows: Tensor,  # [N]: the places among the B x K beams that hold a hypothesis, ascending
         position: Tensor,  # [B]
         memory: list[Tensor],
         state: list[Tensor],
     ) -> tuple[Tensor, list[Tensor]]:
-        """-> logits [B,K,V], next state."""
+        """-> logits [N,V], next state."""
+
+
+class AttentionModel(Model, Protocol):
+    def attention(self, memory: list[Tensor], state: list[Tensor]) -> Tensor:
+        """The weights of the step that gave `state`: [N,S], or [B,K,S] after `step_beams`."""
+
+
+class EncoderStateModel(Model, Protocol):
+    def encoder_states(self, memory: list[Tensor]) -> Tensor:
+        """-> [B,S,D]"""
 
 
 class Stepper(Protocol):
     """One search's pass through the decoder."""
 
-    def step(self, tokens: Tensor, parents: Tensor, position: int) -> Tensor:
-        """tokens [B,K], parents [B,K] -> logits [B,K,V]. K is 1 at position 0."""
+    def step(self, tokens: Tensor, parents: Tensor, rows: Tensor, position: int) -> Tensor:
+        """As `step_beams` -> logits [N,V]. K is 1 at position 0, and may change in any step."""
+
+    def attention(self) -> Tensor:
+        """The last step's weights on the source, [B,K,S] in float32."""
 
     def keep(self, sentences: Tensor) -> None:
         """Drop all sentences but these."""
@@ -57,10 +72,10 @@ def _running_the_model() -> Iterator[None]:
         raise RunError(f"the model failed: {last_line(error)}") from error
 
 
-def _check_logits(logits: Tensor, rows: torch.Size) -> None:
-    if logits.shape[:-1] != rows:
+def _check_logits(logits: Tensor, rows: Tensor) -> None:
+    if logits.shape[:-1] != rows.shape:
         raise ModelError(
-            f"the model breaks its contract: for tokens of shape {list(rows)} it returned logits "
+            f"the model breaks its contract: for {len(rows)} tokens it returned logits "
             f"of shape {list(logits.shape)}, not one row of logits for each"
         )
 
@@ -71,6 +86,14 @@ def encode(model: Model, source: Tensor, mask: Tensor) -> tuple[list[Tensor], li
     if any(tensor.shape[:1] != source.shape[:1] for tensor in memory + state):
         raise ModelError("the model breaks its contract: `encode` must return batch-first tensors")
     return memory, state
+
+
+@_running_the_model()
+def encoder_states(model: Model, memory: list[Tensor], mask: Tensor) -> Tensor:
+    states = cast(EncoderStateModel, model).encoder_states(memory)
+    if states.shape[:-1] != mask.shape:
+        raise ModelError("the model breaks its contract: `encoder_states` must return [B,S,D]")
+    return states.float()
 
 
 def start_stepper(model: Model, memory: list[Tensor], state: list[Tensor]) -> Stepper:
@@ -86,13 +109,17 @@ class _SentenceStepper:
         self._model, self._memory, self._state = model, memory, state
 
     @_running_the_model()
-    def step(self, tokens: Tensor, parents: Tensor, position: int) -> Tensor:
+    def step(self, tokens: Tensor, parents: Tensor, rows: Tensor, position: int) -> Tensor:
         positions = tokens.new_full([len(tokens)], position)
         logits, self._state = self._model.step_beams(
-            tokens, parents, positions, self._memory, self._state
+            tokens, parents, rows, positions, self._memory, self._state
         )
-        _check_logits(logits, tokens.shape)
+        _check_logits(logits, rows)
         return logits
+
+    @_running_the_model()
+    def attention(self) -> Tensor:
+        return cast(AttentionModel, self._model).attention(self._memory, self._state).float()
 
     def keep(self, sentences: Tensor) -> None:
         self._memory = _select(self._memory, sentences)
@@ -100,32 +127,38 @@ class _SentenceStepper:
 
 
 class _RowStepper:
-    """Gives a plain model one row per beam, by repeating its memory and reordering its state."""
+    """Gives a plain model one row per live beam: repeats its memory and reorders its state."""
 
     def __init__(self, model: Model, memory: list[Tensor], state: list[Tensor]) -> None:
         self._model, self._memory, self._state = model, memory, state
-        self._beams = 1  # rows per sentence in the memory and the state
+        self._row_of: Tensor | None = None  # [B,K]: each beam's row of memory and state
+        self._owners: Tensor | None = None  # [N]: each row's sentence, until a sentence leaves
 
     @_running_the_model()
-    def step(self, tokens: Tensor, parents: Tensor, position: int) -> Tensor:
-        batch, beams = tokens.shape
-        first_rows = torch.arange(batch, device=tokens.device)[:, None] * self._beams
-        rows = (first_rows + parents).flatten()
-        if beams != self._beams:  # otherwise a sentence's rows of memory are all alike
-            self._memory, self._beams = _select(self._memory, rows), beams
+    def step(self, tokens: Tensor, parents: Tensor, rows: Tensor, position: int) -> Tensor:
+        owners = rows // tokens.size(1)
+        if self._row_of is not None:
+            previous = self._row_of.gather(1, parents).flatten()[rows]
+            self._state = _select(self._state, previous)
+            # A sentence's rows of memory are all alike, so a mere reordering leaves them.
+            if self._owners is None or not torch.equal(owners, self._owners):
+                self._memory = _select(self._memory, previous)
+        numbers = torch.arange(len(rows), device=rows.device)
+        self._row_of, self._owners = torch.zeros_like(tokens).put_(rows, numbers), owners
         logits, self._state = self._model.step(
-            tokens.flatten(),
-            torch.full_like(rows, position),
-            self._memory,
-            _select(self._state, rows),
+            tokens.take(rows), torch.full_like(rows, position), self._memory, self._state
         )
-        _check_logits(logits, rows.shape)
-        return logits.unflatten(0, (batch, beams))
+        _check_logits(logits, rows)
+        return logits
+
+    @_running_the_model()
+    def attention(self) -> Tensor:
+        weights = cast(AttentionModel, self._model).attention(self._memory, self._state)
+        return weights.flatten(1).float()[self._row_of]
 
     def keep(self, sentences: Tensor) -> None:
-        beams = torch.arange(self._beams, device=sentences.device)
-        rows = (sentences[:, None] * self._beams + beams).flatten()
-        self._memory, self._state = _select(self._memory, rows), _select(self._state, rows)
+        assert self._row_of is not None
+        self._row_of, self._owners = self._row_of[sentences], None
 
 
 def _select(tensors: list[Tensor], rows: Tensor) -> list[Tensor]:

@@ -1,6 +1,7 @@
 """The Transformer's building blocks. All of them compile with TorchScript.
 
-Shapes: B sentences, Q queries per sentence, M keys, D model width, H heads, E head width.
+Shapes: B sentences, Q queries per sentence, N queries in use, M keys, D model width, H heads,
+E head width.
 """
 
 import math
@@ -98,14 +99,27 @@ class Attention(nn.Module):
         """[B,Q,parts*H*E] -> [B,parts,H,Q,E]"""
         return fused.unflatten(2, [-1, self.heads, self.head_width]).permute(0, 2, 3, 1, 4)
 
-    def project(self, hidden: Tensor) -> Tensor:
-        return self.split_heads(self.projection(self.norm(hidden)))
+    def project(self, hidden: Tensor, used: Tensor | None = None) -> Tensor:
+        """hidden is [B,Q,D], or [N,D] for the queries that `used` [B,Q] marks."""
+        fused = self.projection(self.norm(hidden))
+        if used is not None:
+            spread = fused.new_zeros([used.size(0), used.size(1), fused.size(1)])
+            fused = spread.index_put_([used], fused)
+        return self.split_heads(fused)
 
-    def forward(self, query: Tensor, keys_values: Tensor, bias: Tensor) -> Tensor:
-        """query [B,H,Q,E], keys_values [B,2,H,M,E], bias [B,H,Q,M] -> [B,Q,D]"""
+    def weights(self, query: Tensor, keys_values: Tensor, bias: Tensor) -> Tensor:
+        """The mean over the heads, [B,Q,M]."""
+        scores = query @ keys_values[:, 0].transpose(2, 3) * self.scale + bias
+        return scores.float().softmax(3).mean(1)
+
+    def forward(
+        self, query: Tensor, keys_values: Tensor, bias: Tensor, used: Tensor | None = None
+    ) -> Tensor:
+        """query [B,H,Q,E], keys_values [B,2,H,M,E], bias [B,H,Q,M] -> [B,Q,D] or [N,D]"""
         keys, values = keys_values.unbind(1)
         mixed = F.scaled_dot_product_attention(query, keys, values, bias, scale=self.scale)
-        return self.output(mixed.transpose(1, 2).flatten(2))
+        mixed = mixed.transpose(1, 2).flatten(2)
+        return self.output(mixed if used is None else mixed[used])
 
 
 class FeedForward(nn.Module):
@@ -152,6 +166,10 @@ class DecoderLayer(nn.Module):
         """[B,S,D] -> cross-attention keys and values [B,2,H,S,E]"""
         return self.cross_attention.split_heads(self.source_projection(encoded)).contiguous()
 
+    def weigh_source(self, query: Tensor, source: Tensor, source_bias: Tensor) -> Tensor:
+        """The cross-attention [B,Q,M] of a query that `forward` returned."""
+        return self.cross_attention.weights(query, source, source_bias)
+
     def forward(
         self,
         hidden: Tensor,
@@ -159,14 +177,18 @@ class DecoderLayer(nn.Module):
         source: Tensor,
         source_bias: Tensor,
         cache: Tensor | None = None,
-    ) -> Tensor:
-        """With a cache [B,2,H,M,E], the queries' own keys and values fill its last Q slots."""
-        fused = self.attention.project(hidden)
+        used: Tensor | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        """-> hidden, and the query [B,H,Q,E] with which it attended to the source.
+
+        With a cache [B,2,H,M,E], the queries' own keys and values fill its last Q slots.
+        """
+        fused = self.attention.project(hidden, used)
         keys_values = fused[:, 1:]
         if cache is not None:
-            cache[:, :, :, -hidden.size(1) :] = keys_values
+            cache[:, :, :, -fused.size(3) :] = keys_values
             keys_values = cache
-        hidden = hidden + self.attention(fused[:, 0], keys_values, bias)
-        query = self.cross_attention.project(hidden)[:, 0]
-        hidden = hidden + self.cross_attention(query, source, source_bias)
-        return hidden + self.feed_forward(hidden)
+        hidden = hidden + self.attention(fused[:, 0], keys_values, bias, used)
+        query = self.cross_attention.project(hidden, used)[:, 0]
+        hidden = hidden + self.cross_attention(query, source, source_bias, used)
+        return hidden + self.feed_forward(hidden), query

@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 from beamcli.errors import ModelError, RunError, UsageError
+from beamcli.files import check_writable
 from beamcli.models.metadata import FORMAT_VERSION
 
 _SAMPLE_PREFIX = "sample:"
@@ -41,10 +42,7 @@ def locate_archive(model: str) -> Path:
 def export_archive(source: str, archive: Path) -> None:
     if not _is_checkpoint(source):
         raise ModelError(f"{source!r} is not a Hugging Face name or a checkpoint's folder")
-    if not archive.parent.is_dir():
-        raise UsageError(f"cannot write {archive}: there is no folder {archive.parent}")
-    if archive.exists() and not archive.is_file():
-        raise UsageError(f"cannot write {archive}: it is not a regular file")
+    check_writable(archive)
     if (
         archive.suffix != ".pt"
         and archive.exists()

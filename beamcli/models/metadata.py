@@ -1,5 +1,6 @@
 """What an archive says about itself, read without torch."""
 
+import hashlib
 import json
 import zipfile
 import zlib
@@ -12,6 +13,7 @@ from beamcli.text.tokenizers import TOKENIZERS, Tokenizer
 
 FORMAT_VERSION = 1
 METADATA_FILE = "beamcli.json"
+PREDICTOR_FILE = "length_predictor.safetensors"
 _MAX_EXTRA_BYTES = 64 << 20
 
 
@@ -30,6 +32,8 @@ class Metadata:
     max_target_length: int = 512
     prompt: str = ""
     length_ratio: float | None = None
+    length_predictor: bool = False
+    tuned: dict[str, dict[str, float]] = field(default_factory=dict)  # by method, then by option
     architecture: str | None = None  # a built-in one, which `config` rebuilds
     config: dict[str, Any] = field(default_factory=dict)
     # For `info` alone:
@@ -37,6 +41,7 @@ class Metadata:
     parameters: int | None = None
     weights_dtype: str | None = None
     methods: list[str] = field(default_factory=list)
+    recommended: dict[str, Any] = field(default_factory=dict)  # options that `calibrate` advises
 
     def __post_init__(self) -> None:
         ids = [self.pad_id, self.start_id, self.end_id, self.unknown_id or 0, *self.forbidden_ids]
@@ -49,6 +54,10 @@ class Metadata:
             raise ValueError("length limits must be whole numbers from 2")
         if self.length_ratio is not None and not 0 <= self.length_ratio <= 1000:
             raise ValueError("length_ratio must be between 0 and 1000")
+        if not isinstance(self.tuned, dict) or not all(map(_are_numbers, self.tuned.values())):
+            raise ValueError("tuned must give each method's options, as numbers within 1000 of 0")
+        if not isinstance(self.recommended, dict):
+            raise ValueError("recommended must hold options by name")
         if not isinstance(self.prompt, str):
             raise ValueError("prompt must be text")
         if self.tokenizer not in TOKENIZERS:
@@ -64,8 +73,12 @@ class Metadata:
         return json.dumps(asdict(self))
 
 
+def _are_numbers(options: object) -> bool:
+    return isinstance(options, dict) and all(abs(value) <= 1000 for value in options.values())
+
+
 def read_metadata(path: Path) -> Metadata:
-    data = _read_extra_file(path, METADATA_FILE)
+    data = read_extra_file(path, METADATA_FILE)
     try:
         stored = json.loads(data)
         if stored["format_version"] > FORMAT_VERSION:
@@ -82,7 +95,7 @@ def read_metadata(path: Path) -> Metadata:
 
 
 def read_tokenizer(path: Path, metadata: Metadata) -> Tokenizer:
-    data = _read_extra_file(path, metadata.tokenizer)
+    data = read_extra_file(path, metadata.tokenizer)
     try:
         tokenizer = TOKENIZERS[metadata.tokenizer](data)
     except (RuntimeError, ValueError) as error:
@@ -92,7 +105,18 @@ def read_tokenizer(path: Path, metadata: Metadata) -> Tokenizer:
     return tokenizer
 
 
-def _read_extra_file(path: Path, name: str) -> bytes:
+def archive_hash(path: Path) -> str:
+    """Of the checksums that the archive lists, less the records that differ with every save."""
+    with zipfile.ZipFile(path) as archive:
+        entries = [
+            (entry.filename.partition("/")[2], entry.file_size, entry.CRC)
+            for entry in archive.infolist()
+            if not entry.filename.endswith((".debug_pkl", "/serialization_id"))
+        ]
+    return hashlib.sha256(json.dumps(sorted(entries)).encode()).hexdigest()[:12]
+
+
+def read_extra_file(path: Path, name: str) -> bytes:
     try:
         with zipfile.ZipFile(path) as archive:
             for entry in archive.infolist():

@@ -1,6 +1,7 @@
 """The built-in encoder-decoder Transformer, shared by the sample model and converted checkpoints.
 
-Shapes: B sentences, K beams, S source tokens, T target tokens, D width, V vocabulary.
+Shapes: B sentences, K beams, N live beams, S source tokens, T target tokens, D width,
+V vocabulary.
 """
 
 import torch
@@ -27,10 +28,11 @@ def _offsets(tokens: Tensor) -> Tensor:
 
 
 class Transformer(nn.Module):
-    """Meets the model contract, `step_beams` included.
+    """Meets the model contract, with every optional method.
 
-    memory: the source padding bias, then each layer's cross-attention keys and values.
-    state: the cache's ancestry and slot positions, then each layer's cache.
+    memory: the encoder's states and padding bias, then each layer's keys and values of them.
+    state: the cache's ancestry and slot positions, the last query of the source, then each layer's
+    cache.
     """
 
     __jit_ignored_attributes__ = ("config",)
@@ -58,8 +60,9 @@ class Transformer(nn.Module):
             hidden = layer(hidden, bias)
         hidden = self.encoder_norm(hidden)
 
-        memory = [_hide(hidden.new_zeros([1]), visible)]
-        state = [mask.new_zeros([len(source), 1, 0]), source.new_zeros([len(source), 0])]
+        memory = [hidden, _hide(hidden.new_zeros([1]), visible)]
+        batch = len(source)
+        state = [mask.new_zeros([batch, 1, 0]), source.new_zeros([batch, 0]), hidden[:, :0]]
         for decoder_layer in self.decoder:
             keys_values = decoder_layer.read_source(hidden)  # type: ignore[operator]
             memory.append(keys_values)
@@ -70,27 +73,43 @@ class Transformer(nn.Module):
         self, tokens: Tensor, position: Tensor, memory: list[Tensor], state: list[Tensor]
     ) -> tuple[Tensor, list[Tensor]]:
         column = tokens[:, None]
-        logits, state = self.step_beams(column, torch.zeros_like(column), position, memory, state)
-        return logits[:, 0], state
+        rows = torch.arange(len(tokens), device=tokens.device)
+        return self.step_beams(column, torch.zeros_like(column), rows, position, memory, state)
 
     def step_beams(
         self,
         tokens: Tensor,  # [B,K]
         parents: Tensor,  # [B,K]
+        rows: Tensor,  # [N]
         position: Tensor,  # [B]
         memory: list[Tensor],
         state: list[Tensor],
     ) -> tuple[Tensor, list[Tensor]]:
         ancestry = state[0].gather(1, parents[:, :, None].expand(-1, -1, state[0].size(2)))
-        ancestry, positions, caches = make_room(ancestry, state[1], state[2:])
+        ancestry, positions, caches = make_room(ancestry, state[1], state[3:])
         ancestry, positions = append_slots(ancestry, positions, position)
         bias = _hide(self.decoder_bias((positions - position[:, None])[:, None]), ancestry[:, None])
 
-        hidden = torch.embedding(self.embedding, tokens)  # [B,K,D]: the beams are the queries
+        # The beams are the queries. Empty places take part in attention, but in no matrix product.
+        used: Tensor | None = None
+        if len(rows) < tokens.numel():
+            used = torch.zeros_like(tokens, dtype=torch.bool)
+            used.view(-1).index_fill_(0, rows, 1)
+            tokens = tokens.take(rows)
+        hidden = torch.embedding(self.embedding, tokens)  # [B,K,D], or [N,D] given `used`
+        query = state[2]
         for index, layer in enumerate(self.decoder):
             cache = caches[index][:, :, :, : positions.size(1)]
-            hidden = layer(hidden, bias, memory[index + 1], memory[0], cache)
-        return self._logits(hidden), [ancestry, positions] + caches  # noqa: RUF005 (TorchScript)
+            hidden, query = layer(hidden, bias, memory[index + 2], memory[1], cache, used)
+        state = [ancestry, positions, query] + caches  # noqa: RUF005 (TorchScript)
+        return self._logits(hidden).flatten(0, -2), state
+
+    def attention(self, memory: list[Tensor], state: list[Tensor]) -> Tensor:
+        """The last layer's, [B,K,S]."""
+        return self.decoder[-1].weigh_source(state[2], memory[-1], memory[1])  # type: ignore[operator]
+
+    def encoder_states(self, memory: list[Tensor]) -> Tensor:
+        return memory[0]
 
     def forward(self, source: Tensor, mask: Tensor, inputs: Tensor) -> Tensor:
         """Teacher forcing: the logits [B,T,V] that follow each of the decoder's inputs [B,T]."""
@@ -99,7 +118,7 @@ class Transformer(nn.Module):
         bias = _hide(self.decoder_bias(offsets), offsets <= 0)
         hidden = torch.embedding(self.embedding, inputs)
         for index, layer in enumerate(self.decoder):
-            hidden = layer(hidden, bias, memory[index + 1], memory[0], None)
+            hidden, _ = layer(hidden, bias, memory[index + 2], memory[1], None, None)
         return self._logits(hidden)
 
     def _logits(self, hidden: Tensor) -> Tensor:

@@ -21,6 +21,13 @@ def choose_budget(on_cpu: bool, vocabulary_size: int) -> Budget:
     return Budget(window=2048, rows=128_000_000 // vocabulary_size, tokens=100_000)
 
 
+def typical_rows(beam: int, prune: float | None) -> int:
+    """A sentence's live beams. Pruning at δ leaves about e^δ; the floor bounds the worst case."""
+    if prune is None or prune >= math.log(beam):
+        return beam
+    return math.ceil(max(math.exp(prune), beam / 8))
+
+
 def make_batches(
     lengths: Sequence[int], beam: int, budget: Budget, workers: int, batch_size: int | None
 ) -> list[list[int]]:

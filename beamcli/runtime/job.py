@@ -7,17 +7,14 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from beamcli.errors import BeamcliError, InputError, RunError
-from beamcli.models.metadata import Metadata
 from beamcli.options import DecodeOptions
 from beamcli.results import EMPTY_HYPOTHESIS, Hypothesis, Result
+from beamcli.runtime.loaded import LoadedModel
 from beamcli.runtime.plan import make_plan
 from beamcli.text.lines import NOT_TEXT
-from beamcli.text.sources import Source, SourceEncoder, tidy
-from beamcli.text.targets import TargetDecoder
-from beamcli.text.tokenizers import Tokenizer
+from beamcli.text.sources import Source, tidy
 
 if TYPE_CHECKING:
-    from beamcli.runtime.engine import Engine
     from beamcli.runtime.workers import Workers
     from beamcli.search.pools import Found
 
@@ -31,23 +28,20 @@ class _Line:
     source: Source = field(default_factory=lambda: Source([], 0))
     hypotheses: tuple[Hypothesis, ...] = (EMPTY_HYPOTHESIS,)
     expected_length: float | None = None
+    end_steps: tuple[int, ...] = ()
     error: BeamcliError | None = None
 
 
 class DecodeJob:
     """Making one checks the options against the model; nothing is read until `run` is iterated."""
 
-    def __init__(
-        self, engine: Engine, tokenizer: Tokenizer, metadata: Metadata, options: DecodeOptions
-    ) -> None:
-        self._engine = engine
-        self._plan = make_plan(options, metadata)
-        self._prompt = metadata.prompt if options.prompt is None else options.prompt
-        self._sources = SourceEncoder(
-            tokenizer, self._prompt, metadata.end_id, metadata.max_source_length, options.truncate
-        )
-        self._targets = TargetDecoder(tokenizer, metadata.silent_ids)
-        self._vocabulary = tokenizer.fingerprint
+    def __init__(self, model: LoadedModel, options: DecodeOptions) -> None:
+        self._engine = model.engine
+        self._plan = make_plan(options, model.metadata, model.engine.gives_attention)
+        self._prompt = model.prompt(options)
+        self._sources = model.source_encoder(options)
+        self._targets = model.targets
+        self._vocabulary = model.tokenizer.fingerprint
         self._stop_at_error = options.on_error == "stop"
 
     def run(
@@ -85,13 +79,17 @@ class DecodeJob:
     ) -> None:
         searched = [line for line in lines if line.source.ids]
         sources = [line.source for line in searched]
-        outcomes = self._engine.search(sources, self._plan, workers, progress)
+        outcomes = self._engine.run(
+            lambda batch: batch.decode(self._plan), sources, self._plan, workers, progress
+        )
         progress(len(lines) - len(searched))
         for line, outcome in zip(searched, outcomes, strict=True):
-            line.hypotheses = tuple(map(self._hypothesis, outcome.found))
-            line.expected_length = outcome.expected_length
-            if outcome.failure:
-                line.error = RunError(outcome.failure, line.id + 1)
+            if isinstance(outcome, RunError):
+                line.error = RunError(outcome.message, line.id + 1)
+            else:
+                line.hypotheses = tuple(map(self._hypothesis, outcome.found))
+                line.expected_length = outcome.expected_length
+                line.end_steps = tuple(outcome.end_steps)
 
     def _hypothesis(self, found: Found) -> Hypothesis:
         return Hypothesis(
@@ -112,6 +110,8 @@ class DecodeJob:
             vocabulary=self._vocabulary,
             expected_length=line.expected_length,
             hypotheses=() if line.error else line.hypotheses,
+            source_length=line.source.length,
+            end_steps=line.end_steps,
             truncated=line.source.truncated,
             error=line.error.message if line.error else None,
         )

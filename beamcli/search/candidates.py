@@ -1,6 +1,6 @@
 """The best extensions of each sentence's beams, found without sorting the vocabulary.
 
-Shapes: B sentences, K beams, V vocabulary, C candidates.
+Shapes: B sentences, K beams, N live beams of all sentences, V vocabulary, C candidates.
 """
 
 import math
@@ -22,15 +22,21 @@ class Candidates(NamedTuple):
         return Candidates(*(tensor.gather(1, columns) for tensor in self))
 
 
-def best_candidates(totals: Tensor, logprobs: Tensor, count: int) -> Candidates:
-    """The top `count` of totals [B,K] + logprobs [B,K,V]. Ties go to the lower beam, then token.
+def best_candidates(totals: Tensor, logprobs: Tensor, rows: Tensor, count: int) -> Candidates:
+    """The top `count` of totals [B,K] + logprobs [N,V]. Ties go to the lower beam, then token.
+
+    `rows` [N] holds the place among the B x K beams of each row of `logprobs`.
 
     The top C entries lie within the C blocks of the vocabulary that have the highest maxima, so
     one pass for the maxima leaves only C blocks to rank.
     """
-    _, beams, vocabulary = logprobs.shape
+    beams, vocabulary = totals.size(1), logprobs.size(1)
+    # A beam without a row reads row 0, to no effect: its total is -inf.
+    row_of = rows.new_zeros(totals.numel())
+    row_of[rows] = torch.arange(len(rows), device=rows.device)
+    row_of = row_of.view_as(totals)
     width = 1 << (vocabulary.bit_length() - 1) // 2  # near sqrt(V), which balances the two stages
-    maxima = _block_maxima(logprobs, width)  # [B,K,blocks]
+    maxima = _block_maxima(logprobs, width)[row_of]  # [B,K,blocks]
     blocks = maxima.size(2)
     block_totals = _without_nan(totals[:, :, None] + maxima).flatten(1)
     places = torch.arange(beams * blocks, device=totals.device)
@@ -38,8 +44,9 @@ def best_candidates(totals: Tensor, logprobs: Tensor, count: int) -> Candidates:
 
     parents = chosen // blocks
     tokens = chosen % blocks * width + torch.arange(width, device=totals.device)  # [B,C,width]
-    places = (parents * vocabulary + tokens.clamp(max=vocabulary - 1)).flatten(1)
-    token_logprobs = logprobs.flatten(1).gather(1, places)
+    inside = tokens.clamp(max=vocabulary - 1)
+    places = (parents * vocabulary + inside).flatten(1)
+    token_logprobs = logprobs[row_of.gather(1, parents[:, :, 0])[:, :, None], inside].flatten(1)
     extended = totals.gather(1, parents[:, :, 0])[:, :, None] + token_logprobs.view_as(tokens)
     extended = _without_nan(extended).masked_fill_(tokens >= vocabulary, -math.inf).flatten(1)
 
@@ -54,15 +61,15 @@ def best_candidates(totals: Tensor, logprobs: Tensor, count: int) -> Candidates:
 
 
 def _block_maxima(logprobs: Tensor, width: int) -> Tensor:
-    whole = logprobs.size(2) // width * width
-    maxima = logprobs[:, :, :whole].unflatten(2, (-1, width)).amax(3)
-    if whole == logprobs.size(2):
+    whole = logprobs.size(1) // width * width
+    maxima = logprobs[:, :whole].unflatten(1, (-1, width)).amax(2)
+    if whole == logprobs.size(1):
         return maxima
-    return torch.cat([maxima, logprobs[:, :, whole:].amax(2, keepdim=True)], 2)
+    return torch.cat([maxima, logprobs[:, whole:].amax(1, keepdim=True)], 1)
 
 
 def _without_nan(values: Tensor) -> Tensor:
-    """A beam that holds no hypothesis may get any output from the model."""
+    """A sentence for which the model returned NaN must not upset the others."""
     return values.nan_to_num_(nan=-math.inf, neginf=-math.inf)
 
 

@@ -7,11 +7,12 @@ only through their operators, so the command line can list the methods without i
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, ClassVar
 
 from beamcli.errors import UsageError
 from beamcli.options import StopRule, check_choice
+from beamcli.search.bonuses import Bonus, Coverage, StepRewards
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -22,16 +23,26 @@ class Method(ABC):
     default_stop: ClassVar[StopRule]
     uses_expected_length: ClassVar[bool] = False
 
+    @classmethod
+    def parameters(cls) -> list[str]:
+        return [parameter.name for parameter in fields(cls)]
+
     @abstractmethod
     def score(self, logprob: Tensor, length: Tensor, expected: Tensor) -> Tensor:
         """The score of hypotheses with these summed log-probabilities and lengths."""
 
-    def bound(self, logprob: Tensor, horizon: Tensor, expected: Tensor) -> Tensor:
-        """The best score that a live hypothesis can reach within `horizon` tokens.
+    def bound(self, logprob: Tensor, shortest: Tensor, longest: Tensor, expected: Tensor) -> Tensor:
+        """The best score that a live hypothesis can reach by ending between these lengths.
 
-        This holds for any score that never falls with length: the remaining tokens cost nothing.
+        This holds for any score that only rises or only falls with length: at best the remaining
+        tokens cost nothing.
         """
-        return self.score(logprob, horizon, expected)
+        ending_soon = self.score(logprob, shortest, expected)
+        return ending_soon.maximum(self.score(logprob, longest, expected))
+
+    def start_bonus(self) -> Bonus:
+        """The part of the score that depends on the course of one search."""
+        return Bonus()
 
 
 @dataclass(frozen=True)
@@ -52,6 +63,50 @@ class LengthNorm(Method):
 
 
 @dataclass(frozen=True)
+class Gnmt(Method):
+    """A softer length normalisation, and a penalty for source tokens that got no attention."""
+
+    default_stop = "beam"
+    alpha: float = 0.3
+    beta: float = 0.3
+
+    def score(self, logprob: Tensor, length: Tensor, expected: Tensor) -> Tensor:
+        return logprob / ((5 + length) / 6) ** self.alpha
+
+    def start_bonus(self) -> Bonus:
+        return Coverage(self.beta) if self.beta else Bonus()
+
+
+@dataclass(frozen=True)
+class WordReward(Method):
+    default_stop = "beam"
+    reward: float = 1.0
+
+    def score(self, logprob: Tensor, length: Tensor, expected: Tensor) -> Tensor:
+        return logprob + self.reward * length
+
+
+@dataclass(frozen=True)
+class BoundedReward(Method):
+    default_stop = "exact"
+    uses_expected_length = True
+    reward: float = 1.0
+
+    def score(self, logprob: Tensor, length: Tensor, expected: Tensor) -> Tensor:
+        return logprob + self.reward * length.minimum(expected)
+
+
+@dataclass(frozen=True)
+class AdaptiveReward(Raw):
+    """A bounded reward that needs no tuning: each step gives back what it cost on average."""
+
+    uses_expected_length = True
+
+    def start_bonus(self) -> Bonus:
+        return StepRewards()
+
+
+@dataclass(frozen=True)
 class BrevityPenaltyNorm(Method):
     """The mean log-probability plus the logarithm of BLEU's brevity penalty."""
 
@@ -65,6 +120,10 @@ class BrevityPenaltyNorm(Method):
 METHODS: dict[str, type[Method]] = {
     "raw": Raw,
     "length-norm": LengthNorm,
+    "gnmt": Gnmt,
+    "word-reward": WordReward,
+    "bounded-reward": BoundedReward,
+    "adaptive-reward": AdaptiveReward,
     "bp-norm": BrevityPenaltyNorm,
 }
 

@@ -1,9 +1,10 @@
 """The state of a search: its sentences, and their live and finished hypotheses.
 
-Shapes: B sentences, K beams, N list entries, T tokens so far, R the longest cap.
+Shapes: B sentences, K beams, N list entries, S source tokens, T tokens so far, R the longest cap.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,11 +15,15 @@ from beamcli.search.candidates import Candidates
 
 
 class Sentences(NamedTuple):
-    """The sentences that are still being searched. Each field is [B]."""
+    """The sentences that are still being searched."""
 
-    rows: Tensor  # their places in the whole batch
-    caps: Tensor  # R, as floats
-    expected: Tensor  # L
+    rows: Tensor  # [B]: their places in the whole batch
+    caps: Tensor  # [B]: R, as floats
+    own_tokens: Tensor  # [B,S]: true in the source, but not in its prompt or padding
+
+    @staticmethod
+    def start(caps: Tensor, own_tokens: Tensor) -> "Sentences":
+        return Sentences(torch.arange(len(caps), device=caps.device), caps.float(), own_tokens)
 
     def keep(self, sentences: Tensor) -> "Sentences":
         return Sentences(*(tensor[sentences] for tensor in self))
@@ -49,6 +54,19 @@ class Beams(NamedTuple):
 
     def keep(self, sentences: Tensor) -> "Beams":
         return Beams(*(tensor[sentences] for tensor in self))
+
+
+class Step(NamedTuple):
+    """What one step found."""
+
+    length: int
+    sentences: Sentences
+    top: Candidates  # the best b
+    ends: Tensor  # [B,K]: which of them finish
+    ending: Tensor  # the sentences in which any does
+    ended: Beams  # those sentences' top candidates, as whole hypotheses
+    survivors: Candidates
+    attention: Callable[[], Tensor]  # -> [B,K,S], of the beams that the step extended
 
 
 @dataclass(frozen=True)

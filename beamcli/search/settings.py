@@ -8,10 +8,19 @@ from beamcli.search.methods import Method
 
 @dataclass(frozen=True, kw_only=True)
 class SearchSettings:
+    """What decides which hypotheses are live."""
+
     beam: int
-    n_best: int
-    method: Method
-    stop: StopRule
+    prune: float | None = None
     start_id: int
     end_id: int
     forbidden_ids: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ranking:
+    """What decides which finished hypotheses win, and when."""
+
+    method: Method
+    stop: StopRule
+    n_best: int = 1

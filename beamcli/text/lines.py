@@ -14,6 +14,10 @@ from beamcli.errors import InputError, UsageError
 MAX_LINE_CHARACTERS = 100_000
 # No text holds a lone surrogate or a NUL; UTF-16 that is read as UTF-8 is full of NULs.
 NOT_TEXT = re.compile("[\0\ud800-\udfff]")
+NOT_TEXT_ADVICE = (
+    "has a NUL or bytes that are not text in this encoding; name the file's own with --encoding, "
+    "such as utf-16 or cp1252"
+)
 
 # Marking a bad byte, where "strict" would raise, keeps the fault on its own line.
 _MARK = "beamcli.mark"
@@ -39,14 +43,17 @@ def count_lines(stream: BufferedIOBase, encoding: str) -> int:
     return count
 
 
+def read_lines(stream: BufferedIOBase, encoding: str) -> Iterator[str]:
+    return chain.from_iterable(_arrivals(stream, encoding))
+
+
 def read_windows(stream: BufferedIOBase, encoding: str, size: int) -> Iterator[list[str]]:
     """Lists of up to `size` lines: fixed ones from a regular file, else whatever has arrived."""
-    arrivals = _arrivals(stream, encoding)
     if is_regular_file(stream):
-        yield from windows(chain.from_iterable(arrivals), size)
+        yield from windows(read_lines(stream, encoding), size)
         return
     waiting: list[str] = []
-    for lines in arrivals:
+    for lines in _arrivals(stream, encoding):
         waiting += lines
         if len(waiting) >= size or not _more_is_waiting(stream):
             yield from windows(waiting, size)

@@ -4,7 +4,7 @@ import unicodedata
 from dataclasses import dataclass
 
 from beamcli.errors import InputError, UsageError
-from beamcli.text.lines import MAX_LINE_CHARACTERS, NOT_TEXT
+from beamcli.text.lines import MAX_LINE_CHARACTERS, NOT_TEXT, NOT_TEXT_ADVICE
 from beamcli.text.tokenizers import Tokenizer
 
 
@@ -39,11 +39,7 @@ class SourceEncoder:
     def encode(self, line: str, number: int) -> Source:
         """Raises an InputError that names line `number`."""
         if NOT_TEXT.search(line):
-            raise InputError(
-                "has a NUL or bytes that are not text in this encoding; name the file's own with "
-                "--encoding, such as utf-16 or cp1252",
-                number,
-            )
+            raise InputError(NOT_TEXT_ADVICE, number)
         too_wide = len(line) > MAX_LINE_CHARACTERS
         if too_wide:
             self._allow_cut(f"more than {MAX_LINE_CHARACTERS:,} characters", number)

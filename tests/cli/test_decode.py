@@ -167,9 +167,14 @@ def test_output_at_the_cap_is_flagged_and_counted(decode):
         ("-b 1025", "at most 1024"),
         ("-b 2 -n 3", "add -b 3"),
         ("--method dbs", "--strategy diverse"),
-        ("--method best", "raw, length-norm, bp-norm"),
+        ("--method best", "raw, length-norm, gnmt"),
         ("--method bp-norm --alpha 1", "belongs to --method length-norm"),
-        ("--method raw --length-scale 1", "belongs to --method bp-norm"),
+        ("--method raw --length-scale 1", "bp-norm and to --stop predicted"),
+        ("--method bp-norm --reward 1", "belongs to --method word-reward or bounded-reward"),
+        ("--method raw --beta 0", "belongs to --method gnmt"),
+        ("--method gnmt --beta 0.2", "exports `attention`"),
+        ("--method bp-norm --length predictor", "beamcli calibrate"),
+        ("--prune -1", "--prune"),
         ("--method bp-norm --length ratio", "no length ratio"),
         ("--method bp-norm --length draft --length-ratio 1", "belongs to --length ratio"),
         ("--alpha nan", "--alpha"),
@@ -220,5 +225,5 @@ def test_the_model_can_come_from_the_environment(run, echo, monkeypatch):
 def test_info_table(run, transformer):
     rows = [line.split() for line in run("info", transformer).out.splitlines()]
     assert ["default", "method", "bp-norm"] in rows
-    assert ["methods", "encode,", "step,", "step_beams"] in rows
+    assert ["methods", "encode,", "step,", "step_beams,", "attention,", "encoder_states"] in rows
     assert ["pad", "id", "0"] in rows

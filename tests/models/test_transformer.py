@@ -11,7 +11,7 @@ from tests.toy_models import WORDS, random_transformer
 
 class PlainOnly:
     def __init__(self, model):
-        self.encode, self.step = model.encode, model.step
+        self.encode, self.step, self.attention = model.encode, model.step, model.attention
 
 
 def by_route(route, archive):
@@ -26,6 +26,17 @@ def by_route(route, archive):
     return PlainOnly(model) if route == "plain" else model
 
 
+def teacher_forced(model, source, inputs):
+    """The last position's logits, and its weights in the last cross-attention."""
+    layer, seen = model.decoder[-1].cross_attention, []
+    hook = layer.register_forward_pre_hook(lambda _, arguments: seen.extend(arguments))
+    sources = source.expand(len(inputs), -1)
+    logits = model(sources, torch.ones_like(sources, dtype=torch.bool), inputs)
+    hook.remove()
+    scores = torch.einsum("bhe,bhse->bhs", seen[0][:, :, -1], seen[1][:, 0])
+    return logits[:, -1], scores.softmax(2).mean(1)
+
+
 @pytest.mark.parametrize("route", ["rebuilt", "scripted", "prepacked", "plain"])
 @pytest.mark.parametrize("beams", [1, 5])
 @torch.inference_mode()
@@ -36,17 +47,23 @@ def test_steps_through_the_shared_cache_equal_teacher_forcing(transformer, route
     stepper = start_stepper(model, *model.encode(source, mask))
     inputs = torch.zeros(3, 1, 1, dtype=torch.long)  # [B,K,T]
     parents = torch.zeros(3, 1, dtype=torch.long)
+    live = torch.ones(3, 1, dtype=torch.bool)
 
     for position in range(40):  # long enough to compact the cache several times
-        logits = stepper.step(inputs[:, :, -1], parents, position)
-        for row in range(len(source)):
-            unpadded = source[row][mask[row]].expand(inputs.size(1), -1)
-            forced = reference(unpadded, torch.ones_like(unpadded, dtype=torch.bool), inputs[row])
-            torch.testing.assert_close(logits[row], forced[:, -1], atol=1e-4, rtol=0)
+        logits = stepper.step(inputs[:, :, -1], parents, live.flatten().nonzero()[:, 0], position)
+        attention = stepper.attention()
+        for row, own in enumerate(logits.split(live.sum(1).tolist())):
+            forced, weights = teacher_forced(reference, source[row][mask[row]], inputs[row])
+            torch.testing.assert_close(own, forced[live[row]], atol=1e-4, rtol=0)
+            own_weights = attention[row][live[row]][:, mask[row]]
+            torch.testing.assert_close(own_weights, weights[live[row]], atol=1e-4, rtol=0)
         if position == 17:
             kept = torch.tensor([0, 2])
             stepper.keep(kept)
-            source, mask, inputs = source[kept], mask[kept], inputs[kept]
-        parents = torch.randint(inputs.size(1), (len(source), beams))
+            source, mask, inputs, live = source[kept], mask[kept], inputs[kept], live[kept]
+        # As under pruning: the width changes, and some places hold no beam.
+        width = int(torch.randint(1, beams + 1, [])) if position % 2 else beams
+        parents = live.float().multinomial(width, replacement=True)
+        live = torch.arange(width) <= torch.randint(2 * width, (len(source), 1))
         history = inputs[torch.arange(len(source))[:, None], parents]
-        inputs = torch.cat([history, torch.randint(len(WORDS), (len(source), beams, 1))], 2)
+        inputs = torch.cat([history, torch.randint(len(WORDS), (len(source), width, 1))], 2)

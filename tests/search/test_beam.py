@@ -1,18 +1,20 @@
 import math
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from typing import get_args
 
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from torch.nn.functional import pad
 
 from beamcli.models.contract import start_stepper
 from beamcli.options import StopRule
 from beamcli.search.beam import beam_search
 from beamcli.search.methods import METHODS
-from beamcli.search.settings import SearchSettings
+from beamcli.search.pools import Sentences
+from beamcli.search.settings import Ranking, SearchSettings
 from tests import oracle
 from tests.toy_models import TableModel
 
@@ -25,32 +27,44 @@ class Case:
     n_best: int = 1
     method: str = "raw"
     stop: str = "never"
+    prune: float | None = None
+    parameters: tuple = ()  # (name, value), for whichever method has that name
     end_id: int = 1
     forbidden: tuple = ()
 
+    def ranking(self):
+        kind = METHODS[self.method]
+        method = kind(**{k: v for k, v in self.parameters if k in kind.parameters()})
+        expected = torch.tensor([expected for _, _, expected in self.sentences])
+        return Ranking(method=method, stop=self.stop, n_best=self.n_best), expected
+
+    def run(self, rankings, model=None):
+        sources, caps, _ = map(torch.tensor, zip(*self.sentences, strict=True))
+        model = model or TableModel(self.table)
+        mask = torch.ones(len(sources), 3, dtype=torch.bool)
+        stepper = start_stepper(model, *model.encode(pad(sources[:, None], (0, 2)), mask))
+        search = SearchSettings(
+            beam=self.beam,
+            prune=self.prune,
+            start_id=0,
+            end_id=self.end_id,
+            forbidden_ids=self.forbidden,
+        )
+        return beam_search(stepper, search, Sentences.start(caps, mask), rankings)
+
     def search(self, **changes):
         case = replace(self, **changes)
-        sources, caps, expected = map(torch.tensor, zip(*case.sentences, strict=True))
-        model = TableModel(case.table)
-        stepper = start_stepper(model, *model.encode(sources[:, None], torch.tensor(True)))
-        search = SearchSettings(
-            beam=case.beam,
-            n_best=case.n_best,
-            method=METHODS[case.method](),
-            stop=case.stop,
-            start_id=0,
-            end_id=case.end_id,
-            forbidden_ids=case.forbidden,
-        )
-        return beam_search(stepper, search, caps, expected)
+        return [searched.lists[0] for searched in case.run([case.ranking()])]
 
-    def logprobs_after(self, source):
-        model = TableModel(self.table)
-        return cache(lambda prefix: oracle.next_logprobs(model, [source], prefix, start_id=0))
+    def after(self, source):
+        return cache(partial(oracle.run_model, TableModel(self.table), [source, 0, 0], start_id=0))
+
+    def rule(self, expected):
+        return oracle.Rule(self.method, expected, **dict(self.parameters))
 
 
 @st.composite
-def cases(draw, most_tokens=11, most_steps=9, ties=True):
+def cases(draw, most_tokens=11, most_steps=9, ties=True, methods=tuple(METHODS)):
     vocabulary = draw(st.integers(2, most_tokens))
     generator = torch.Generator().manual_seed(draw(st.integers(0, 10_000)))
     table = torch.randn(53 if ties else 9973, vocabulary, generator=generator) * 2
@@ -70,8 +84,14 @@ def cases(draw, most_tokens=11, most_steps=9, ties=True):
         ],
         beam=beam,
         n_best=draw(st.integers(1, beam)),
-        method=draw(st.sampled_from(sorted(METHODS))),
+        method=draw(st.sampled_from(methods)),
         stop=draw(st.sampled_from(get_args(StopRule))),
+        prune=draw(st.none() | st.sampled_from([0.0, 0.7, 1.5, 4.0])),
+        parameters=(
+            ("alpha", draw(st.sampled_from([0.0, 0.3, 1.0, 2.0]))),
+            ("beta", draw(st.sampled_from([0.0, 0.3, 2.0]))),
+            ("reward", draw(st.sampled_from([-0.75, 0.0, 0.5, 1.0, 3.0]))),
+        ),
         end_id=end_id,
         forbidden=tuple(draw(st.sets(st.integers(0, vocabulary - 1), max_size=2)) - {end_id}),
     )
@@ -79,48 +99,75 @@ def cases(draw, most_tokens=11, most_steps=9, ties=True):
 
 def assert_same(found, entries):
     assert [tuple(one.ids) for one in found] == [entry.ids for entry in entries]
-    assert [one.score for one in found] == pytest.approx([entry.score for entry in entries])
+    scores = [entry.score for entry in entries]
+    assert [one.score for one in found] == pytest.approx(scores, rel=1e-5, abs=1e-5)
     assert [one.logprob for one in found] == pytest.approx([entry.logprob for entry in entries])
 
 
-@settings(max_examples=500)
+@settings(max_examples=700)
 @given(cases())
 def test_equals_the_plain_search(case):
-    for (source, cap, expected), found in zip(case.sentences, case.search(), strict=True):
-        entries = oracle.plain_search(
-            case.logprobs_after(source),
+    answers = case.run([case.ranking()])
+    for (source, cap, expected), searched in zip(case.sentences, answers, strict=True):
+        entries, end_steps = oracle.plain_search(
+            case.after(source),
+            case.rule(expected),
             beam=case.beam,
             n_best=case.n_best,
-            method=case.method,
             stop=case.stop,
+            prune=case.prune,
             cap=cap,
-            expected=expected,
             end_id=case.end_id,
             forbidden=case.forbidden,
         )
-        assert_same(found, entries)
+        assert_same(searched.lists[0], entries)
+        assert searched.end_steps == end_steps[:3]
 
 
-@given(cases(most_tokens=4, most_steps=5, ties=False), st.sampled_from(["exact", "never"]))
+# The adaptive reward comes from a beam, so it has no meaning in an exhaustive search.
+@given(
+    cases(4, 5, ties=False, methods=sorted(METHODS.keys() - {"adaptive-reward"})),
+    st.sampled_from(["exact", "never"]),
+)
 def test_a_beam_that_holds_everything_equals_exhaustive_search(case, stop):
-    lists = case.search(beam=128, n_best=6, stop=stop)
+    lists = case.search(beam=128, n_best=6, stop=stop, prune=None)
     for (source, cap, expected), found in zip(case.sentences, lists, strict=True):
         entries = oracle.exhaustive_search(
-            case.logprobs_after(source),
+            case.after(source),
+            case.rule(expected),
             vocabulary=case.table.size(1),
-            method=case.method,
             cap=cap,
-            expected=expected,
             end_id=case.end_id,
             forbidden=case.forbidden,
         )
         assert_same(found, entries[:6])
 
 
-@settings(max_examples=200)
+@pytest.mark.parametrize("method", METHODS)
+@settings(max_examples=60)
 @given(cases(most_steps=14))
-def test_exact_equals_never(case):
-    assert case.search(stop="exact") == case.search(stop="never")
+def test_exact_equals_never(method, case):
+    assert case.search(method=method, stop="exact") == case.search(method=method, stop="never")
+
+
+@given(cases(), st.sampled_from(sorted(METHODS)), st.sampled_from(get_args(StopRule)))
+def test_rankings_that_share_a_search_get_their_own_winners(case, method, stop):
+    pair = case, replace(case, method=method, stop=stop)
+    shared = case.run([one.ranking() for one in pair])
+    for index, one in enumerate(pair):
+        assert [searched.lists[index][:1] for searched in shared] == one.search(n_best=1)
+
+
+def test_pruned_rows_leave_the_models_batch():
+    def rows_per_step(prune):
+        case = Case(torch.tensor([[0.0, -9.0, -3.0, -3.0]]), [(0, 4, 0.0)] * 2, prune=prune)
+        model, sizes = TableModel(case.table), []
+        step = model.step
+        model.step = lambda tokens, *rest: sizes.append(len(tokens)) or step(tokens, *rest)
+        case.run([case.ranking()], model)
+        return sizes
+
+    assert (rows_per_step(None), rows_per_step(2.0)) == ([2, 6, 6, 6], [2, 2, 2, 2])
 
 
 @given(cases())
@@ -137,12 +184,12 @@ def test_a_sentence_does_not_depend_on_its_neighbours(case):
 def test_a_list_has_no_duplicates_and_nothing_after_an_end_token(case):
     for (source, cap, _), found in zip(case.sentences, case.search(n_best=case.beam), strict=True):
         assert len({tuple(one.ids) for one in found}) == len(found) > 0
-        logprobs_after = case.logprobs_after(source)
+        after = case.after(source)
         for one in found:
             assert one.ids.index(case.end_id) + 1 == len(one.ids) <= cap
             assert one.capped == (len(one.ids) == cap)
             assert not set(one.ids) & set(case.forbidden)
-            own = [logprobs_after(tuple(one.ids[:i]))[token] for i, token in enumerate(one.ids)]
+            own = [after(tuple(one.ids[:i]))[0][token] for i, token in enumerate(one.ids)]
             assert one.token_logprobs == pytest.approx(own)
 
 

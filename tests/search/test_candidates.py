@@ -16,7 +16,7 @@ def test_two_stages_equal_a_stable_sort(beams, vocabulary, count, ties, seed):
         totals, logprobs = totals.round(), logprobs.round()
     values, places = (totals[:, :, None] + logprobs).flatten(1).sort(descending=True, stable=True)
 
-    found = best_candidates(totals, logprobs, count)
+    found = best_candidates(totals, logprobs.flatten(0, 1), torch.arange(3 * beams), count)
     assert torch.equal(found.totals, values[:, :count])
     assert torch.equal(found.parents * vocabulary + found.tokens, places[:, :count])
     assert torch.equal(found.token_logprobs, logprobs.flatten(1).gather(1, places[:, :count]))

@@ -1,0 +1,1 @@
+"""`calibrate`: a model's length predictor and defaults, fitted to parallel text."""

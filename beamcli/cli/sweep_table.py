@@ -1,0 +1,76 @@
+"""A sweep for a person: a table per setting, a chart, and the verdict."""
+
+import math
+from collections.abc import Sequence
+
+from rich.bar import Bar
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+from beamcli.sweep.rows import Row, by_series
+from beamcli.sweep.run import SweepReport
+
+_WIDTH = 80  # fixed, so that a log reads the same whatever the terminal
+
+
+def render_sweep(report: SweepReport, is_terminal: bool) -> str:
+    console = Console(force_terminal=is_terminal, force_jupyter=False, width=_WIDTH)
+    series = by_series(report.rows)
+    with console.capture() as capture:
+        for label, rows in series.items():
+            console.print(Text(label, "bold cyan"), _table(rows), "", crop=False)
+        console.print(*_chart(report.rows), "")
+        console.print(Text(report.verdict, "bold"), soft_wrap=True)
+    return "".join(line.rstrip(" ") + "\n" for line in capture.get().splitlines())
+
+
+def _table(rows: Sequence[Row]) -> Table:
+    lines = [_figures(row) for row in rows]
+    # No figure is ever cut: a table that needs more than the width takes it.
+    widths = {name: max(len(name), *(len(line[name]) for line in lines)) for name in lines[0]}
+    columns = (Column(name, justify="right", min_width=width) for name, width in widths.items())
+    table = Table(
+        *columns, box=None, padding=(0, 0, 0, 1), width=sum(widths.values()) + len(widths)
+    )
+    for line in lines:
+        table.add_row(*line.values())
+    return table
+
+
+def _figures(row: Row) -> dict[str, str]:
+    quality = {"length": f"{row.length:.1f}"}
+    if row.quality:
+        quality = {
+            "BLEU": f"{row.quality.bleu:6.2f}",
+            "chrF": f"{row.quality.chrf:6.2f}",
+            "BP": f"{row.quality.brevity_penalty:.3f}",
+            "ratio": f"{row.quality.length_ratio:.3f}",
+        }
+    steps = " ".join("   -" if step is None else f"{step:4.1f}" for step in row.end_steps)
+    return {
+        "beam": str(row.cell.beam),
+        **quality,
+        "logprob": f"{row.logprob:.2f}",
+        "end steps": f" {steps}",
+        "empty": str(row.empty),
+        "capped": str(row.capped),
+        "copied": str(row.copied),
+        "sent/s": f"{row.sentences_per_second:.1f}",
+    }
+
+
+def _chart(rows: Sequence[Row]) -> tuple[Text, Table]:
+    values = [row.quality.bleu if row.quality else row.length for row in rows]
+    # From zero, the bars would all look alike.
+    start, end = max(math.floor(min(values) - 1), 0), max(*values, 1)
+    chart = Table.grid(Column(), Column(justify="right"), Column(), Column(ratio=1), padding=(0, 1))
+    chart.expand = True
+    shown = None
+    for row, value in zip(rows, values, strict=True):
+        label = "" if row.cell.series == shown else row.cell.series.removeprefix("--method ")
+        shown = row.cell.series
+        bar = Bar(end - start, 0, value - start, color="cyan")
+        chart.add_row(label, str(row.cell.beam), f"{value:5.1f}", bar)
+    title = "BLEU" if rows[0].quality else "Mean length"
+    return Text(f"{title} by beam; the bars start at {start}", "bold"), chart

@@ -1,0 +1,1 @@
+"""Measures of output text. Needs no torch."""

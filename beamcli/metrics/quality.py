@@ -1,0 +1,45 @@
+"""BLEU and chrF, from sacrebleu."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from beamcli.errors import UsageError
+from beamcli.options import check_choice
+
+DEFAULT_TOKENIZE = "13a"
+
+
+@dataclass(frozen=True)
+class Quality:
+    bleu: float
+    chrf: float
+    brevity_penalty: float
+    length_ratio: float  # the outputs' words over the references'
+
+
+class References:
+    """One or more references for a list of lines, prepared once for any number of outputs."""
+
+    def __init__(self, references: Sequence[Sequence[str]], tokenize: str) -> None:
+        from sacrebleu.metrics import BLEU, CHRF  # too slow an import for `--help`
+
+        check_choice("--tokenize", tokenize, tuple(BLEU.TOKENIZERS))
+        try:
+            # `force` silences a warning about text that looks tokenised.
+            self._bleu = BLEU(tokenize=tokenize, force=True, references=references)
+        except (ImportError, OSError, RuntimeError) as error:
+            cause = " ".join(str(error).split())
+            raise UsageError(f"sacrebleu cannot use --tokenize {tokenize}: {cause}") from error
+        self._chrf = CHRF(references=references)
+
+    def bleu(self, outputs: Sequence[str]) -> float:
+        return self._bleu.corpus_score(outputs, None).score
+
+    def quality(self, outputs: Sequence[str]) -> Quality:
+        bleu = self._bleu.corpus_score(outputs, None)
+        return Quality(
+            bleu.score, self._chrf.corpus_score(outputs, None).score, bleu.bp, bleu.ratio
+        )
+
+    def signatures(self) -> dict[str, str]:
+        return {"bleu": str(self._bleu.get_signature()), "chrf": str(self._chrf.get_signature())}

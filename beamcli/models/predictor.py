@@ -1,0 +1,41 @@
+"""The length predictor of Yang, Huang and Ma (2018).
+
+Shapes: B sentences, D the encoder's width.
+"""
+
+from pathlib import Path
+
+import safetensors.torch
+from torch import Tensor, nn
+from torch.nn.functional import softplus
+
+from beamcli.errors import ModelError, last_line
+from beamcli.models.metadata import PREDICTOR_FILE, read_extra_file
+
+
+class LengthPredictor(nn.Module):
+    def __init__(self, width: int, hidden_width: int) -> None:
+        super().__init__()
+        self.hidden = nn.Linear(width, hidden_width)
+        self.output = nn.Linear(hidden_width, 1)
+
+    def forward(self, mean_states: Tensor) -> Tensor:
+        """[B,D] -> output tokens per source token, [B]"""
+        return softplus(self.output(self.hidden(mean_states).tanh()))[:, 0]
+
+    def to_bytes(self) -> bytes:
+        return safetensors.torch.save(self.state_dict())
+
+
+def read_predictor(archive: Path) -> LengthPredictor:
+    data = read_extra_file(archive, PREDICTOR_FILE)
+    try:
+        weights = safetensors.torch.load(data)
+        hidden_width, width = weights["hidden.weight"].shape
+        predictor = LengthPredictor(width, hidden_width)
+        predictor.load_state_dict(weights)
+    except (safetensors.SafetensorError, KeyError, RuntimeError, ValueError) as error:
+        raise ModelError(
+            f"{archive}: its length predictor is damaged: {last_line(error)}"
+        ) from error
+    return predictor.requires_grad_(False)

@@ -1,0 +1,122 @@
+"""One batch of sources, encoded once and searched as often as needed.
+
+Shapes: B sentences, S source tokens, D the encoder's width.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from beamcli.errors import RunError
+from beamcli.models.contract import Model, encode, encoder_states, start_stepper
+from beamcli.models.predictor import LengthPredictor
+from beamcli.runtime.plan import Plan
+from beamcli.search.beam import Searched, beam_search
+from beamcli.search.methods import Raw
+from beamcli.search.pools import Found, Sentences
+from beamcli.search.settings import Ranking
+from beamcli.text.sources import Source
+
+
+@dataclass(frozen=True)
+class PlacedModel:
+    module: Model
+    predictor: LengthPredictor | None
+    device: torch.device
+    dtype: torch.dtype
+    pad_id: int
+
+
+@dataclass(frozen=True)
+class Outcome:
+    found: list[Found]
+    expected_length: float | None
+    end_steps: list[int]
+
+
+class Batch:
+    """`indices` are its places in `sources`. A search gives a sentence that failed an error."""
+
+    def __init__(
+        self,
+        model: PlacedModel,
+        sources: Sequence[Source],
+        indices: list[int],
+        before_step: Callable[[], None],
+    ) -> None:
+        self.indices = indices
+        self._model, self._before_step = model, before_step
+        chosen = [sources[index] for index in indices]
+        self._lengths = [source.length for source in chosen]
+        width = max(len(source.ids) for source in chosen)
+        rows = [source.ids + [model.pad_id] * (width - len(source.ids)) for source in chosen]
+        ends = self._tensor([len(source.ids) for source in chosen])[:, None]
+        places = torch.arange(width, device=model.device)
+        mask = places < ends
+        self._own_tokens = mask & (places >= ends - self._tensor(self._lengths)[:, None])
+        self._memory, self._state = encode(model.module, self._tensor(rows), mask)
+
+    def decode(self, plan: Plan) -> list[Outcome | RunError]:
+        expected = self._expected_lengths(plan)
+        answers = self.search(plan, [(plan.ranking, expected)])
+        return [
+            answer
+            if isinstance(answer, RunError)
+            else Outcome(
+                answer.lists[0], length if plan.expected_length else None, answer.end_steps
+            )
+            for answer, length in zip(answers, expected, strict=True)
+        ]
+
+    def search(
+        self, plan: Plan, rankings: Sequence[tuple[Ranking, list[float]]]
+    ) -> list[Searched | RunError]:
+        """The plan's search under these rankings, each given with its expected lengths."""
+        caps = self._tensor([plan.cap(length) for length in self._lengths])
+        answers = beam_search(
+            start_stepper(self._model.module, self._memory, self._state),
+            plan.search,
+            Sentences.start(caps, self._own_tokens),
+            [(ranking, self._tensor(expected)) for ranking, expected in rankings],
+            self._before_step,
+        )
+        return [searched if all(searched.lists) else self._no_output() for searched in answers]
+
+    def mean_states(self) -> Tensor:
+        """[B,D], over each source's own tokens: the prompt is the same for all."""
+        states = encoder_states(self._model.module, self._memory, self._own_tokens)
+        own = self._own_tokens[:, :, None]
+        return states.where(own, 0).sum(1) / own.sum(1)
+
+    def _expected_lengths(self, plan: Plan) -> list[float]:
+        rule = plan.expected_length
+        if rule is None:
+            return [0.0] * len(self._lengths)
+        lengths: Sequence[float] = self._lengths
+        if rule.source == "predictor":
+            assert self._model.predictor is not None
+            ratios = self._model.predictor(self.mean_states())
+            lengths = (ratios * self._tensor(self._lengths)).tolist()
+        elif rule.source == "draft":
+            greedy = replace(plan, search=replace(plan.search, beam=1))
+            ranking = Ranking(method=Raw(), stop="exact")
+            drafts = self.search(greedy, [(ranking, [0.0] * len(self._lengths))])
+            lengths = [_draft_length(draft) for draft in drafts]
+        return [rule.factor * length for length in lengths]
+
+    def _tensor(self, values: Sequence[object]) -> Tensor:
+        return torch.tensor(values, device=self._model.device)
+
+    def _no_output(self) -> RunError:
+        wide = self._model.dtype == torch.float32
+        advice = "check its weights" if wide else "try --dtype float32"
+        return RunError(f"the model returned NaN or gave no output a probability; {advice}")
+
+
+def _draft_length(draft: Searched | RunError) -> int:
+    """A draft that ran to the cap says nothing about the right length."""
+    if isinstance(draft, RunError) or draft.lists[0][0].capped:
+        return 0
+    return len(draft.lists[0][0].ids)

@@ -1,0 +1,75 @@
+"""The terms of a score that a hypothesis gathers step by step. Imports no torch, like the methods.
+
+Shapes: B sentences, K beams, S source tokens.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from beamcli.search.pools import Step
+
+# Attention can underflow to 0, and a score of -inf would leave the sentence without an output.
+_LEAST_COVERAGE = 1e-10
+
+
+class Bonus:
+    """Adds nothing. Each search has its own."""
+
+    def earn(self, step: Step, expected: Tensor) -> Tensor | float:
+        """Take in a step. -> what each of its top candidates gets if it ends here, [B,K]"""
+        return 0.0
+
+    def bound(self, step: Step, expected: Tensor) -> Tensor | float:
+        """The most that any hypothesis that ends after this step can get, [B]."""
+        return 0.0
+
+    def keep(self, sentences: Tensor) -> None:
+        """Drop all sentences but these."""
+
+
+class Coverage(Bonus):
+    """GNMT's penalty (Wu et al., 2016). It is never above 0."""
+
+    def __init__(self, weight: float) -> None:
+        self._weight = weight
+        self._received: Tensor | None = None  # [B,K,S]: the attention of the live beams so far
+
+    def earn(self, step: Step, expected: Tensor) -> Tensor:
+        received = step.attention()
+        if self._received is not None:
+            received = received + self._received
+        self._received = received.take_along_dim(step.survivors.parents[:, :, None], 1)
+        shortfall = received.clamp(_LEAST_COVERAGE, 1).log()
+        penalties = shortfall.where(step.sentences.own_tokens[:, None], 0).sum(2)
+        return self._weight * penalties.gather(1, step.top.parents)
+
+    def keep(self, sentences: Tensor) -> None:
+        if self._received is not None:
+            self._received = self._received[sentences]
+
+
+class StepRewards(Bonus):
+    """Up to step L, minus the mean log-probability of each step's top tokens."""
+
+    def __init__(self) -> None:
+        self._sum: Tensor | None = None  # [B]
+
+    def earn(self, step: Step, expected: Tensor) -> Tensor:
+        real = step.top.totals.isfinite()
+        mean = step.top.token_logprobs.where(real, 0).sum(1) / real.sum(1).clamp(min=1)
+        reward = -mean.where(step.length <= expected, 0)
+        self._sum = reward if self._sum is None else self._sum + reward
+        return self._sum[:, None]
+
+    def bound(self, step: Step, expected: Tensor) -> Tensor:
+        assert self._sum is not None
+        return self._sum.masked_fill(step.length + 1 <= expected, math.inf)
+
+    def keep(self, sentences: Tensor) -> None:
+        if self._sum is not None:
+            self._sum = self._sum[sentences]

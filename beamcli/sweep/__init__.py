@@ -1,0 +1,1 @@
+"""`sweep-beam`: one input decoded under a grid of settings, and what that shows."""

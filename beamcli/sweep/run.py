@@ -1,0 +1,134 @@
+"""Running a sweep."""
+
+import hashlib
+import json
+import os
+import time
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from beamcli._version import __version__
+from beamcli.decoder import Decoder
+from beamcli.metrics.quality import DEFAULT_TOKENIZE, References
+from beamcli.options import DecodeOptions
+from beamcli.stages import StageProgress, start_stage
+from beamcli.sweep.grid import Cell, Grid
+from beamcli.sweep.rows import Output, Row, summarise
+from beamcli.sweep.store import Origin, Store
+from beamcli.sweep.verdict import verdict
+from beamcli.text.lines import windows
+from beamcli.text.parallel import check_parallel, tidied
+
+FORMAT_VERSION = 1
+_SET_BY_THE_GRID = ("beam", "n_best", "method", "stop", "prune")
+
+
+@dataclass(frozen=True)
+class SweepReport:
+    signature: dict[str, Any]
+    rows: list[Row]
+    verdict: str
+
+    def record(self) -> dict[str, Any]:
+        """As `sweep-beam -f json` gives it."""
+        return {
+            "format_version": FORMAT_VERSION,
+            "signature": self.signature,
+            "rows": [row.record() for row in self.rows],
+            "verdict": self.verdict,
+        }
+
+
+def sweep_beam(
+    decoder: Decoder,
+    sources: Sequence[str],
+    references: Sequence[Sequence[str]] = (),
+    *,
+    grid: Grid | None = None,
+    options: DecodeOptions | None = None,
+    tokenize: str = DEFAULT_TOKENIZE,
+    save: str | os.PathLike[str] | None = None,
+    progress: StageProgress = lambda stage, done, total: None,
+) -> SweepReport:
+    """Decode `sources` in each cell of `grid`. A cell takes what it can use of `options`."""
+    check_parallel(sources, references)
+    sources, references = tidied(sources), [tidied(lines) for lines in references]
+    scorer = References(references, tokenize) if references else None
+    shared, cells = options or DecodeOptions(), (grid or Grid()).cells()
+    signature = _signature(decoder, sources, references, shared, scorer)
+
+    # Whatever can be refused is refused before the first cell is decoded.
+    for cell in cells:
+        decoder.decode([], cell.options(shared))
+    origins = {cell: _origin(signature, cell.options(shared)) for cell in cells}
+    store = None if save is None else Store(Path(save))
+    saved = {cell: store.read(cell, origins[cell]) if store else None for cell in cells}
+
+    rows = []
+    for number, cell in enumerate(cells, 1):
+        done = saved[cell]
+        if done is None:
+            stage = f"{number}/{len(cells)} {cell.flags}"
+            done = _decode(decoder, sources, cell, shared, stage, progress)
+            if store:
+                store.write(cell, origins[cell], *done)
+        rows.append(summarise(cell, *done, sources, scorer))
+    return SweepReport(signature, rows, verdict(rows))
+
+
+def _decode(
+    decoder: Decoder,
+    sources: Sequence[str],
+    cell: Cell,
+    shared: DecodeOptions,
+    stage: str,
+    progress: StageProgress,
+) -> tuple[list[Output], float]:
+    advance = start_stage(progress, stage, len(sources))
+    started = time.perf_counter()
+    answers = decoder.decode_windows(
+        windows(sources, decoder.window_size), cell.options(shared), advance
+    )
+    outputs = [Output.of(result) for results in answers for result in results]
+    return outputs, time.perf_counter() - started
+
+
+def _signature(
+    decoder: Decoder,
+    sources: Sequence[str],
+    references: Sequence[Sequence[str]],
+    shared: DecodeOptions,
+    scorer: References | None,
+) -> dict[str, Any]:
+    given = _given(shared)
+    return {
+        "beamcli": __version__,
+        "model": decoder.model_hash,
+        "device": decoder.device,
+        "dtype": decoder.dtype,
+        "options": {name: given[name] for name in given if name not in _SET_BY_THE_GRID},
+        "lines": len(sources),
+        "input": _hash(sources),
+        "references": [_hash(lines) for lines in references],
+        **(scorer.signatures() if scorer else {"bleu": None, "chrf": None}),
+    }
+
+
+def _origin(signature: dict[str, Any], options: DecodeOptions) -> Origin:
+    origin = {name: signature[name] for name in ("model", "dtype", "input")} | _given(options)
+    # These change no output that was made, and are just what mends a sweep that broke.
+    for name in ("batch_size", "truncate", "on_error"):
+        origin.pop(name, None)
+    return origin
+
+
+def _given(options: DecodeOptions) -> dict[str, Any]:
+    """Without the defaults, so that an option added later changes no stored record."""
+    defaults = asdict(DecodeOptions())
+    return {name: value for name, value in asdict(options).items() if value != defaults[name]}
+
+
+def _hash(lines: Sequence[str]) -> str:
+    return hashlib.sha256(json.dumps(lines).encode()).hexdigest()[:12]

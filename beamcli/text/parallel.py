@@ -1,0 +1,40 @@
+"""Sources with their references, checked before any work is done on them."""
+
+from collections.abc import Iterable, Sequence
+
+from beamcli.errors import InputError
+from beamcli.text.lines import MAX_LINE_CHARACTERS, NOT_TEXT, NOT_TEXT_ADVICE
+from beamcli.text.sources import tidy
+
+
+def check_parallel(
+    sources: Sequence[str], references: Sequence[Sequence[str]], names: Sequence[str] = ()
+) -> None:
+    """`names` are for messages: the source's, then each reference's."""
+    if any(isinstance(lines, str) for lines in (sources, references, *references)):
+        raise TypeError("sources is a list of lines, and references a list of such lists")
+    names = names or ["the source", *(f"reference {n + 1}" for n in range(len(references)))]
+    # First, since text in another encoding is also miscounted.
+    for name, lines in zip(names, (sources, *references), strict=True):
+        for number, line in enumerate(lines, 1):
+            if NOT_TEXT.search(line):
+                raise InputError(f"{name}, line {number}: {NOT_TEXT_ADVICE}")
+    for name, lines in zip(names[1:], references, strict=True):
+        if len(lines) != len(sources):
+            raise InputError(
+                f"{names[0]} has {_count(sources)} but {name} has {_count(lines)}; "
+                "they must match line for line"
+            )
+        for number, line in enumerate(lines, 1):
+            if len(line) > MAX_LINE_CHARACTERS:
+                raise InputError(f"{name}, line {number}: over {MAX_LINE_CHARACTERS:,} characters")
+    if not any(line.strip() for line in tidied(sources)):
+        raise InputError(f"{names[0]} has no text")
+
+
+def tidied(lines: Iterable[str]) -> list[str]:
+    return [tidy(line) for line in lines]
+
+
+def _count(lines: Sequence[str]) -> str:
+    return "1 line" if len(lines) == 1 else f"{len(lines)} lines"
