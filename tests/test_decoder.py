@@ -10,7 +10,7 @@ import torch
 import beamcli
 from beamcli import DecodeOptions
 from tests import oracle
-from tests.toy_models import END, PAD, random_transformer, word_tokenizer
+from tests.toy_models import END, PAD, EchoModel, random_transformer, save_toy, word_tokenizer
 
 
 def only(decoder, line, **options):
@@ -133,3 +133,11 @@ def test_option_types(echo):
     for name in ("beam", "n_best", "on_error"):
         with pytest.raises(beamcli.UsageError, match="cannot be None"):
             DecodeOptions(**{name: None})
+
+
+def test_a_tuned_value_replaces_a_default_and_a_flag_replaces_both(echo, tmp_path):
+    tuned = save_toy(tmp_path / "tuned.pt", EchoModel(), tuned={"word-reward": {"reward": 0.25}})
+    for model, flag, reward in [(echo, None, 1), (tuned, None, 0.25), (tuned, 0.5, 0.5)]:
+        options = beamcli.DecodeOptions(beam=1, method="word-reward", reward=flag)
+        (result,) = beamcli.load(model).decode(["a b"], options)
+        assert result.hypotheses[0].score == pytest.approx(3 * reward, abs=1e-2)

@@ -16,7 +16,7 @@ _DEFAULTS = {"length_scale": DEFAULT_LENGTH_SCALES["ratio"], "reward": BoundedRe
 PRUNES = (1.0, 1.5, 2.5, 4.0)
 _PREFERRED_METHOD = "bp-norm"  # its one parameter leaves the least room to fit noise
 _TIE = 0.1  # BLEU
-_METHOD_TIE = 0.3
+_METHOD_TIE = 1.0  # about what the luckiest of these settings gains on a few hundred lines
 
 
 @dataclass(frozen=True)

@@ -42,8 +42,8 @@ def _figures(row: Row) -> dict[str, str]:
     quality = {"length": f"{row.length:.1f}"}
     if row.quality:
         quality = {
-            "BLEU": f"{row.quality.bleu:6.2f}",
-            "chrF": f"{row.quality.chrf:6.2f}",
+            "BLEU": f"{row.quality.bleu:5.2f}",
+            "chrF": f"{row.quality.chrf:5.2f}",
             "BP": f"{row.quality.brevity_penalty:.3f}",
             "ratio": f"{row.quality.length_ratio:.3f}",
         }

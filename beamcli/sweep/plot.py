@@ -45,7 +45,7 @@ def save_plot(
         _by_beam(next(panels), series, "Length ratio", lambda row: _quality(row).length_ratio)
     else:
         _by_beam(next(panels), series, "Mean length in tokens", lambda row: row.length)
-    _by_beam(next(panels), series, "Copies of the source", lambda row: row.copied)
+    _copies(next(panels), series)
     first = next(iter(series.values()))  # methods share their beams, so one series shows these two
     _end_steps(next(panels), first)
     _logprob_by_length(next(panels), first[-1])
@@ -85,6 +85,13 @@ def _by_beam(axes: Axes, series: Series, title: str, value: Callable[[Row], floa
     axes.set_title(title)
 
 
+def _copies(axes: Axes, series: Series) -> None:
+    _by_beam(axes, series, "Copies of the source", lambda row: row.copied)
+    top = max(axes.get_ylim()[1], 1)
+    axes.set_ylim(-0.04 * top, top)
+    axes.locator_params("y", integer=True)
+
+
 def _end_steps(axes: Axes, rows: Sequence[Row]) -> None:
     for rank, (label, style) in enumerate({"first": "-", "second": "--", "third": ":"}.items()):
         steps = {row.cell.beam: step for row in rows if (step := row.end_steps[rank])}
@@ -98,7 +105,8 @@ def _logprob_by_length(axes: Axes, row: Row) -> None:
     outputs = [output for output in row.outputs if output.length]
     lengths, logprobs = [one.length for one in outputs], [one.logprob for one in outputs]
     axes.scatter(lengths, logprobs, s=10, alpha=0.4, color="C0")
-    axes.set(title=f"Log-probability, beam {row.cell.beam}", xlabel="Output length in tokens")
+    axes.set(title=f"Log-probability, {row.cell.flags}", xlabel="Output length in tokens")
+    axes.locator_params("x", integer=True)
 
 
 def _by_source_length(

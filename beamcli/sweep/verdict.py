@@ -7,6 +7,7 @@ from beamcli.options import STARTING_PRUNE
 from beamcli.sweep.rows import Row, by_series
 
 _BLEU_NOISE = 0.5
+_BLEU_TIE = 0.2  # not worth a wider beam
 _LEAST_SHARE_OF_FALL = 0.25  # for a symptom to be named as a cause
 _LEAST_SYMPTOM = 0.03  # without references: the share of the length, or of the lines
 
@@ -62,7 +63,9 @@ def verdict(rows: Sequence[Row]) -> str:
 
 
 def _with_references(rows: Sequence[Row], series: list[list[Row]]) -> str:
-    best = max(rows, key=lambda row: (round(_bleu(row), 2), -row.cell.beam))
+    top = max(map(_bleu, rows))
+    tied = (row for row in rows if _bleu(row) >= top - _BLEU_TIE)
+    best = min(tied, key=lambda row: (row.cell.beam, -_bleu(row)))
     advice = f"{best.cell.flags} ({_bleu(best):.1f} BLEU)"
     if len(series[0]) == 1:
         return f"Use {advice}."

@@ -227,3 +227,17 @@ def test_info_table(run, transformer):
     assert ["default", "method", "bp-norm"] in rows
     assert ["methods", "encode,", "step,", "step_beams,", "attention,", "encoder_states"] in rows
     assert ["pad", "id", "0"] in rows
+
+
+@pytest.mark.parametrize(
+    ("line", "arguments", "ending"),
+    [
+        ("a b", [], "0 are empty and 5 mostly copy their source; try --prune 1.5"),
+        ("a b", ["--prune", 1], "check --prompt, and that the model reads this language"),
+        ("?", [], "5 are empty and 0 mostly copy their source; try --method bp-norm"),
+    ],
+)
+def test_many_empty_or_copied_outputs_get_one_last_line(decode, line, arguments, ending):
+    assert decode(f"{line}\n\n" * 5, *arguments).err.endswith(f"{ending}\n")
+    assert "copy" not in decode(f"{line}\n" * 5 + "tab\n" * 50, *arguments).err
+    assert decode(f"{line}\n" * 5, *arguments, "-q").err == ""
