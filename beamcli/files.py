@@ -19,6 +19,13 @@ def check_writable(path: Path) -> None:
         raise UsageError(f"cannot write {path}: its folder is read-only")
 
 
+def make_folder(path: Path) -> None:
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UsageError(f"cannot make the folder {path}: {error.strerror}") from error
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A path to write to, which takes the place of `path` if all goes well."""

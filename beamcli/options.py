@@ -2,9 +2,9 @@
 
 import shlex
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from numbers import Integral
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 from beamcli.errors import UsageError
 
@@ -61,12 +61,19 @@ class DecodeOptions:
                 f"-n {self.n_best} is more than the beam of {self.beam}; add -b {self.n_best}"
             )
 
+    def given(self) -> dict[str, Any]:
+        """Without the defaults, so that an option added later changes no stored record."""
+        defaults = asdict(DecodeOptions())
+        return {name: value for name, value in asdict(self).items() if value != defaults[name]}
+
 
 def as_flags(options: Mapping[str, object]) -> str:
     """The options that are set, as a shell command would give them."""
     words = []
     for name, value in options.items():
-        if value is not None:
+        if value is True:
+            words.append(flag_name(name))
+        elif value is not None:
             words += [flag_name(name), f"{value:g}" if isinstance(value, float) else str(value)]
     return shlex.join(words)
 
@@ -90,5 +97,5 @@ def check_choice(flag: str, value: str | None, choices: tuple[str, ...]) -> None
 
 
 def _check_range(flag: str, value: float | None, least: float, most: float) -> None:
-    if value is not None and not least <= value <= most:  # NaN fails this too
-        raise UsageError(f"{flag} must be between {least} and {most}, not {value}")
+    if value is not None and (isinstance(value, str) or not least <= value <= most):  # or NaN
+        raise UsageError(f"{flag} must be between {least} and {most}, not {value!r}")

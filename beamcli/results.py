@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+END_STEPS = 3  # the finished hypotheses whose step is noted
+
 
 @dataclass(frozen=True, kw_only=True)
 class Hypothesis:

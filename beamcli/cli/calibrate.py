@@ -14,8 +14,10 @@ from beamcli.cli.progress import ProgressBar
 from beamcli.cli.reporting import log, on_terminal, printable, reporting
 from beamcli.cli.streams import check_output, input_name, open_output, read_parallel
 from beamcli.errors import UsageError
-from beamcli.metrics.quality import DEFAULT_TOKENIZE
+from beamcli.metrics.quality import DEFAULT_TOKENIZE, UNRELATED_ADVICE, UNRELATED_BLEU
 from beamcli.options import DEFAULT_MODEL, DecodeOptions, as_flags
+
+_SOUND_LINES = 150  # to tune on
 
 
 def calibrate(
@@ -73,8 +75,16 @@ def calibrate(
                 sink.write(json.dumps(record) + "\n")
             else:
                 sink.write(_table(calibration, beam, command))
-        if calibration.after.bleu < calibration.before.bleu:
-            log.info("the held-out lines score lower after; check on more with sweep-beam")
+        _advise(calibration)
+
+
+def _advise(found: Calibration) -> None:
+    if found.after.bleu < UNRELATED_BLEU:
+        log.warning("BLEU is near 0, so the tuning means little; %s", UNRELATED_ADVICE)
+    elif found.tuning_lines < _SOUND_LINES:
+        log.info("on so few lines the tuned values are partly chance; a few hundred are better")
+    elif found.after.bleu < found.before.bleu:
+        log.info("the held-out lines score lower after; check on more with sweep-beam")
 
 
 def _table(found: Calibration, beam: int, command: str) -> str:

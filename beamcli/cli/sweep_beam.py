@@ -14,6 +14,7 @@ from beamcli.cli.progress import ProgressBar
 from beamcli.cli.reporting import on_terminal, reporting
 from beamcli.cli.streams import check_output, input_name, open_output, read_parallel
 from beamcli.errors import UsageError
+from beamcli.files import make_folder
 from beamcli.metrics.quality import DEFAULT_TOKENIZE
 from beamcli.options import DEFAULT_MODEL, DecodeOptions, StopRule
 from beamcli.sweep.grid import Grid
@@ -85,6 +86,8 @@ def sweep_beam(
             batch_size=batch_size,
         )
         sources, references, in_use = read_parallel(file, ref or [], encoding)
+        if save:
+            make_folder(save)  # first, since the plot and the report may go there too
         if plot:
             check_plot(plot)
             if output and output.resolve() == plot.resolve():
@@ -120,7 +123,8 @@ def _items(flag: str, text: str, convert: Callable[[str], Item]) -> list[Item]:
     try:
         return [convert(item.strip()) for item in text.split(",")]
     except ValueError:
-        raise UsageError(f"{flag} must be numbers with commas between, not {text!r}") from None
+        kind = "numbers or `off`" if flag == "--prune" else "numbers"
+        raise UsageError(f"{flag} must be {kind} with commas between, not {text!r}") from None
 
 
 def _render(report: SweepReport, format_name: str, is_terminal: bool) -> str:

@@ -7,6 +7,11 @@ from beamcli.errors import UsageError
 from beamcli.options import check_choice
 
 DEFAULT_TOKENIZE = "13a"
+UNRELATED_BLEU = 1.0  # below this, the outputs have next to nothing in common with the references
+UNRELATED_ADVICE = (
+    "check that source and reference are the right way round and match line for line, "
+    "and check --prompt and --tokenize"
+)
 
 
 @dataclass(frozen=True)

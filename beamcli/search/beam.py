@@ -12,12 +12,11 @@ import torch
 from torch import Tensor
 
 from beamcli.models.contract import Stepper
+from beamcli.results import END_STEPS
 from beamcli.search.candidates import Candidates, best_candidates
 from beamcli.search.pools import Beams, Found, Sentences, Step
 from beamcli.search.ranker import Ranker
 from beamcli.search.settings import Ranking, SearchSettings
-
-_ENDS_NOTED = 3
 
 
 @dataclass(frozen=True)
@@ -145,6 +144,6 @@ def _survivors(candidates: Candidates, ends: Tensor, beam: int) -> Candidates:
 
 def _end_steps(finished_by_step: list[Tensor]) -> list[list[int]]:
     so_far = torch.stack(finished_by_step, 1).cumsum(1)  # [B,steps]
-    ranks = torch.arange(1, _ENDS_NOTED + 1, device=so_far.device)
+    ranks = torch.arange(1, END_STEPS + 1, device=so_far.device)
     steps = (so_far[:, None] < ranks[:, None]).sum(2) + 1  # [B,3]
     return [[step for step in own if step <= so_far.size(1)] for own in steps.tolist()]

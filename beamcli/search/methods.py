@@ -128,11 +128,11 @@ METHODS: dict[str, type[Method]] = {
 }
 
 
-def find_method(name: str) -> type[Method]:
+def find_method(name: str, flag: str = "--method") -> type[Method]:
     if name == "dbs":
         raise UsageError(
             "diverse beam search is not a --method but a strategy, --strategy diverse, "
             "which this version does not have"
         )
-    check_choice("--method", name, tuple(METHODS))
+    check_choice(flag, name, tuple(METHODS))
     return METHODS[name]

@@ -1,16 +1,17 @@
 """The settings that a sweep tries."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from dataclasses import asdict, dataclass, replace
 from itertools import product
 from typing import Any
 
 from beamcli.errors import UsageError
-from beamcli.options import DecodeOptions, StopRule, as_flags
+from beamcli.options import MAX_BEAM, DecodeOptions, StopRule, as_flags, check_count, flag_name
+from beamcli.results import END_STEPS
 from beamcli.runtime.plan import unused_options
 from beamcli.search.methods import find_method
 
-END_STEPS = 3
+_SET_BY_THE_GRID = ("beam", "n_best", "method", "stop", "prune")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +31,12 @@ class Cell:
     def flags(self) -> str:
         return f"{self.series} -b {self.beam}"
 
+    def decode_flags(self, shared: DecodeOptions) -> str:
+        """All that `decode` needs, beside the model, to give this cell's outputs."""
+        given = self.options(shared).given()
+        others = as_flags({name: given[name] for name in given if name not in _SET_BY_THE_GRID})
+        return f"{self.flags} {others}".rstrip()
+
     def options(self, shared: DecodeOptions) -> DecodeOptions:
         unused: dict[str, Any] = dict.fromkeys(unused_options(self.method, self.stop))
         # The list keeps the search going until the end steps are seen; the winner is the same.
@@ -47,12 +54,13 @@ class Grid:
 
     def __post_init__(self) -> None:
         for name, values in asdict(self).items():
-            if isinstance(values, str) or not len(values):
+            if isinstance(values, str) or not isinstance(values, Sized) or not len(values):
                 raise UsageError(f"{name} must be a list of at least one value")
         for beam, stop, prune in product(self.beams, self.stops, self.prunes):
+            check_count("--beams", beam, MAX_BEAM)
             DecodeOptions(beam=beam, stop=stop, prune=prune)
         for method in self.methods:
-            find_method(method)
+            find_method(method, "--methods")
 
     def cells(self) -> list[Cell]:
         cells = (
@@ -67,3 +75,13 @@ class Grid:
             )
         )
         return list(dict.fromkeys(cells))
+
+
+def check_shared(shared: DecodeOptions, cells: Sequence[Cell]) -> None:
+    """Refuse an option that would change no cell."""
+    unused = [unused_options(cell.method, cell.stop) for cell in cells]
+    for name in shared.given():
+        if name in _SET_BY_THE_GRID:
+            raise UsageError(f"the grid sets {name}; leave it out of the options")
+        if all(name in own for own in unused):
+            raise UsageError(f"no cell uses {flag_name(name)}; it belongs to {unused[0][name]}")

@@ -46,7 +46,7 @@ def save_plot(
     else:
         _by_beam(next(panels), series, "Mean length in tokens", lambda row: row.length)
     _copies(next(panels), series)
-    first = next(iter(series.values()))  # methods share their beams, so one series shows these two
+    first = next(iter(series.values()))  # these two panels have room for one series
     _end_steps(next(panels), first)
     _logprob_by_length(next(panels), first[-1])
     if references:
@@ -97,7 +97,7 @@ def _end_steps(axes: Axes, rows: Sequence[Row]) -> None:
         steps = {row.cell.beam: step for row in rows if (step := row.end_steps[rank])}
         axes.plot(list(steps), list(steps.values()), f".{style}", color="C0", label=label)
     _beam_axis(axes, rows)
-    axes.set_title("Mean step of the first three end tokens")
+    axes.set_title(f"Mean step of the first three end tokens, {rows[0].cell.series}", wrap=True)
     axes.legend(frameon=False)
 
 

@@ -6,12 +6,12 @@ from statistics import fmean
 
 from beamcli.metrics.quality import Quality, References
 from beamcli.metrics.symptoms import is_copy
-from beamcli.results import EMPTY_HYPOTHESIS, Result
-from beamcli.sweep.grid import END_STEPS, Cell
+from beamcli.results import EMPTY_HYPOTHESIS, END_STEPS, Result
+from beamcli.sweep.grid import Cell
 
 
 @dataclass(frozen=True, kw_only=True)
-class Output:
+class Winner:
     """One line's winner. Stored by `--save`: a new field needs a default."""
 
     text: str
@@ -24,9 +24,9 @@ class Output:
     error: str | None
 
     @staticmethod
-    def of(result: Result) -> "Output":
+    def of(result: Result) -> "Winner":
         winner = result.hypotheses[0] if result.hypotheses else EMPTY_HYPOTHESIS
-        return Output(
+        return Winner(
             text=winner.text,
             logprob=winner.logprob,
             length=winner.length,
@@ -52,7 +52,7 @@ class Row:
     capped: int
     copied: int
     sentences_per_second: float
-    outputs: list[Output] = field(repr=False)
+    outputs: list[Winner] = field(repr=False)
 
     def record(self) -> dict[str, object]:
         """As the json, csv and markdown formats give it."""
@@ -75,7 +75,7 @@ class Row:
 
 def summarise(
     cell: Cell,
-    outputs: list[Output],
+    outputs: list[Winner],
     seconds: float,
     sources: Sequence[str],
     references: References | None,

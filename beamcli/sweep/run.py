@@ -5,7 +5,7 @@ import json
 import os
 import time
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,15 +14,14 @@ from beamcli.decoder import Decoder
 from beamcli.metrics.quality import DEFAULT_TOKENIZE, References
 from beamcli.options import DecodeOptions
 from beamcli.stages import StageProgress, start_stage
-from beamcli.sweep.grid import Cell, Grid
-from beamcli.sweep.rows import Output, Row, summarise
+from beamcli.sweep.grid import Cell, Grid, check_shared
+from beamcli.sweep.rows import Row, Winner, summarise
 from beamcli.sweep.store import Origin, Store
 from beamcli.sweep.verdict import verdict
 from beamcli.text.lines import windows
 from beamcli.text.parallel import check_parallel, tidied
 
 FORMAT_VERSION = 1
-_SET_BY_THE_GRID = ("beam", "n_best", "method", "stop", "prune")
 
 
 @dataclass(frozen=True)
@@ -60,6 +59,7 @@ def sweep_beam(
     signature = _signature(decoder, sources, references, shared, scorer)
 
     # Whatever can be refused is refused before the first cell is decoded.
+    check_shared(shared, cells)
     for cell in cells:
         decoder.decode([], cell.options(shared))
     origins = {cell: _origin(signature, cell.options(shared)) for cell in cells}
@@ -75,7 +75,7 @@ def sweep_beam(
             if store:
                 store.write(cell, origins[cell], *done)
         rows.append(summarise(cell, *done, sources, scorer))
-    return SweepReport(signature, rows, verdict(rows))
+    return SweepReport(signature, rows, verdict(rows, shared))
 
 
 def _decode(
@@ -85,13 +85,13 @@ def _decode(
     shared: DecodeOptions,
     stage: str,
     progress: StageProgress,
-) -> tuple[list[Output], float]:
+) -> tuple[list[Winner], float]:
     advance = start_stage(progress, stage, len(sources))
     started = time.perf_counter()
     answers = decoder.decode_windows(
         windows(sources, decoder.window_size), cell.options(shared), advance
     )
-    outputs = [Output.of(result) for results in answers for result in results]
+    outputs = [Winner.of(result) for results in answers for result in results]
     return outputs, time.perf_counter() - started
 
 
@@ -102,13 +102,12 @@ def _signature(
     shared: DecodeOptions,
     scorer: References | None,
 ) -> dict[str, Any]:
-    given = _given(shared)
     return {
         "beamcli": __version__,
         "model": decoder.model_hash,
         "device": decoder.device,
         "dtype": decoder.dtype,
-        "options": {name: given[name] for name in given if name not in _SET_BY_THE_GRID},
+        "options": shared.given(),
         "lines": len(sources),
         "input": _hash(sources),
         "references": [_hash(lines) for lines in references],
@@ -117,17 +116,7 @@ def _signature(
 
 
 def _origin(signature: dict[str, Any], options: DecodeOptions) -> Origin:
-    origin = {name: signature[name] for name in ("model", "dtype", "input")} | _given(options)
-    # These change no output that was made, and are just what mends a sweep that broke.
-    for name in ("batch_size", "truncate", "on_error"):
-        origin.pop(name, None)
-    return origin
-
-
-def _given(options: DecodeOptions) -> dict[str, Any]:
-    """Without the defaults, so that an option added later changes no stored record."""
-    defaults = asdict(DecodeOptions())
-    return {name: value for name, value in asdict(options).items() if value != defaults[name]}
+    return {name: signature[name] for name in ("model", "dtype", "input")} | options.given()
 
 
 def _hash(lines: Sequence[str]) -> str:

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from beamcli.errors import InputError, UsageError, last_line
-from beamcli.files import check_writable, replacing
+from beamcli.files import check_writable, make_folder, replacing
 from beamcli.options import flag_name
 from beamcli.sweep.grid import Cell
-from beamcli.sweep.rows import Output
+from beamcli.sweep.rows import Winner
 
 FORMAT_VERSION = 1
 Origin = dict[str, Any]  # all that a cell's outputs depend on
@@ -17,13 +17,10 @@ Origin = dict[str, Any]  # all that a cell's outputs depend on
 
 class Store:
     def __init__(self, folder: Path) -> None:
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise UsageError(f"cannot make the folder {folder}: {error.strerror}") from error
+        make_folder(folder)
         self._folder = folder
 
-    def read(self, cell: Cell, origin: Origin) -> tuple[list[Output], float] | None:
+    def read(self, cell: Cell, origin: Origin) -> tuple[list[Winner], float] | None:
         """The outputs and the seconds that they took, if the cell is done."""
         path = self._path(cell, "json")
         check_writable(path)
@@ -33,14 +30,18 @@ class Store:
             record = json.loads(path.read_bytes())
             if record["format_version"] > FORMAT_VERSION:
                 raise InputError(f"{path} was saved by a later beamcli; upgrade to read it")
-            _check_origin(path, record["origin"], origin)
-            return [Output(**output) for output in record["outputs"]], float(record["seconds"])
+            outputs = [Winner(**output) for output in record["outputs"]]
+            seconds = float(record["seconds"])
+            _check_origin(path, record["origin"], origin, outputs)
         except (AttributeError, KeyError, OSError, TypeError, ValueError) as error:
             raise InputError(
                 f"{path} is not a saved cell ({last_line(error)}); delete it to decode it again"
             ) from error
+        if not self._path(cell, "txt").exists():
+            self.write(cell, record["origin"], outputs, seconds)
+        return outputs, seconds
 
-    def write(self, cell: Cell, origin: Origin, outputs: list[Output], seconds: float) -> None:
+    def write(self, cell: Cell, origin: Origin, outputs: list[Winner], seconds: float) -> None:
         record = {
             "format_version": FORMAT_VERSION,
             "origin": origin,
@@ -57,8 +58,15 @@ class Store:
         return self._folder / f"{cell.method}_b{cell.beam}_{cell.stop}{pruning}.{suffix}"
 
 
-def _check_origin(path: Path, saved: Origin, origin: Origin) -> None:
+def _check_origin(path: Path, saved: Origin, origin: Origin, outputs: list[Winner]) -> None:
+    # These flags are what mends a sweep that broke, so they count only where a line needed them.
+    skipped = any(output.error for output in outputs)
+    matters = {
+        "batch_size": False,
+        "on_error": skipped,
+        "truncate": skipped or any(output.truncated for output in outputs),
+    }
     for name in saved | origin:
-        if saved.get(name) != origin.get(name):
+        if matters.get(name, True) and saved.get(name) != origin.get(name):
             what = name if name in ("model", "input") else flag_name(name)
             raise UsageError(f"{path} was made with another {what}; --save to another folder")

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from beamcli.options import STARTING_PRUNE
+from beamcli.metrics.quality import UNRELATED_ADVICE, UNRELATED_BLEU
+from beamcli.options import STARTING_PRUNE, DecodeOptions
 from beamcli.sweep.rows import Row, by_series
 
 _BLEU_NOISE = 0.5
@@ -57,16 +58,20 @@ class _Widening(NamedTuple):
         )
 
 
-def verdict(rows: Sequence[Row]) -> str:
+def verdict(rows: Sequence[Row], shared: DecodeOptions) -> str:
     series = list(by_series(rows).values())
-    return _with_references(rows, series) if rows[0].quality else _without_references(series)
+    if rows[0].quality:
+        return _with_references(rows, series, shared)
+    return _without_references(series)
 
 
-def _with_references(rows: Sequence[Row], series: list[list[Row]]) -> str:
+def _with_references(rows: Sequence[Row], series: list[list[Row]], shared: DecodeOptions) -> str:
     top = max(map(_bleu, rows))
+    if top < UNRELATED_BLEU:
+        return f"BLEU is near 0 in every cell; {UNRELATED_ADVICE}."
     tied = (row for row in rows if _bleu(row) >= top - _BLEU_TIE)
     best = min(tied, key=lambda row: (row.cell.beam, -_bleu(row)))
-    advice = f"{best.cell.flags} ({_bleu(best):.1f} BLEU)"
+    advice = f"{best.cell.decode_flags(shared)} ({_bleu(best):.1f} BLEU)"
     if len(series[0]) == 1:
         return f"Use {advice}."
     worst = max((_Widening(max(own, key=_bleu), own[-1]) for own in series), key=lambda w: w.fall)
@@ -80,8 +85,10 @@ def _with_references(rows: Sequence[Row], series: list[list[Row]]) -> str:
 
 
 def _without_references(series: list[list[Row]]) -> str:
-    if len(series[0]) == 1:
-        return "Give several --beams, or --ref, for a verdict."
+    # Greedy output runs long, so even a better search looks like shortening beside it.
+    series = [[row for row in own if row.cell.beam > 1] for own in series]
+    if len(series[0]) < 2:
+        return "Give --ref, or several --beams above 1, for a verdict."
     widenings = [_Widening(own[0], own[-1]) for own in series]
     widenings.sort(key=lambda widening: max(widening.symptoms().values()))
     mildest, worst = widenings[0], widenings[-1]
@@ -90,8 +97,8 @@ def _without_references(series: list[list[Row]]) -> str:
         return f"No shortening or copying up to beam {beam}; give --ref to compare quality."
     advice = mildest.wide.cell.series
     if mildest.causes():
-        advice = f"a narrower beam, or try --method bp-norm --prune {STARTING_PRUNE}"
-    return f"Outputs show {worst.causes()} {worst.span}; use {advice}."
+        advice = f"a narrower beam or --method bp-norm --prune {STARTING_PRUNE}"
+    return f"Outputs show {worst.causes()} {worst.span}; try {advice}, and check with --ref."
 
 
 def _bleu(row: Row) -> float:

@@ -28,8 +28,9 @@ def check_parallel(
         for number, line in enumerate(lines, 1):
             if len(line) > MAX_LINE_CHARACTERS:
                 raise InputError(f"{name}, line {number}: over {MAX_LINE_CHARACTERS:,} characters")
-    if not any(line.strip() for line in tidied(sources)):
-        raise InputError(f"{names[0]} has no text")
+    for name, lines in zip(names, (sources, *references), strict=True):
+        if not any(line.strip() for line in tidied(lines)):
+            raise InputError(f"{name} has no text")
 
 
 def tidied(lines: Iterable[str]) -> list[str]:

@@ -57,6 +57,11 @@ def test_the_new_archive_predicts_lengths_and_flags_still_win(calibrate, run, tm
     assert expected_length(model, "a a b a", length_ratio=2) == pytest.approx(0.85 * 2 * 5)
 
 
+def test_it_says_when_the_lines_cannot_be_trusted(calibrate, echo):
+    assert "BLEU is near 0" in calibrate(model=echo, references=["é é"] * len(SOURCES)).err
+    assert "so few lines" in calibrate(model=echo, references=SOURCES).err
+
+
 def test_a_plain_model_gets_the_ratio(calibrate, echo, tmp_path):
     code, out, _ = calibrate(model=echo)
     assert (code, "needs a model that exports `encoder_states`" in out) == (0, True)

@@ -134,8 +134,10 @@ def test_unequal_files_are_refused_before_the_model_is_read(sweep):
     ("arguments", "cause"),
     [
         (["--beams", "1,x"], "--beams must be numbers"),
-        (["--beams", "0"], "at least 1"),
-        (["--methods", "raw,best"], "not 'best'"),
+        (["--beams", "0"], "--beams must be a whole number"),
+        (["--prune", "none"], "numbers or `off`"),
+        (["--reward", "2"], "no cell uses --reward"),
+        (["--methods", "raw,best"], "--methods must be one of"),
         (["--stop", "soon"], "not 'soon'"),
         (["--prune", "nan"], "--prune must be between"),
         (["--tokenize", "words"], "--tokenize must be one of"),
@@ -170,6 +172,33 @@ def test_a_broken_sweep_decodes_only_the_missing_cells(sweep, tmp_path):
     assert untimed(second) == untimed(first)
     assert rows_of(second)[:3] == rows_of(first)[:3]  # with their speeds
     assert (tmp_path / "cells" / "bp-norm_b3_predicted.json").exists()
+
+
+def test_flags_for_bad_lines_count_only_in_cells_that_had_one(sweep, tmp_path):
+    clean = ("--save", tmp_path / "clean", "-f", "json")
+    assert rows_of(sweep(*clean)) == rows_of(sweep(*clean, "--truncate", "--on-error", "skip"))
+
+    lines = {"sources": ["a b", "a " * 3000], "references": []}
+    skip, cut = ["--on-error", "skip"], ["--truncate"]
+    assert sweep("--save", tmp_path / "skip", *skip, **lines).code == 0
+    assert "another --on-error" in sweep("--save", tmp_path / "skip", **lines).err
+    assert "another --truncate" in sweep("--save", tmp_path / "skip", *skip, *cut, **lines).err
+    assert sweep("--save", tmp_path / "cut", *cut, **lines).code == 0
+    assert sweep("--save", tmp_path / "cut", *cut, *skip, **lines).code == 0
+    assert "another --truncate" in sweep("--save", tmp_path / "cut", *skip, **lines).err
+
+
+def test_the_folder_takes_the_report_and_gets_deleted_outputs_back(sweep, tmp_path):
+    flags = ("--save", tmp_path / "cells", "-o", tmp_path / "cells" / "report")
+    assert sweep(*flags).code == 0
+    (tmp_path / "cells" / "raw_b1_exact.txt").unlink()
+    assert sweep(*flags).code == 0
+    assert (tmp_path / "cells" / "raw_b1_exact.txt").read_text("utf-8") == saved(SOURCES)
+
+
+def test_a_blank_reference_is_refused(sweep):
+    code, _, err = sweep(references=[[""] * len(SOURCES)])
+    assert (code, "reference1 has no text" in err) == (2, True)
 
 
 def test_saved_cells_are_never_taken_for_others(sweep, transformer, tmp_path):

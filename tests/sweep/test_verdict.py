@@ -2,9 +2,14 @@ import pytest
 
 from beamcli.metrics.quality import Quality
 from beamcli.metrics.symptoms import is_copy
+from beamcli.options import DecodeOptions
 from beamcli.sweep.grid import Grid
 from beamcli.sweep.rows import Row
-from beamcli.sweep.verdict import verdict
+from beamcli.sweep.verdict import verdict as judge
+
+
+def verdict(rows, **shared):
+    return judge(rows, DecodeOptions(**shared))
 
 
 def row(method, beam, bleu=None, ratio=1.0, copied=0):
@@ -54,8 +59,25 @@ def test_without_references_it_goes_by_the_symptoms():
     assert verdict(sound).startswith("No shortening or copying up to beam 50")
     assert verdict([row("raw", 5), row("raw", 50, ratio=0.8), *sound]) == (
         "Outputs show shortening (mean length 20.0 to 16.0 tokens) from beam 5 to 50 with "
-        "--method raw; use --method bp-norm."
+        "--method raw; try --method bp-norm, and check with --ref."
     )
+
+
+def test_without_references_greedy_is_no_yardstick():
+    rows = [row("raw", 1, ratio=1.2), row("raw", 5), row("raw", 50)]
+    assert verdict(rows).startswith("No shortening or copying")
+    assert verdict(rows[:2]).startswith("Give --ref")
+
+
+def test_the_advice_has_the_shared_options_that_its_cell_used():
+    rows = [row("gnmt", 5, 20), row("word-reward", 5, 30)]
+    assert verdict(rows, alpha=2.0, reward=0.1, prompt="a: ", truncate=True) == (
+        "Use --method word-reward -b 5 --reward 0.1 --prompt 'a: ' --truncate (30.0 BLEU)."
+    )
+
+
+def test_unrelated_references_get_no_setting():
+    assert verdict([row("raw", 1, 0.2), row("raw", 5, 0.3)]).startswith("BLEU is near 0")
 
 
 @pytest.mark.parametrize(

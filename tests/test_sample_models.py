@@ -1,3 +1,5 @@
+import pytest
+
 import beamcli
 from beamcli.models.locate import locate_archive
 
@@ -20,5 +22,11 @@ def test_token_texts_add_up_to_the_text():
     assert ("".join(texts), len(texts)) == (result.text, result.hypotheses[0].length)
 
 
-def test_it_is_small_enough_to_ship():
-    assert locate_archive("sample:en-de").stat().st_size <= 15_000_000
+def test_the_chinese_sample_translates(decode):
+    expected = (0, "I'm tired.\nI like drinking coffee.\n", "")
+    assert decode("我累了。\n我喜欢喝咖啡。\n", model="sample:zh-en") == expected
+
+
+@pytest.mark.parametrize(("name", "megabytes"), [("sample:en-de", 15), ("sample:zh-en", 10)])
+def test_it_is_small_enough_to_ship(name, megabytes):
+    assert locate_archive(name).stat().st_size <= megabytes * 1_000_000
