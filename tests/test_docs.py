@@ -13,8 +13,8 @@ ROOT = Path(__file__).parents[1]
 
 
 def run_example(page, folder):
-    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
-    (folder / "example.py").write_text(code, "utf-8")
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
+    (folder / "example.py").write_text("\n".join(blocks), "utf-8")
     runpy.run_path(str(folder / "example.py"), run_name="__main__")
 
 

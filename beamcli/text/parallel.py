@@ -38,4 +38,9 @@ def tidied(lines: Iterable[str]) -> list[str]:
 
 
 def _count(lines: Sequence[str]) -> str:
-    return "1 line" if len(lines) == 1 else f"{len(lines)} lines"
+    """With the causes of a miscount that an editor does not show."""
+    count = "1 line" if len(lines) == 1 else f"{len(lines)} lines"
+    if any("\r" in line.strip() for line in lines):
+        return f"{count} (a lone \\r does not end a line)"
+    blank = sum(not line.strip() for line in lines)
+    return f"{count} ({blank} blank)" if blank else count

@@ -126,8 +126,9 @@ def test_another_encoding_needs_its_flag(sweep, encoding):
 def test_unequal_files_are_refused_before_the_model_is_read(sweep):
     code, out, err = sweep(references=[REFERENCES[0], ["a", "b"]], model="missing.pt")
     assert (code, out) == (2, "")
-    assert "source has 5 lines but " in err
-    assert "reference2 has 2 lines" in err
+    assert "source has 5 lines (1 blank) but " in err
+    assert "reference2 has 2 lines;" in err
+    assert "1 line (a lone \\r does not" in sweep(references=[["a\rb"]]).err
 
 
 @pytest.mark.parametrize(
