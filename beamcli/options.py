@@ -61,10 +61,11 @@ class DecodeOptions:
                 f"-n {self.n_best} is more than the beam of {self.beam}; add -b {self.n_best}"
             )
 
-    def given(self) -> dict[str, Any]:
-        """Without the defaults, so that an option added later changes no stored record."""
-        defaults = asdict(DecodeOptions())
-        return {name: value for name, value in asdict(self).items() if value != defaults[name]}
+
+def given_options(options: DecodeOptions) -> dict[str, Any]:
+    """Without the defaults, so that an option added later changes no stored record."""
+    defaults = asdict(DecodeOptions())
+    return {name: value for name, value in asdict(options).items() if value != defaults[name]}
 
 
 def as_flags(options: Mapping[str, object]) -> str:

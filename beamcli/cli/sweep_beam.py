@@ -70,7 +70,9 @@ def sweep_beam(
             beams=_items("--beams", beams, int),
             methods=_items("--methods", methods, str),
             stops=_items("--stop", stop, lambda s: None if s == "default" else cast(StopRule, s)),
-            prunes=_items("--prune", prune, lambda text: None if text == "off" else float(text)),
+            prunes=_items(
+                "--prune", prune, lambda s: None if s == "off" else float(s), "numbers or `off`"
+            ),
         )
         options = DecodeOptions(
             alpha=alpha,
@@ -119,11 +121,12 @@ def sweep_beam(
             save_plot(plot, report.rows, references, tokenize)
 
 
-def _items(flag: str, text: str, convert: Callable[[str], Item]) -> list[Item]:
+def _items(
+    flag: str, text: str, convert: Callable[[str], Item], kind: str = "numbers"
+) -> list[Item]:
     try:
         return [convert(item.strip()) for item in text.split(",")]
     except ValueError:
-        kind = "numbers or `off`" if flag == "--prune" else "numbers"
         raise UsageError(f"{flag} must be {kind} with commas between, not {text!r}") from None
 
 

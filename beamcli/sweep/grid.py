@@ -6,7 +6,15 @@ from itertools import product
 from typing import Any
 
 from beamcli.errors import UsageError
-from beamcli.options import MAX_BEAM, DecodeOptions, StopRule, as_flags, check_count, flag_name
+from beamcli.options import (
+    MAX_BEAM,
+    DecodeOptions,
+    StopRule,
+    as_flags,
+    check_count,
+    flag_name,
+    given_options,
+)
 from beamcli.results import END_STEPS
 from beamcli.runtime.plan import unused_options
 from beamcli.search.methods import find_method
@@ -33,7 +41,7 @@ class Cell:
 
     def decode_flags(self, shared: DecodeOptions) -> str:
         """All that `decode` needs, beside the model, to give this cell's outputs."""
-        given = self.options(shared).given()
+        given = given_options(self.options(shared))
         others = as_flags({name: given[name] for name in given if name not in _SET_BY_THE_GRID})
         return f"{self.flags} {others}".rstrip()
 
@@ -56,8 +64,9 @@ class Grid:
         for name, values in asdict(self).items():
             if isinstance(values, str) or not isinstance(values, Sized) or not len(values):
                 raise UsageError(f"{name} must be a list of at least one value")
-        for beam, stop, prune in product(self.beams, self.stops, self.prunes):
+        for beam in self.beams:
             check_count("--beams", beam, MAX_BEAM)
+        for beam, stop, prune in product(self.beams, self.stops, self.prunes):
             DecodeOptions(beam=beam, stop=stop, prune=prune)
         for method in self.methods:
             find_method(method, "--methods")
@@ -80,7 +89,7 @@ class Grid:
 def check_shared(shared: DecodeOptions, cells: Sequence[Cell]) -> None:
     """Refuse an option that would change no cell."""
     unused = [unused_options(cell.method, cell.stop) for cell in cells]
-    for name in shared.given():
+    for name in given_options(shared):
         if name in _SET_BY_THE_GRID:
             raise UsageError(f"the grid sets {name}; leave it out of the options")
         if all(name in own for own in unused):

@@ -12,7 +12,7 @@ from typing import Any
 from beamcli._version import __version__
 from beamcli.decoder import Decoder
 from beamcli.metrics.quality import DEFAULT_TOKENIZE, References
-from beamcli.options import DecodeOptions
+from beamcli.options import DecodeOptions, given_options
 from beamcli.stages import StageProgress, start_stage
 from beamcli.sweep.grid import Cell, Grid, check_shared
 from beamcli.sweep.rows import Row, Winner, summarise
@@ -107,7 +107,7 @@ def _signature(
         "model": decoder.model_hash,
         "device": decoder.device,
         "dtype": decoder.dtype,
-        "options": shared.given(),
+        "options": given_options(shared),
         "lines": len(sources),
         "input": _hash(sources),
         "references": [_hash(lines) for lines in references],
@@ -116,7 +116,7 @@ def _signature(
 
 
 def _origin(signature: dict[str, Any], options: DecodeOptions) -> Origin:
-    return {name: signature[name] for name in ("model", "dtype", "input")} | options.given()
+    return {name: signature[name] for name in ("model", "dtype", "input")} | given_options(options)
 
 
 def _hash(lines: Sequence[str]) -> str:

@@ -38,7 +38,7 @@ class Store:
                 f"{path} is not a saved cell ({last_line(error)}); delete it to decode it again"
             ) from error
         if not self._path(cell, "txt").exists():
-            self.write(cell, record["origin"], outputs, seconds)
+            self._write_text(cell, outputs)
         return outputs, seconds
 
     def write(self, cell: Cell, origin: Origin, outputs: list[Winner], seconds: float) -> None:
@@ -48,10 +48,13 @@ class Store:
             "seconds": seconds,
             "outputs": [asdict(output) for output in outputs],
         }
-        text = "".join(f"{output.text}\n" for output in outputs)
-        for suffix, content in (("txt", text), ("json", json.dumps(record))):  # the record last
-            with replacing(self._path(cell, suffix)) as partial:
-                partial.write_bytes(content.encode())
+        self._write_text(cell, outputs)
+        with replacing(self._path(cell, "json")) as partial:  # last, since it marks the cell done
+            partial.write_bytes(json.dumps(record).encode())
+
+    def _write_text(self, cell: Cell, outputs: list[Winner]) -> None:
+        with replacing(self._path(cell, "txt")) as partial:
+            partial.write_bytes("".join(f"{output.text}\n" for output in outputs).encode())
 
     def _path(self, cell: Cell, suffix: str) -> Path:
         pruning = "" if cell.prune is None else f"_prune{cell.prune}"

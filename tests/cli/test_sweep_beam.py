@@ -135,10 +135,11 @@ def test_unequal_files_are_refused_before_the_model_is_read(sweep):
     ("arguments", "cause"),
     [
         (["--beams", "1,x"], "--beams must be numbers"),
-        (["--beams", "0"], "--beams must be a whole number"),
+        (["--beams", "0"], "--beams must be a whole number of at least 1"),
         (["--prune", "none"], "numbers or `off`"),
         (["--reward", "2"], "no cell uses --reward"),
         (["--methods", "raw,best"], "--methods must be one of"),
+        (["--methods", "raw,best"], "not 'best'"),
         (["--stop", "soon"], "not 'soon'"),
         (["--prune", "nan"], "--prune must be between"),
         (["--tokenize", "words"], "--tokenize must be one of"),
