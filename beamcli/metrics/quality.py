@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from beamcli.errors import UsageError
 from beamcli.options import check_choice
@@ -22,19 +23,26 @@ class Quality:
     length_ratio: float  # the outputs' words over the references'
 
 
+def make_bleu(tokenize: str, **settings: Any) -> Any:
+    """sacrebleu's BLEU, or a message that says why it cannot have this tokenizer."""
+    from sacrebleu.metrics import BLEU  # too slow an import for `--help`
+
+    check_choice("--tokenize", tokenize, tuple(BLEU.TOKENIZERS))
+    try:
+        # `force` silences a warning about text that looks tokenised.
+        return BLEU(tokenize=tokenize, force=True, **settings)
+    except (ImportError, OSError, RuntimeError) as error:
+        cause = " ".join(str(error).split())
+        raise UsageError(f"sacrebleu cannot use --tokenize {tokenize}: {cause}") from error
+
+
 class References:
     """One or more references for a list of lines, prepared once for any number of outputs."""
 
     def __init__(self, references: Sequence[Sequence[str]], tokenize: str) -> None:
-        from sacrebleu.metrics import BLEU, CHRF  # too slow an import for `--help`
+        from sacrebleu.metrics import CHRF
 
-        check_choice("--tokenize", tokenize, tuple(BLEU.TOKENIZERS))
-        try:
-            # `force` silences a warning about text that looks tokenised.
-            self._bleu = BLEU(tokenize=tokenize, force=True, references=references)
-        except (ImportError, OSError, RuntimeError) as error:
-            cause = " ".join(str(error).split())
-            raise UsageError(f"sacrebleu cannot use --tokenize {tokenize}: {cause}") from error
+        self._bleu = make_bleu(tokenize, references=references)
         self._chrf = CHRF(references=references)
 
     def bleu(self, outputs: Sequence[str]) -> float:
