@@ -43,8 +43,11 @@ def count_lines(stream: BufferedIOBase, encoding: str) -> int:
     return count
 
 
-def read_lines(stream: BufferedIOBase, encoding: str) -> Iterator[str]:
-    return chain.from_iterable(_arrivals(stream, encoding))
+def read_lines(
+    stream: BufferedIOBase, encoding: str, limit: int = MAX_LINE_CHARACTERS
+) -> Iterator[str]:
+    """A line of over `limit` characters may come cut, but always still over the limit."""
+    return chain.from_iterable(_arrivals(stream, encoding, limit))
 
 
 def read_windows(stream: BufferedIOBase, encoding: str, size: int) -> Iterator[list[str]]:
@@ -72,7 +75,9 @@ def windows(lines: Iterable[str], size: int) -> Iterator[list[str]]:
         yield window
 
 
-def _arrivals(stream: BufferedIOBase, encoding: str) -> Iterator[list[str]]:
+def _arrivals(
+    stream: BufferedIOBase, encoding: str, limit: int = MAX_LINE_CHARACTERS
+) -> Iterator[list[str]]:
     """The lines that each read completes. Of an over-long line, only enough to show that it is."""
     pending = ""
     dropping = False
@@ -81,7 +86,7 @@ def _arrivals(stream: BufferedIOBase, encoding: str) -> Iterator[list[str]]:
             _, newline, text = text.partition("\n")
             dropping = not newline
         *lines, pending = (pending + text).split("\n")
-        if len(pending) > 2 * MAX_LINE_CHARACTERS:
+        if len(pending) > 2 * limit:
             lines.append(pending)
             pending, dropping = "", True
         yield lines

@@ -1,0 +1,1 @@
+"""Reading n-best lists as they arrive: ours, Moses's, fairseq's and plain text."""

@@ -1,0 +1,80 @@
+"""Telling a file's format, and checking that each source has one list."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import chain, islice
+from typing import Literal, get_args
+
+from beamcli.errors import InputError, UsageError
+from beamcli.options import check_choice
+from beamcli.text.nbest.fairseq import read_fairseq
+from beamcli.text.nbest.jsonl import read_jsonl
+from beamcli.text.nbest.moses import read_moses
+from beamcli.text.nbest.plain import read_plain
+from beamcli.text.nbest.records import Line, NBestList, not_blank
+
+ListFormat = Literal["jsonl", "moses", "fairseq", "text"]
+
+_READERS = {"jsonl": read_jsonl, "moses": read_moses, "fairseq": read_fairseq}
+_FIRST_RECORDS: dict[ListFormat, re.Pattern[str]] = {
+    "jsonl": re.compile(r'\s*\{.*"hypotheses"'),
+    "moses": re.compile(r"\s*[0-9]+\s*\|\|\|"),
+    "fairseq": re.compile(r"[SHD]-[0-9]+\t"),
+}
+_LONGEST_PREAMBLE = 1000  # lines of fairseq's log
+
+
+def read_lists(
+    lines: Iterable[Line], input_format: ListFormat | None = None, n_best: int | None = None
+) -> Iterator[NBestList]:
+    """In the file's order. `n_best` divides plain text, and cuts the lists of other formats."""
+    check_choice("--input-format", input_format, get_args(ListFormat))
+    if n_best is not None and n_best < 1:
+        raise UsageError(f"-n must be at least 1, not {n_best}")
+    if input_format is None:
+        input_format, lines = _tell_format(iter(lines), n_best)
+    if input_format != "text":
+        for found in _each_once(_READERS[input_format](lines)):
+            yield replace(found, entries=found.entries[:n_best])
+    elif n_best is None:
+        raise UsageError("--input-format text needs -n, the number of lines for each source")
+    else:
+        yield from read_plain(lines, n_best)
+
+
+def _tell_format(lines: Iterator[Line], n_best: int | None) -> tuple[ListFormat, Iterable[Line]]:
+    head = []
+    for line in islice(lines, _LONGEST_PREAMBLE):
+        head.append(line)
+        for name, pattern in _FIRST_RECORDS.items():
+            if pattern.match(line.text):
+                return name, chain(head, lines)
+    if n_best is not None:
+        return "text", chain(head, lines)
+    first = next(not_blank(head), None)
+    if first is None or first.text.lstrip().startswith("{"):
+        return "jsonl", chain(head, lines)  # whose reader says what is wrong
+    raise InputError(
+        "not JSON Lines, a Moses list or fairseq's output; for plain text, give the number of "
+        "lines for each source with -n, or else name the format with --input-format",
+        first.number,
+    )
+
+
+def _each_once(lists: Iterable[NBestList]) -> Iterator[NBestList]:
+    run = range(0)  # ids that came in order take no memory
+    others: set[int] = set()
+    for found in lists:
+        if found.id in run or found.id in others:
+            raise InputError(
+                f"id {found.id} already had a list; keep each source's lines together, "
+                "and give each run its own file",
+                found.line,
+            )
+        others.add(found.id)
+        run = run or range(found.id, found.id)
+        while run.stop in others:
+            others.remove(run.stop)
+            run = range(run.start, run.stop + 1)
+        yield found

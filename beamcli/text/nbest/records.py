@@ -1,0 +1,75 @@
+"""What every reader takes and gives."""
+
+import math
+import unicodedata
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from io import BufferedIOBase
+from typing import Any, NamedTuple
+
+from beamcli.errors import InputError
+from beamcli.text.lines import NOT_TEXT, NOT_TEXT_ADVICE, read_lines
+
+MAX_RECORD_CHARACTERS = 32_000_000  # a JSON record of 1,024 outputs of 1,024 tokens fits
+
+
+class Line(NamedTuple):
+    number: int  # from 1
+    text: str
+
+
+@dataclass(frozen=True)
+class Entry:
+    text: str
+    logprob: float | None = None  # natural, and summed over the tokens
+    fields: tuple[str, ...] = ()  # of a Moses line, as written
+
+
+@dataclass(frozen=True)
+class NBestList:
+    id: int  # the source's line, from 0
+    line: int  # where the list starts in its own file, from 1
+    entries: tuple[Entry, ...]
+    source: str | None = None
+    parsed: dict[str, Any] | None = None  # a JSON Lines record
+
+    @property
+    def texts(self) -> list[str]:
+        return [entry.text for entry in self.entries]
+
+    @property
+    def logprobs(self) -> list[float] | None:
+        known = [entry.logprob for entry in self.entries if entry.logprob is not None]
+        return known if len(known) == len(self.entries) else None
+
+
+def numbered_lines(
+    stream: BufferedIOBase, encoding: str, limit: int = MAX_RECORD_CHARACTERS
+) -> Iterator[Line]:
+    for number, text in enumerate(read_lines(stream, encoding, limit), 1):
+        if NOT_TEXT.search(text):
+            raise InputError(NOT_TEXT_ADVICE, number)
+        if len(text) > limit:
+            raise InputError(f"over {limit:,} characters; check the file's line ends", number)
+        yield Line(number, text.removeprefix("\ufeff").removesuffix("\r"))
+
+
+def not_blank(lines: Iterable[Line]) -> Iterator[Line]:
+    return (line for line in lines if line.text.strip())
+
+
+def composed(text: str) -> str:
+    return unicodedata.normalize("NFC", text)
+
+
+def finite(value: str | float, name: str, line: int) -> float:
+    try:
+        if math.isfinite(number := float(value)):
+            return number
+    except (ValueError, OverflowError):
+        pass
+    raise InputError(f"{name} is {excerpt(str(value))}; it must be a finite number", line)
+
+
+def excerpt(text: str) -> str:
+    return repr(text if len(text) <= 40 else f"{text[:40]}…")
