@@ -4,6 +4,8 @@ from beamcli._version import __version__
 from beamcli.calibration.run import Calibration, calibrate
 from beamcli.decoder import Decoder, export, load
 from beamcli.errors import BeamcliError, InputError, ModelError, RunError, UsageError
+from beamcli.lists.report import DiversityReport
+from beamcli.lists.stats import diversity_stats
 from beamcli.options import DecodeOptions
 from beamcli.results import Hypothesis, Result
 from beamcli.sweep.grid import Grid
@@ -14,6 +16,7 @@ __all__ = [
     "Calibration",
     "DecodeOptions",
     "Decoder",
+    "DiversityReport",
     "Grid",
     "Hypothesis",
     "InputError",
@@ -24,6 +27,7 @@ __all__ = [
     "UsageError",
     "__version__",
     "calibrate",
+    "diversity_stats",
     "export",
     "load",
     "sweep_beam",

@@ -7,6 +7,7 @@ import typer
 import beamcli
 from beamcli.cli.calibrate import calibrate
 from beamcli.cli.decode import decode
+from beamcli.cli.diversity_stats import diversity_stats
 from beamcli.cli.export import export
 from beamcli.cli.info import info
 from beamcli.cli.sweep_beam import sweep_beam
@@ -21,6 +22,7 @@ app = typer.Typer(
 )
 app.command()(decode)
 app.command()(sweep_beam)
+app.command()(diversity_stats)
 app.command()(calibrate)
 app.command()(export)
 app.command()(info)

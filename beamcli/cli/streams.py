@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from io import BufferedReader, BufferedWriter
 from pathlib import Path
@@ -51,6 +51,16 @@ def read_parallel(
     check_parallel(texts[0], texts[1:], [input_name(path) for path in paths])
     in_use = {_file(path): "reference" for path in references} | {_file(source): "input"}
     return texts[0], texts[1:], in_use
+
+
+def files_in_use(by_role: Mapping[str, Sequence[Path]]) -> InUse:
+    if sum(_is_standard(path) for paths in by_role.values() for path in paths) > 1:
+        raise UsageError("only one of the files can come from stdin")
+    return {_file(path): role for role, paths in by_role.items() for path in paths}
+
+
+def path_or_stdin(path: Path) -> Path | BufferedReader:
+    return open_input(path) if _is_standard(path) else path
 
 
 def _file(path: Path | None) -> Path | int:

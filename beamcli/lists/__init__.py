@@ -1,0 +1,1 @@
+"""The work of `diversity-stats`: figures of n-best lists, and a person's preference."""
