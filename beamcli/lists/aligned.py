@@ -35,11 +35,12 @@ class AlignedLines:
     def check_all_taken(self) -> None:
         if self._waiting or self._read_line():
             missing = min(self._waiting)
-            asker = self._waiting[missing][1][0]
+            text, askers = self._waiting[missing]
+            line = "line" if text.strip() else "blank line"
             self._count += sum(1 for _ in self._lines)
             raise self.file.error(
-                f"{asker.name} has no list for this line (id {missing}), one of {self._size()}; "
-                "they must match line for line",
+                f"{askers[0].name} has no list for this {line} (id {missing}), "
+                f"one of {self._size()}; they must match line for line",
                 missing + 1,
             )
         if not self._has_text:

@@ -164,6 +164,7 @@ def test_a_list_is_given_before_the_file_is_read():
     [
         (JSONL + JSONL[:30], None, "line 2: not JSON"),
         (JSONL + "[1]", None, 'line 2: no list of "hypotheses"'),
+        ('{\n  "hypotheses": []\n}', 1, "line 1: not JSON"),
         ('{"text": "a"}', None, 'line 1: no list of "hypotheses"'),
         (JSONL + "[" * 100_000, None, "line 2: a number or nesting is too large"),
         (JSONL.replace("-1", "NaN"), None, "line 1: \"logprob\" is 'nan'"),

@@ -18,7 +18,7 @@ ListFormat = Literal["jsonl", "moses", "fairseq", "text"]
 
 _READERS = {"jsonl": read_jsonl, "moses": read_moses, "fairseq": read_fairseq}
 _FIRST_RECORDS: dict[ListFormat, re.Pattern[str]] = {
-    "jsonl": re.compile(r'\s*\{.*"hypotheses"'),
+    "jsonl": re.compile(r'.*"hypotheses"\s*:'),  # indented JSON too: it is not plain text
     "moses": re.compile(r"\s*[0-9]+\s*\|\|\|"),
     "fairseq": re.compile(r"[SHD]-[0-9]+\t"),
 }
