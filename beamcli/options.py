@@ -1,7 +1,8 @@
 """What a user can ask of a search."""
 
+import os
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from numbers import Integral
 from typing import Any, Literal, get_args
@@ -10,10 +11,15 @@ from beamcli.errors import UsageError
 
 StopRule = Literal["exact", "predicted", "top", "beam", "never"]
 LengthSource = Literal["predictor", "ratio", "draft"]
+StrategyName = Literal["beam", "diverse", "sample"]
+DiversityName = Literal["hamming", "cumulative", "ngram", "embedding"]
+Selection = Literal["best", "mbr"]
 OnError = Literal["stop", "skip"]
 DType = Literal["auto", "float32", "bfloat16", "float16"]
 
 DEFAULT_MODEL = "sample:en-de"
+DEFAULT_DIVERSITY: DiversityName = "hamming"
+DEFAULT_STRENGTH = 0.5
 MAX_BEAM = 1024
 MAX_THREADS = 1024
 STARTING_PRUNE = 1.5  # what messages suggest for a model that has not been calibrated
@@ -25,6 +31,20 @@ class DecodeOptions:
 
     beam: int = 5
     n_best: int = 1
+    strategy: StrategyName = "beam"
+    groups: int | None = None
+    diversity: DiversityName | None = None
+    diversity_strength: float | Sequence[float] | None = None  # several are a schedule by step
+    diversity_order: int | None = None
+    embeddings: str | os.PathLike[str] | None = None
+    sibling_penalty: float | None = None
+    temperature: float | None = None
+    top_k: int | None = None
+    top_p: float | None = None
+    epsilon: float | None = None
+    seed: int | None = None
+    select: Selection = "best"
+    distinct: bool = False
     method: str | None = None
     alpha: float | None = None
     beta: float | None = None
@@ -41,8 +61,9 @@ class DecodeOptions:
     batch_size: int | None = None
 
     def __post_init__(self) -> None:
-        if None in (self.beam, self.n_best, self.on_error):
-            raise UsageError("beam, n_best and on_error cannot be None; leave them out instead")
+        for name in ("beam", "n_best", "strategy", "select", "on_error"):
+            if getattr(self, name) is None:
+                raise UsageError(f"{name} cannot be None; leave it out instead")
         check_count("--beam", self.beam, MAX_BEAM)
         check_count("--n-best", self.n_best)
         check_count("--max-length", self.max_length)
@@ -60,6 +81,47 @@ class DecodeOptions:
             raise UsageError(
                 f"-n {self.n_best} is more than the beam of {self.beam}; add -b {self.n_best}"
             )
+        self._check_strategy_options()
+        # One spelling for each value, so that equal options compare and are stored alike.
+        if self.diversity_strength is not None:
+            schedule = as_schedule(self.diversity_strength)
+            strength = schedule if len(schedule) > 1 else schedule[0]
+            object.__setattr__(self, "diversity_strength", strength)
+        if self.embeddings is not None:
+            object.__setattr__(self, "embeddings", os.fspath(self.embeddings))
+
+    def _check_strategy_options(self) -> None:
+        check_choice("--strategy", self.strategy, get_args(StrategyName))
+        check_choice("--diversity", self.diversity, get_args(DiversityName))
+        check_choice("--select", self.select, get_args(Selection))
+        check_count("--groups", self.groups, MAX_BEAM)
+        check_count("--diversity-order", self.diversity_order, 100)
+        check_count("--top-k", self.top_k)
+        _check_range("--sibling-penalty", self.sibling_penalty, 0, 1e9)
+        _check_range("--temperature", self.temperature, 0.001, 1000)
+        _check_range("--top-p", self.top_p, 0, 1)
+        _check_range("--epsilon", self.epsilon, 0, 1)
+        if self.seed is not None and not isinstance(self.seed, Integral):
+            raise UsageError(f"--seed must be a whole number, not {self.seed!r}")
+        if self.strategy == "diverse" and self.groups and self.beam % self.groups:
+            fitting = -(-self.beam // self.groups) * self.groups
+            raise UsageError(
+                f"--groups {self.groups} does not divide the beam of {self.beam}; try -b {fitting}"
+            )
+
+    @property
+    def group_count(self) -> int:
+        """Each sample is a group."""
+        return 1 if self.strategy == "beam" else self.groups or self.beam
+
+
+def as_schedule(strength: float | Sequence[float]) -> tuple[float, ...]:
+    values: Sequence[Any] = strength if isinstance(strength, list | tuple) else [strength]
+    if not values or None in values:
+        raise UsageError("--diversity-strength needs a number for each step that it names")
+    for value in values:
+        _check_range("--diversity-strength", value, 0, 1e9)
+    return tuple(map(float, values))
 
 
 def given_options(options: DecodeOptions) -> dict[str, Any]:
@@ -75,8 +137,14 @@ def as_flags(options: Mapping[str, object]) -> str:
         if value is True:
             words.append(flag_name(name))
         elif value is not None:
-            words += [flag_name(name), f"{value:g}" if isinstance(value, float) else str(value)]
+            words += [flag_name(name), as_value(value)]
     return shlex.join(words)
+
+
+def as_value(value: object) -> str:
+    if isinstance(value, tuple):
+        return ":".join(map(as_value, value))
+    return f"{value:g}" if isinstance(value, float) else str(value)
 
 
 def flag_name(option: str) -> str:
@@ -99,4 +167,4 @@ def check_choice(flag: str, value: str | None, choices: tuple[str, ...]) -> None
 
 def _check_range(flag: str, value: float | None, least: float, most: float) -> None:
     if value is not None and (isinstance(value, str) or not least <= value <= most):  # or NaN
-        raise UsageError(f"{flag} must be between {least} and {most}, not {value!r}")
+        raise UsageError(f"{flag} must be between {least:g} and {most:g}, not {value!r}")

@@ -64,21 +64,32 @@ def run_model(model, source, prefix, start_id):
     return logits[0].log_softmax(0).numpy(), coverage
 
 
-def plain_search(after, rule, *, beam, n_best, stop, cap, end_id, forbidden, prune=None):
+def extensions(after, prefix, cap, end_id, forbidden):
+    for token, logprob in enumerate(after(prefix)[0]):
+        allowed = token == end_id or (len(prefix) + 1 < cap and token not in forbidden)
+        if allowed and logprob > -math.inf:
+            yield token, logprob
+
+
+def plain_search(after, rule, *, beam, n_best, stop, cap, end_id, forbidden, prune=None, sibling=0):
     """`after` is `run_model` for a prefix. -> the list, and the steps at which any finished"""
     live = [(float32(0), ())]
     finished, step_rewards = [], []
     winner = None
     for length in range(1, cap + 1):
-        candidates = []
+        ranked = []
         for total, prefix in live:
-            for token, logprob in enumerate(after(prefix)[0]):
-                allowed = token == end_id or (length < cap and token not in forbidden)
-                if allowed and logprob > -math.inf:
-                    candidates.append((total + logprob, (*prefix, token)))
-        candidates = sorted(candidates, key=lambda candidate: -candidate[0])[: 2 * beam]
+            children = [
+                (total + logprob, (*prefix, token))
+                for token, logprob in extensions(after, prefix, cap, end_id, forbidden)
+            ]
+            for rank, child in enumerate(sorted(children, key=lambda child: -child[0])):
+                ranked.append((child[0] - float32(sibling) * rank, child))
+        candidates = [child for _, child in sorted(ranked, key=lambda one: -one[0])[: 2 * beam]]
         if prune is not None:
-            highest = max([candidates[0][0], *(entry.logprob for entry in finished)])
+            highest = max(
+                [*(total for total, _ in candidates), *(entry.logprob for entry in finished)]
+            )
             candidates = [one for one in candidates if one[0] >= highest - float32(prune)]
             if not candidates:
                 break
@@ -94,7 +105,7 @@ def plain_search(after, rule, *, beam, n_best, stop, cap, end_id, forbidden, pru
             break
 
         horizon = max(rule.expected, length + 1) if stop == "predicted" else cap
-        bound = rule.bound(live[0][0], length, horizon, step_rewards)
+        bound = rule.bound(max(live)[0], length, horizon, step_rewards)
         beaten = bool(finished) and bound <= finished[0].score
         fires = {
             "exact": beaten,

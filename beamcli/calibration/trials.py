@@ -83,7 +83,7 @@ class Trials:
 
     def _plan(self, method: str | None = None, prune: float | None = None) -> Plan:
         options = replace(self._options, method=method, prune=prune)
-        return make_plan(options, self._model.metadata, self._model.engine.gives_attention)
+        return make_plan(options, self._model)
 
     def _run(
         self, stage: str, plan: Plan, work: Callable[[Batch], Sequence[Answer | RunError]]

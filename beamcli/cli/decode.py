@@ -14,7 +14,7 @@ from beamcli.cli.reporting import on_terminal, reporting
 from beamcli.cli.streams import InUse, Output, input_name, open_input, open_output
 from beamcli.options import DEFAULT_MODEL, DecodeOptions, check_choice
 from beamcli.results import Result
-from beamcli.search.methods import find_method
+from beamcli.runtime.relevance import check_method, check_strategy
 from beamcli.text.formats import FORMATS
 from beamcli.text.lines import check_encoding, count_lines, is_regular_file, read_windows
 
@@ -37,6 +37,20 @@ def decode(
     length_ratio: flags.LengthRatio = None,
     length_scale: flags.LengthScale = None,
     max_length: flags.MaxLength = None,
+    strategy: flags.Strategy = DecodeOptions.strategy,
+    groups: flags.Groups = None,
+    diversity: flags.Diversity = None,
+    diversity_strength: flags.Strength = None,
+    diversity_order: flags.DiversityOrder = None,
+    embeddings: flags.Embeddings = None,
+    sibling_penalty: flags.SiblingPenalty = None,
+    temperature: flags.Temperature = None,
+    top_k: flags.TopK = None,
+    top_p: flags.TopP = None,
+    epsilon: flags.Epsilon = None,
+    seed: flags.Seed = None,
+    select: flags.Select = DecodeOptions.select,
+    distinct: flags.Distinct = False,
     format_name: Annotated[
         str,
         Option("--format", "-f", metavar=f"<{'|'.join(_FORMAT_NAMES)}>", help="How to print."),
@@ -55,26 +69,10 @@ def decode(
     name = input_name(file)
     with reporting(quiet, name):
         # All that needs no model is checked before the wait for one.
-        options = DecodeOptions(
-            beam=beam,
-            n_best=n_best,
-            method=method,
-            alpha=alpha,
-            beta=beta,
-            reward=reward,
-            stop=stop,
-            prune=prune,
-            length=length,
-            length_ratio=length_ratio,
-            length_scale=length_scale,
-            max_length=max_length,
-            prompt=prompt,
-            truncate=truncate,
-            on_error=on_error,
-            batch_size=batch_size,
-        )
+        options = flags.decode_options(locals())
+        check_strategy(options)
         if method is not None:
-            find_method(method)
+            check_method(options, method)
         check_choice("--format", format_name, _FORMAT_NAMES)
         check_encoding(encoding)
 
@@ -84,6 +82,8 @@ def decode(
             windows = read_windows(stream, encoding, decoder.window_size)
             answers = decoder.decode_windows(windows, options, bar.advance)
             in_use: InUse = {stream.fileno(): "input", decoder.archive: "model"}
+            if embeddings:
+                in_use[embeddings] = "file of vectors"
             notices = Notices(name, decoder.unknown_id, options)
             with open_output(output, in_use) as sink, bar:
                 render = _renderer(format_name, decoder, sink)

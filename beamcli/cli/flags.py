@@ -1,11 +1,24 @@
 """The options that mean the same in every command that has them."""
 
+import re
+from collections.abc import Mapping
+from dataclasses import fields
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from beamcli.options import DType, LengthSource, OnError, StopRule
+from beamcli.errors import UsageError
+from beamcli.options import (
+    DecodeOptions,
+    DiversityName,
+    DType,
+    LengthSource,
+    OnError,
+    Selection,
+    StopRule,
+    StrategyName,
+)
 from beamcli.search.methods import METHODS
 
 MODEL_HELP = (
@@ -28,6 +41,52 @@ Prompt = Annotated[
 ]
 Beam = Annotated[int, Option("--beam", "-b", metavar="N", help="The beam size; 1 is greedy.")]
 NBest = Annotated[int, Option("--n-best", "-n", metavar="N", help="Outputs to print per line.")]
+Strategy = Annotated[
+    StrategyName, Option(help="Beam search, diverse beam search, or -b random samples.")
+]
+Groups = Annotated[
+    int | None, Option(metavar="N", help="Diverse groups; must divide the beam. Default: the beam.")
+]
+Diversity = Annotated[
+    DiversityName | None, Option(help="How a group's likeness is measured. Default: hamming.")
+]
+Strength = Annotated[
+    str | None,
+    Option(
+        metavar="X[:X...]",
+        help="The weight of that likeness, or one for each step, the last for all further steps. "
+        "Default: 0.5.",
+    ),
+]
+DiversityOrder = Annotated[
+    int | None,
+    Option(metavar="N", help="The n-gram's length. Default: 2 in ngram, 1 in embedding."),
+]
+Embeddings = Annotated[
+    Path | None,
+    Option(
+        metavar="FILE", help="word2vec vectors for --diversity embedding. Default: the model's."
+    ),
+]
+SiblingPenalty = Annotated[
+    float | None,
+    Option(metavar="X", help="Hold back a beam's k-th best extension by k times this. Default: 0."),
+]
+Temperature = Annotated[
+    float | None, Option(metavar="X", help="Below 1, samples keep to likelier tokens. Default: 1.")
+]
+TopK = Annotated[int | None, Option(metavar="N", help="Sample among the N likeliest tokens.")]
+TopP = Annotated[
+    float | None, Option(metavar="P", help="Sample among the likeliest tokens that add up to P.")
+]
+Epsilon = Annotated[
+    float | None, Option(metavar="P", help="Sample among the tokens with a probability from P.")
+]
+Seed = Annotated[int | None, Option(metavar="N", help="Makes samples repeatable.")]
+Select = Annotated[
+    Selection, Option(help="Rank by the method's score, or by expected chrF within the beam.")
+]
+Distinct = Annotated[bool, Option("--distinct", help="Leave repeated texts out of a list.")]
 Method = Annotated[
     str | None,
     Option(
@@ -103,3 +162,27 @@ Output = Annotated[
 ]
 Archive = Annotated[Path, Option("--output", "-o", metavar="FILE", help="The archive to write.")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Print nothing on stderr but errors.")]
+
+
+def decode_options(arguments: Mapping[str, Any]) -> DecodeOptions:
+    """From those of a command's arguments that have an option's name."""
+    given = {
+        one.name: arguments[one.name] for one in fields(DecodeOptions) if one.name in arguments
+    }
+    if given.get("diversity_strength") is not None:
+        given["diversity_strength"] = schedule(given["diversity_strength"])
+    return DecodeOptions(**given)
+
+
+def schedule(text: str) -> tuple[float, ...]:
+    if re.fullmatch(r"\d+,\d+", text):
+        raise UsageError(
+            f"--diversity-strength {text} is unclear; write a decimal with a point, "
+            "and a schedule with colons"
+        )
+    try:
+        return tuple(float(value) for value in re.split("[:,]", text))
+    except ValueError:
+        raise UsageError(
+            f"--diversity-strength must be a number, or several as in 1:0.5:0.2, not {text!r}"
+        ) from None

@@ -54,7 +54,7 @@ class Notices:
             )
 
     def _remedy(self) -> str:
-        if self._options.beam > 1:
+        if self._options.beam > 1 and self._options.strategy != "sample":
             if self._empty > self._copied and not self._used_expected_length:
                 return "try --method bp-norm"
             if self._options.prune is None or self._options.prune > STARTING_PRUNE:

@@ -49,6 +49,11 @@ class EncoderStateModel(Model, Protocol):
         """-> [B,S,D]"""
 
 
+class EmbeddingModel(Model, Protocol):
+    def embeddings(self) -> Tensor:
+        """The target tokens' vectors, [V,D]."""
+
+
 class Stepper(Protocol):
     """One search's pass through the decoder."""
 
@@ -94,6 +99,14 @@ def encoder_states(model: Model, memory: list[Tensor], mask: Tensor) -> Tensor:
     if states.shape[:-1] != mask.shape:
         raise ModelError("the model breaks its contract: `encoder_states` must return [B,S,D]")
     return states.float()
+
+
+@_running_the_model()
+def embeddings(model: Model) -> Tensor:
+    table = cast(EmbeddingModel, model).embeddings().detach()
+    if table.dim() != 2:
+        raise ModelError("the model breaks its contract: `embeddings` must return [V,D]")
+    return table
 
 
 def start_stepper(model: Model, memory: list[Tensor], state: list[Tensor]) -> Stepper:

@@ -111,6 +111,9 @@ class Transformer(nn.Module):
     def encoder_states(self, memory: list[Tensor]) -> Tensor:
         return memory[0]
 
+    def embeddings(self) -> Tensor:
+        return self.embedding
+
     def forward(self, source: Tensor, mask: Tensor, inputs: Tensor) -> Tensor:
         """Teacher forcing: the logits [B,T,V] that follow each of the decoder's inputs [B,T]."""
         memory, _ = self.encode(source, mask)

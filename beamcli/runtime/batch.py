@@ -3,6 +3,8 @@
 Shapes: B sentences, S source tokens, D the encoder's width.
 """
 
+import hashlib
+import secrets
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -17,6 +19,7 @@ from beamcli.search.beam import Searched, beam_search
 from beamcli.search.methods import Raw
 from beamcli.search.pools import Found, Sentences
 from beamcli.search.settings import Ranking
+from beamcli.search.strategies import Beam
 from beamcli.text.sources import Source
 
 
@@ -49,6 +52,7 @@ class Batch:
         self.indices = indices
         self._model, self._before_step = model, before_step
         chosen = [sources[index] for index in indices]
+        self._ids = [source.ids for source in chosen]
         self._lengths = [source.length for source in chosen]
         width = max(len(source.ids) for source in chosen)
         rows = [source.ids + [model.pad_id] * (width - len(source.ids)) for source in chosen]
@@ -75,10 +79,12 @@ class Batch:
     ) -> list[Searched | RunError]:
         """The plan's search under these rankings, each given with its expected lengths."""
         caps = self._tensor([plan.cap(length) for length in self._lengths])
+        seeds = self._tensor([_line_seed(plan.seed, ids) for ids in self._ids])
         answers = beam_search(
             start_stepper(self._model.module, self._memory, self._state),
             plan.search,
-            Sentences.start(caps, self._own_tokens),
+            plan.strategy,
+            Sentences.start(caps, self._own_tokens, seeds),
             [(ranking, self._tensor(expected)) for ranking, expected in rankings],
             self._before_step,
         )
@@ -100,7 +106,7 @@ class Batch:
             ratios = self._model.predictor(self.mean_states())
             lengths = (ratios * self._tensor(self._lengths)).tolist()
         elif rule.source == "draft":
-            greedy = replace(plan, search=replace(plan.search, beam=1))
+            greedy = replace(plan, search=replace(plan.search, beam=1, groups=1), strategy=Beam())
             ranking = Ranking(method=Raw(), stop="exact")
             drafts = self.search(greedy, [(ranking, [0.0] * len(self._lengths))])
             lengths = [_draft_length(draft) for draft in drafts]
@@ -113,6 +119,14 @@ class Batch:
         wide = self._model.dtype == torch.float32
         advice = "check its weights" if wide else "try --dtype float32"
         return RunError(f"the model returned NaN or gave no output a probability; {advice}")
+
+
+def _line_seed(seed: int | None, ids: list[int]) -> int:
+    """From the line's content and not its place, so that other lines change nothing."""
+    if seed is None:
+        return secrets.randbits(63)
+    digest = hashlib.sha256(f"{seed} {ids}".encode()).digest()
+    return int.from_bytes(digest[:8], signed=True)
 
 
 def _draft_length(draft: Searched | RunError) -> int:

@@ -8,7 +8,7 @@ import torch
 
 from beamcli.errors import RunError, last_line
 from beamcli.models.archive import interpreted, load_module
-from beamcli.models.contract import Model
+from beamcli.models.contract import Model, embeddings
 from beamcli.models.metadata import Metadata
 from beamcli.models.predictor import read_predictor
 from beamcli.models.transformer import Transformer
@@ -59,6 +59,10 @@ class Engine:
     def window_size(self) -> int:
         return self._budget.window * self._worker_count
 
+    def embeddings(self) -> torch.Tensor | None:
+        module = self._model.module
+        return embeddings(module) if hasattr(module, "embeddings") else None
+
     def workers(self) -> Workers:
         return Workers(self._worker_count, self._cores)
 
@@ -84,7 +88,8 @@ class Engine:
             return [*work_or_isolate(indices[:middle]), *work_or_isolate(indices[middle:])]
 
         lengths = [len(source.ids) for source in sources]
-        rows = typical_rows(plan.search.beam, plan.search.prune)
+        search = plan.search
+        rows = search.groups * typical_rows(search.group_size, search.prune)
         batches = make_batches(lengths, rows, self._budget, self._worker_count, plan.batch_size)
         answers: dict[int, Answer | RunError] = {}
         for indices, own in workers.run(work_or_isolate, batches):

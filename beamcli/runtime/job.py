@@ -11,6 +11,7 @@ from beamcli.options import DecodeOptions
 from beamcli.results import EMPTY_HYPOTHESIS, Hypothesis, Result
 from beamcli.runtime.loaded import LoadedModel
 from beamcli.runtime.plan import make_plan
+from beamcli.runtime.selection import select
 from beamcli.text.lines import NOT_TEXT
 from beamcli.text.sources import Source, tidy
 
@@ -36,8 +37,8 @@ class DecodeJob:
     """Making one checks the options against the model; nothing is read until `run` is iterated."""
 
     def __init__(self, model: LoadedModel, options: DecodeOptions) -> None:
-        self._engine = model.engine
-        self._plan = make_plan(options, model.metadata, model.engine.gives_attention)
+        self._engine, self._options = model.engine, options
+        self._plan = make_plan(options, model)
         self._prompt = model.prompt(options)
         self._sources = model.source_encoder(options)
         self._targets = model.targets
@@ -87,7 +88,7 @@ class DecodeJob:
             if isinstance(outcome, RunError):
                 line.error = RunError(outcome.message, line.id + 1)
             else:
-                line.hypotheses = tuple(map(self._hypothesis, outcome.found))
+                line.hypotheses = select(list(map(self._hypothesis, outcome.found)), self._options)
                 line.expected_length = outcome.expected_length
                 line.end_steps = tuple(outcome.end_steps)
 
@@ -100,6 +101,7 @@ class DecodeJob:
             finished=not found.capped,
             ids=tuple(found.ids),
             token_logprobs=tuple(found.token_logprobs),
+            group=found.group,
         )
 
     def _result(self, line: _Line) -> Result:

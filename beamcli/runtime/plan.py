@@ -1,16 +1,24 @@
 """A user's options and an archive's defaults, settled once into what the search will do."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from beamcli.errors import UsageError
 from beamcli.models.metadata import Metadata
-from beamcli.options import DecodeOptions, LengthSource, StopRule, flag_name
-from beamcli.search.methods import METHODS, Method, find_method
+from beamcli.options import DecodeOptions, LengthSource
+from beamcli.runtime.relevance import check_method, check_strategy, unused_by_method
+from beamcli.runtime.selection import pool_size
+from beamcli.search.methods import METHODS, Method
 from beamcli.search.settings import Ranking, SearchSettings
+
+if TYPE_CHECKING:
+    from beamcli.runtime.loaded import LoadedModel
+    from beamcli.search.strategies import Strategy
 
 # L is a floor, not a mean: a search that is told to expect too much invents text to fill it.
 DEFAULT_LENGTH_SCALES: dict[LengthSource, float] = {"predictor": 0.85, "ratio": 0.85, "draft": 0.9}
-_LENGTH_OPTIONS = ("length", "length_ratio", "length_scale")
 
 
 @dataclass(frozen=True)
@@ -24,6 +32,8 @@ class ExpectedLength:
 @dataclass(frozen=True, kw_only=True)
 class Plan:
     search: SearchSettings
+    strategy: Strategy
+    seed: int | None
     ranking: Ranking
     expected_length: ExpectedLength | None
     max_length: int | None
@@ -38,44 +48,33 @@ def default_method(metadata: Metadata) -> str:
     return "length-norm" if _default_length(metadata) == "draft" else "bp-norm"
 
 
-def unused_options(method: str, stop: StopRule | None) -> dict[str, str]:
-    """The options that this search has no use for, each with what it belongs to."""
-    kind = find_method(method)
-    unused = {
-        parameter: "--method "
-        + " or ".join(name for name, owner in METHODS.items() if parameter in owner.parameters())
-        for other in METHODS.values()
-        for parameter in other.parameters()
-        if parameter not in kind.parameters()
-    }
-    if not (kind.uses_expected_length or stop == "predicted"):
-        users = " or ".join(name for name, user in METHODS.items() if user.uses_expected_length)
-        unused |= dict.fromkeys(_LENGTH_OPTIONS, f"--method {users} and to --stop predicted")
-    return unused
+def make_plan(options: DecodeOptions, model: LoadedModel) -> Plan:
+    from beamcli.runtime.strategy import make_strategy  # imports torch
 
-
-def make_plan(options: DecodeOptions, metadata: Metadata, gives_attention: bool) -> Plan:
+    metadata = model.metadata
     name = default_method(metadata) if options.method is None else options.method
-    unused = unused_options(name, options.stop)
-    for option, owner in unused.items():
-        if getattr(options, option) is not None:
-            raise UsageError(f"{flag_name(option)} belongs to {owner}, but the method is {name}")
+    check_strategy(options)
+    check_method(options, name)
+    needs_length = "length" not in unused_by_method(name, options.stop)
     if options.max_length is not None and options.max_length > metadata.max_target_length:
         raise UsageError(f"--max-length can be at most {metadata.max_target_length} for this model")
     tuned = metadata.tuned.get(name, {})
-    method = _method(name, options, tuned, gives_attention)
+    method = _method(name, options, tuned, model.engine.gives_attention)
     return Plan(
         search=SearchSettings(
             beam=options.beam,
+            groups=options.group_count,
             prune=options.prune,
             start_id=metadata.start_id,
             end_id=metadata.end_id,
             forbidden_ids=tuple(metadata.forbidden_ids),
         ),
+        strategy=make_strategy(options, model.engine, model.tokenizer),
+        seed=options.seed,
         ranking=Ranking(
-            method=method, stop=options.stop or method.default_stop, n_best=options.n_best
+            method=method, stop=options.stop or method.default_stop, n_best=pool_size(options)
         ),
-        expected_length=None if "length" in unused else _expected_length(options, metadata, tuned),
+        expected_length=_expected_length(options, metadata, tuned) if needs_length else None,
         max_length=options.max_length,
         model_limit=metadata.max_target_length,
         batch_size=options.batch_size,

@@ -60,9 +60,11 @@ class StepRewards(Bonus):
         self._sum: Tensor | None = None  # [B]
 
     def earn(self, step: Step, expected: Tensor) -> Tensor:
-        real = step.top.totals.isfinite()
-        mean = step.top.token_logprobs.where(real, 0).sum(1) / real.sum(1).clamp(min=1)
-        reward = -mean.where(step.length <= expected, 0)
+        # Over all of a sentence's groups, or their scores could not be compared.
+        logprobs = step.top.token_logprobs.reshape(len(expected) // step.groups, -1)
+        real = step.top.totals.isfinite().reshape(logprobs.shape)
+        mean = logprobs.where(real, 0).sum(1) / real.sum(1).clamp(min=1)
+        reward = -mean.repeat_interleave(step.groups).where(step.length <= expected, 0)
         self._sum = reward if self._sum is None else self._sum + reward
         return self._sum[:, None]
 

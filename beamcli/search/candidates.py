@@ -14,50 +14,69 @@ class Candidates(NamedTuple):
     """Each is [B,C], best first. A total of -inf marks a place that holds no candidate."""
 
     totals: Tensor
+    running: Tensor  # the totals less all diversity penalties so far
     parents: Tensor
     tokens: Tensor
     token_logprobs: Tensor
 
-    def take(self, columns: Tensor) -> "Candidates":
-        return Candidates(*(tensor.gather(1, columns) for tensor in self))
+    @staticmethod
+    def none(batch: int, count: int, device: torch.device) -> "Candidates":
+        empty = torch.full((batch, count), -math.inf, device=device)
+        zeros = torch.zeros_like(empty, dtype=torch.long)
+        return Candidates(empty, empty, zeros, zeros, empty)
+
+    def first(self, count: int) -> "Candidates":
+        return Candidates(*(tensor[:, :count] for tensor in self))
+
+    def keep(self, sentences: Tensor) -> "Candidates":
+        return Candidates(*(tensor[sentences] for tensor in self))
+
+    def without(self, dropped: Tensor) -> "Candidates":
+        return self._replace(
+            totals=self.totals.masked_fill(dropped, -math.inf),
+            running=self.running.masked_fill(dropped, -math.inf),
+        )
+
+    def packed(self) -> "Candidates":
+        """With the empty places last."""
+        order = self.totals.isneginf().byte().argsort(dim=1, stable=True)
+        return Candidates(*(tensor.gather(1, order) for tensor in self))
 
 
-def best_candidates(totals: Tensor, logprobs: Tensor, rows: Tensor, count: int) -> Candidates:
-    """The top `count` of totals [B,K] + logprobs [N,V]. Ties go to the lower beam, then token.
+def block_width(vocabulary: int) -> int:
+    """Near sqrt(V), which balances a choice among blocks against a choice within them."""
+    return 1 << (vocabulary.bit_length() - 1) // 2
 
-    `rows` [N] holds the place among the B x K beams of each row of `logprobs`.
+
+def best_extensions(
+    totals: Tensor, logprobs: Tensor, row_of: Tensor, count: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The top `count` of totals [B,K] + logprobs [N,V] -> those sums, their beams and tokens.
+
+    `row_of` [B,K] holds each beam's row of `logprobs`. Ties go to the lower beam, then token.
 
     The top C entries lie within the C blocks of the vocabulary that have the highest maxima, so
     one pass for the maxima leaves only C blocks to rank.
     """
     beams, vocabulary = totals.size(1), logprobs.size(1)
-    # A beam without a row reads row 0, to no effect: its total is -inf.
-    row_of = rows.new_zeros(totals.numel())
-    row_of[rows] = torch.arange(len(rows), device=rows.device)
-    row_of = row_of.view_as(totals)
-    width = 1 << (vocabulary.bit_length() - 1) // 2  # near sqrt(V), which balances the two stages
+    width = block_width(vocabulary)
     maxima = _block_maxima(logprobs, width)[row_of]  # [B,K,blocks]
     blocks = maxima.size(2)
     block_totals = _without_nan(totals[:, :, None] + maxima).flatten(1)
     places = torch.arange(beams * blocks, device=totals.device)
-    chosen = _top(block_totals, places, count)[:, :, None]  # [B,C,1]
+    chosen = top_columns(block_totals, places, count)[:, :, None]  # [B,C,1]
 
     parents = chosen // blocks
     tokens = chosen % blocks * width + torch.arange(width, device=totals.device)  # [B,C,width]
     inside = tokens.clamp(max=vocabulary - 1)
     places = (parents * vocabulary + inside).flatten(1)
-    token_logprobs = logprobs[row_of.gather(1, parents[:, :, 0])[:, :, None], inside].flatten(1)
-    extended = totals.gather(1, parents[:, :, 0])[:, :, None] + token_logprobs.view_as(tokens)
+    token_logprobs = logprobs[row_of.gather(1, parents[:, :, 0])[:, :, None], inside]
+    extended = totals.gather(1, parents[:, :, 0])[:, :, None] + token_logprobs
     extended = _without_nan(extended).masked_fill_(tokens >= vocabulary, -math.inf).flatten(1)
 
-    best = _top(extended, places, min(count, beams * vocabulary))
+    best = top_columns(extended, places, min(count, beams * vocabulary))
     places = places.gather(1, best)
-    return Candidates(
-        totals=extended.gather(1, best),
-        parents=places // vocabulary,
-        tokens=places % vocabulary,
-        token_logprobs=token_logprobs.gather(1, best),
-    )
+    return extended.gather(1, best), places // vocabulary, places % vocabulary
 
 
 def _block_maxima(logprobs: Tensor, width: int) -> Tensor:
@@ -73,7 +92,7 @@ def _without_nan(values: Tensor) -> Tensor:
     return values.nan_to_num_(nan=-math.inf, neginf=-math.inf)
 
 
-def _top(values: Tensor, places: Tensor, count: int) -> Tensor:
+def top_columns(values: Tensor, places: Tensor, count: int) -> Tensor:
     """The columns of the highest float32 values, of which none is above 0; ties by lowest place.
 
     `topk` breaks ties as it likes, so it gets one integer that holds both: the bits of a float's

@@ -130,9 +130,6 @@ METHODS: dict[str, type[Method]] = {
 
 def find_method(name: str, flag: str = "--method") -> type[Method]:
     if name == "dbs":
-        raise UsageError(
-            "diverse beam search is not a --method but a strategy, --strategy diverse, "
-            "which this version does not have"
-        )
+        raise UsageError("diverse beam search is not a method; use --strategy diverse")
     check_choice(flag, name, tuple(METHODS))
     return METHODS[name]

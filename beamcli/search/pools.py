@@ -20,12 +20,18 @@ class Sentences(NamedTuple):
     rows: Tensor  # [B]: their places in the whole batch
     caps: Tensor  # [B]: R, as floats
     own_tokens: Tensor  # [B,S]: true in the source, but not in its prompt or padding
+    seeds: Tensor  # [B]: all that a sentence's samples depend on
 
     @staticmethod
-    def start(caps: Tensor, own_tokens: Tensor) -> "Sentences":
-        return Sentences(torch.arange(len(caps), device=caps.device), caps.float(), own_tokens)
+    def start(caps: Tensor, own_tokens: Tensor, seeds: Tensor) -> "Sentences":
+        rows = torch.arange(len(caps), device=caps.device)
+        return Sentences(rows, caps.float(), own_tokens, seeds)
 
-    def keep(self, sentences: Tensor) -> "Sentences":
+    def by_group(self, groups: int) -> "Sentences":
+        """Each as many times as it has groups."""
+        return Sentences.start(*(tensor.repeat_interleave(groups, 0) for tensor in self[1:]))
+
+    def keep(self, sentences: Tensor | slice) -> "Sentences":
         return Sentences(*(tensor[sentences] for tensor in self))
 
 
@@ -33,6 +39,7 @@ class Beams(NamedTuple):
     """Hypotheses of one length, best first. A total of -inf marks a place that holds none."""
 
     totals: Tensor  # [B,K]
+    running: Tensor  # [B,K]: the totals less all diversity penalties so far
     ids: Tensor  # [B,K,T]
     token_logprobs: Tensor  # [B,K,T]
 
@@ -40,7 +47,12 @@ class Beams(NamedTuple):
     def empty(batch: int, device: torch.device) -> "Beams":
         """The one hypothesis of no tokens that each sentence starts from."""
         history = torch.zeros(batch, 1, 0, dtype=torch.float32, device=device)
-        return Beams(history.new_zeros(batch, 1), history.long(), history)
+        totals = history.new_zeros(batch, 1)
+        return Beams(totals, totals, history.long(), history)
+
+    @property
+    def length(self) -> int:
+        return self.ids.size(2)
 
     def extend(self, chosen: Candidates) -> "Beams":
         def grown(history: Tensor, last: Tensor) -> Tensor:
@@ -48,11 +60,12 @@ class Beams(NamedTuple):
 
         return Beams(
             chosen.totals,
+            chosen.running,
             grown(self.ids, chosen.tokens),
             grown(self.token_logprobs, chosen.token_logprobs),
         )
 
-    def keep(self, sentences: Tensor) -> "Beams":
+    def keep(self, sentences: Tensor | slice) -> "Beams":
         return Beams(*(tensor[sentences] for tensor in self))
 
 
@@ -60,8 +73,9 @@ class Step(NamedTuple):
     """What one step found."""
 
     length: int
+    groups: int  # so many neighbouring rows are in truth one sentence
     sentences: Sentences
-    top: Candidates  # the best b
+    top: Candidates  # the best K
     ends: Tensor  # [B,K]: which of them finish
     ending: Tensor  # the sentences in which any does
     ended: Beams  # those sentences' top candidates, as whole hypotheses
@@ -78,6 +92,7 @@ class Found:
     ids: list[int]
     token_logprobs: list[float]
     capped: bool  # its end token was forced
+    group: int
 
 
 class FinishedPool:
@@ -88,17 +103,19 @@ class FinishedPool:
         self._caps = caps
         self.scores = torch.full((batch, size), -math.inf, dtype=torch.float32, device=device)
         self.counts = torch.zeros(batch, dtype=torch.long, device=device)  # all that ever finished
-        self.decided = torch.zeros(batch, dtype=torch.bool, device=device)  # the winner is fixed
         self._totals = torch.zeros_like(self.scores)
         self._lengths = self.counts.new_zeros(batch, size)
         self._ids = self.counts.new_zeros(batch, size, longest)
         self._token_logprobs = self.scores.new_zeros(batch, size, longest)
 
-    def add(self, rows: Tensor, ended: Beams, scores: Tensor) -> None:
-        """Merge in the hypotheses whose score [rows,K] is finite. At a tie the earlier one wins."""
-        size, length = self.scores.size(1), ended.ids.size(2)
+    def add(self, rows: Tensor, ended: Beams, scores: Tensor, fixed: Tensor) -> None:
+        """Merge in the hypotheses whose score [rows,K] is finite. At a tie the earlier one wins.
+
+        `fixed` [rows] marks the lists whose first entry stays first.
+        """
+        size, length = self.scores.size(1), ended.length
         priority = torch.cat([self.scores[rows], scores], 1)
-        priority[:, 0].masked_fill_(self.decided[rows], math.inf)
+        priority[:, 0].masked_fill_(fixed, math.inf)
         order = priority.argsort(dim=1, descending=True, stable=True)[:, :size]
         for kept, new in (
             (self.scores, scores),
@@ -110,18 +127,18 @@ class FinishedPool:
             kept[rows] = _entries(torch.cat([kept[rows], new], 1), order)
         self.counts[rows] += scores.isfinite().sum(1)
 
-    def lists(self) -> list[list[Found]]:
+    def lists(self, groups: int) -> list[list[Found]]:
         longest = int(self._lengths.max())
         histories = (self._ids[:, :, :longest], self._token_logprobs[:, :, :longest])
         capped = self._lengths == self._caps[:, None]
         columns = (self.scores, self._totals, self._lengths, capped, *histories)
         return [
             [
-                Found(score, total, ids[:length], logprobs[:length], forced)
+                Found(score, total, ids[:length], logprobs[:length], forced, row % groups)
                 for score, total, length, forced, ids, logprobs in zip(*sentence, strict=True)
                 if math.isfinite(score)
             ]
-            for sentence in zip(*(column.tolist() for column in columns), strict=True)
+            for row, sentence in enumerate(zip(*(one.tolist() for one in columns), strict=True))
         ]
 
 

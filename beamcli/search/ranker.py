@@ -1,48 +1,62 @@
 """Scoring the hypotheses that finish, and telling when a sentence's search may end.
 
-Shapes: B sentences still being searched. A tensor is [B] unless it says otherwise.
+A tensor has one value for each group still being searched, unless it says otherwise.
 """
 
 import math
+from itertools import chain
 from typing import assert_never
 
 import torch
 from torch import Tensor
 
 from beamcli.search.pools import FinishedPool, Found, Step
-from beamcli.search.settings import Ranking
+from beamcli.search.settings import Ranking, SearchSettings
 
 
 class Ranker:
-    """Watches one search. It never steers the beams, so several can watch the same one."""
+    """Watches one search. It steers no group's own beams, so several can watch a plain search."""
 
-    def __init__(self, ranking: Ranking, beam: int, caps: Tensor, expected: Tensor) -> None:
+    def __init__(
+        self, ranking: Ranking, settings: SearchSettings, caps: Tensor, expected: Tensor
+    ) -> None:
         self._method, self._stop, self._n_best = ranking.method, ranking.stop, ranking.n_best
-        self._beam = beam
-        self._expected = expected.float()
+        self._groups, self._beam = settings.groups, settings.group_size
+        # A group's stop changes the later groups' penalties, so it must not depend on n.
+        self._size = ranking.n_best if self._groups == 1 else self._beam
+        self._expected = expected.float().repeat_interleave(self._groups)
         self._bonus = ranking.method.start_bonus()
-        self._pool = FinishedPool(caps, ranking.n_best)
+        self._pool = FinishedPool(caps, self._size)
+        self._decided = torch.zeros_like(caps, dtype=torch.bool)  # the stop rule has fired
 
     def observe(self, step: Step) -> Tensor:
-        """Take in a step. -> whether each sentence's list is complete"""
+        """Take in a step. -> whether each group may stop"""
         self._add_finished(step)
         rows = step.sentences.rows
-        self._pool.decided[rows] |= self._rule_fires(step)
-        counts = self._pool.counts[rows]
+        counts, exhausted = self._pool.counts[rows], step.survivors.totals[:, 0].isneginf()
         if self._beam == 1:  # greedy, whatever the rule
-            return counts > 0
-        if self._stop == "exact":
-            list_is_full = self._bound(step, step.sentences.caps) <= self._pool.scores[rows, -1]
-        else:
-            list_is_full = counts >= self._n_best
-        return self._pool.decided[rows] & list_is_full
+            return (counts > 0) | exhausted
+        self._decided[rows] |= self._rule_fires(step)
+        if self._stop != "exact":
+            return self._decided[rows] & (counts >= self._size) | exhausted
+        final = (self._bound(step, step.sentences.caps) <= self._pool.scores[rows, -1]) | exhausted
+        # To stay exact, a group goes on penalising until the later ones are final too.
+        later_ones_too = final.view(-1, self._groups).flip(1).cumprod(1).flip(1).bool()
+        return later_ones_too.flatten()
 
     def keep(self, sentences: Tensor) -> None:
         self._expected = self._expected[sentences]
         self._bonus.keep(sentences)
 
     def lists(self) -> list[list[Found]]:
-        return self._pool.lists()
+        """One for each sentence."""
+        lists = self._pool.lists(self._groups)
+        if self._groups == 1:
+            return lists
+        merged = (
+            chain(*lists[at : at + self._groups]) for at in range(0, len(lists), self._groups)
+        )
+        return [sorted(own, key=lambda found: -found.score)[: self._n_best] for own in merged]
 
     def _add_finished(self, step: Step) -> None:
         bonus = self._bonus.earn(step, self._expected)
@@ -51,7 +65,9 @@ class Ranker:
             lengths = torch.full_like(totals, step.length)
             scores = self._method.score(totals, lengths, self._expected[:, None]) + bonus
             scores = scores.where(step.ends, -math.inf)[step.ending]
-            self._pool.add(step.sentences.rows[step.ending], step.ended, scores)
+            rows = step.sentences.rows[step.ending]
+            # The lists of several groups are merged by score, so none of them has a winner.
+            self._pool.add(rows, step.ended, scores, self._decided[rows] & (self._groups == 1))
 
     def _rule_fires(self, step: Step) -> Tensor:
         """Whether the stop rule holds after this step. It never looks at the list's size."""
@@ -73,5 +89,5 @@ class Ranker:
 
     def _bound(self, step: Step, horizon: Tensor) -> Tensor:
         soonest = torch.full_like(horizon, step.length + 1)
-        bound = self._method.bound(step.survivors.totals[:, 0], soonest, horizon, self._expected)
+        bound = self._method.bound(step.survivors.totals.amax(1), soonest, horizon, self._expected)
         return bound + self._bonus.bound(step, self._expected)

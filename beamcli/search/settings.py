@@ -11,10 +11,15 @@ class SearchSettings:
     """What decides which hypotheses are live."""
 
     beam: int
+    groups: int = 1  # divides the beam
     prune: float | None = None
     start_id: int
     end_id: int
     forbidden_ids: tuple[int, ...] = ()
+
+    @property
+    def group_size(self) -> int:
+        return self.beam // self.groups
 
 
 @dataclass(frozen=True, kw_only=True)

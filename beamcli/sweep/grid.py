@@ -16,7 +16,7 @@ from beamcli.options import (
     given_options,
 )
 from beamcli.results import END_STEPS
-from beamcli.runtime.plan import unused_options
+from beamcli.runtime.relevance import unused_by_method as unused_options
 from beamcli.search.methods import find_method
 
 _SET_BY_THE_GRID = ("beam", "n_best", "method", "stop", "prune")

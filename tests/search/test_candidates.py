@@ -2,7 +2,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from beamcli.search.candidates import best_candidates
+from beamcli.search.candidates import best_extensions
 
 
 @given(
@@ -16,7 +16,7 @@ def test_two_stages_equal_a_stable_sort(beams, vocabulary, count, ties, seed):
         totals, logprobs = totals.round(), logprobs.round()
     values, places = (totals[:, :, None] + logprobs).flatten(1).sort(descending=True, stable=True)
 
-    found = best_candidates(totals, logprobs.flatten(0, 1), torch.arange(3 * beams), count)
-    assert torch.equal(found.totals, values[:, :count])
-    assert torch.equal(found.parents * vocabulary + found.tokens, places[:, :count])
-    assert torch.equal(found.token_logprobs, logprobs.flatten(1).gather(1, places[:, :count]))
+    row_of = torch.arange(3 * beams).view(3, beams)
+    sums, parents, tokens = best_extensions(totals, logprobs.flatten(0, 1), row_of, count)
+    assert torch.equal(sums, values[:, :count])
+    assert torch.equal(parents * vocabulary + tokens, places[:, :count])

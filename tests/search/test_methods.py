@@ -11,6 +11,7 @@ from beamcli.search import methods
 from beamcli.search.beam import beam_search
 from beamcli.search.pools import Sentences
 from beamcli.search.settings import Ranking, SearchSettings
+from beamcli.search.strategies import Beam
 
 END, A, B = range(3)
 
@@ -58,7 +59,8 @@ def test_the_score_of_one_hypothesis(method, expected_length, score):
     (searched,) = beam_search(
         start_stepper(ByPosition(), [], []),
         SearchSettings(beam=2, start_id=A, end_id=END),
-        Sentences.start(torch.tensor([3]), torch.tensor([[False, True, True]])),
+        Beam(),
+        Sentences.start(torch.tensor([3]), torch.tensor([[False, True, True]]), torch.tensor([0])),
         [(Ranking(method=method, stop="never"), torch.tensor([expected_length]))],
     )
     ((winner,),) = searched.lists

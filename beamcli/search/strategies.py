@@ -1,0 +1,82 @@
+"""How a step's candidates are chosen, and the plain way to choose them.
+
+Shapes: B sentences, G groups, K beams of a group, N rows, V vocabulary, C candidates.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import torch
+from torch import Tensor
+
+from beamcli.search.candidates import Candidates, best_extensions, top_columns
+from beamcli.search.pools import Beams, Sentences
+from beamcli.search.settings import SearchSettings
+
+
+class Frontier(NamedTuple):
+    """What a strategy chooses from. A sentence's groups follow one another."""
+
+    settings: SearchSettings
+    sentences: Sentences  # [BG]
+    live: Beams  # [BG,K]
+    logprobs: Tensor  # [N,V]; groups may share a row
+    row_of: Tensor  # [BG,K]: each beam's row
+    best_finished: Tensor  # [BG], by S
+
+    def group(self, index: int) -> Frontier:
+        """One group of each sentence."""
+        own = slice(index, None, self.settings.groups)
+        return self._replace(
+            sentences=self.sentences.keep(own),
+            live=self.live.keep(own),
+            row_of=self.row_of[own],
+            best_finished=self.best_finished[own],
+        )
+
+    def candidates(self, running: Tensor, parents: Tensor, tokens: Tensor) -> Candidates:
+        """These extensions [BG,C] with the model's own figures, less those that are pruned."""
+        token_logprobs = self.logprobs[self.row_of.gather(1, parents), tokens]
+        totals = self.live.totals.gather(1, parents) + token_logprobs
+        totals = totals.where(running.isfinite(), -math.inf)
+        candidates = Candidates(totals, running, parents, tokens, token_logprobs)
+        if self.settings.prune is None:
+            return candidates
+        floor = totals.amax(1).maximum(self.best_finished) - self.settings.prune
+        return candidates.without(totals < floor[:, None]).packed()
+
+
+class Strategy(Protocol):
+    def choose(self, frontier: Frontier) -> Candidates:
+        """Each group's candidates [BG,C], best first. 2K leave K survivors however many end."""
+
+
+class Beam:
+    def choose(self, frontier: Frontier) -> Candidates:
+        count = 2 * frontier.settings.beam
+        best = best_extensions(frontier.live.totals, frontier.logprobs, frontier.row_of, count)
+        return frontier.candidates(*best)
+
+
+@dataclass(frozen=True)
+class Siblings:
+    """A beam's k-th best extension is held back by k times the penalty (Li and Jurafsky, 2016)."""
+
+    penalty: float
+
+    def choose(self, frontier: Frontier) -> Candidates:
+        totals, count = frontier.live.totals, 2 * frontier.settings.beam
+        # Each beam stands alone first, to rank its own extensions.
+        children, _, tokens = best_extensions(
+            totals.reshape(-1, 1), frontier.logprobs, frontier.row_of.reshape(-1, 1), count
+        )
+        width = children.size(1)
+        ranks = torch.arange(width, device=totals.device)  # from 0: a constant changes no choice
+        held_back = (children - self.penalty * ranks).view(len(totals), -1)
+        places = torch.arange(held_back.size(1), device=totals.device)
+        best = top_columns(held_back, places, count)
+        children, tokens = (one.view_as(held_back).gather(1, best) for one in (children, tokens))
+        return frontier.candidates(children, best // width, tokens)
