@@ -16,6 +16,7 @@ from beamcli.text.lines import NOT_TEXT
 from beamcli.text.sources import Source, tidy
 
 if TYPE_CHECKING:
+    from beamcli.runtime.batch import Batch, Outcome
     from beamcli.runtime.workers import Workers
     from beamcli.search.pools import Found
 
@@ -80,17 +81,24 @@ class DecodeJob:
     ) -> None:
         searched = [line for line in lines if line.source.ids]
         sources = [line.source for line in searched]
-        outcomes = self._engine.run(
-            lambda batch: batch.decode(self._plan), sources, self._plan, workers, progress
-        )
+        answers = self._engine.run(self._answer, sources, self._plan, workers, progress)
         progress(len(lines) - len(searched))
-        for line, outcome in zip(searched, outcomes, strict=True):
-            if isinstance(outcome, RunError):
-                line.error = RunError(outcome.message, line.id + 1)
+        for line, answer in zip(searched, answers, strict=True):
+            if isinstance(answer, RunError):
+                line.error = RunError(answer.message, line.id + 1)
             else:
-                line.hypotheses = select(list(map(self._hypothesis, outcome.found)), self._options)
+                outcome, line.hypotheses = answer
                 line.expected_length = outcome.expected_length
                 line.end_steps = tuple(outcome.end_steps)
+
+    def _answer(self, batch: Batch) -> list[tuple[Outcome, tuple[Hypothesis, ...]] | RunError]:
+        """In a worker, so that one batch's text and selection overlap another's search."""
+        return [
+            outcome
+            if isinstance(outcome, RunError)
+            else (outcome, select(list(map(self._hypothesis, outcome.found)), self._options))
+            for outcome in batch.decode(self._plan)
+        ]
 
     def _hypothesis(self, found: Found) -> Hypothesis:
         return Hypothesis(
