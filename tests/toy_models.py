@@ -87,11 +87,10 @@ def save_toy(path, module, **changes):
     tokenizer = word_tokenizer()
     metadata = Metadata(
         tokenizer=tokenizer.file_name,
-        pad_id=PAD,
         start_id=PAD,
         end_id=END,
         unknown_id=UNKNOWN,
-        **{"forbidden_ids": [PAD], "max_source_length": 20, **changes},
+        **{"pad_id": PAD, "forbidden_ids": [PAD], "max_source_length": 20, **changes},
     )
     save_archive(path, module, metadata, tokenizer)
     return path

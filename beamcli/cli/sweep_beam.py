@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Literal, TypeVar, cast
+from typing import Annotated, Any, Literal
 
 from typer import Option
 
@@ -16,13 +16,11 @@ from beamcli.cli.streams import check_output, input_name, open_output, read_para
 from beamcli.errors import UsageError
 from beamcli.files import make_folder
 from beamcli.metrics.quality import DEFAULT_TOKENIZE
-from beamcli.options import DEFAULT_MODEL, DecodeOptions, StopRule
+from beamcli.options import DEFAULT_MODEL, DecodeOptions
 from beamcli.sweep.grid import Grid
 from beamcli.sweep.plot import check_plot, save_plot
 from beamcli.sweep.run import SweepReport
 from beamcli.text.tables import as_csv, as_markdown
-
-Item = TypeVar("Item")
 
 
 def sweep_beam(
@@ -30,10 +28,47 @@ def sweep_beam(
     ref: Annotated[list[Path] | None, flags.REFERENCES] = None,
     beams: Annotated[str, Option(metavar="LIST", help="Beam sizes.")] = "1,5,10,50",
     methods: Annotated[str, Option(metavar="LIST", help="Methods, as in decode.")] = "raw,bp-norm",
-    stop: Annotated[
-        str, Option(metavar="LIST", help="Stop rules; `default` is each method's own.")
+    stops: Annotated[
+        str, Option("--stop", metavar="LIST", help="Stop rules; `default` is each method's own.")
     ] = "default",
-    prune: Annotated[str, Option(metavar="LIST", help="Thresholds, such as off,1.5.")] = "off",
+    prunes: Annotated[
+        str, Option("--prune", metavar="LIST", help="Thresholds, such as off,1.5.")
+    ] = "off",
+    strategies: Annotated[
+        str | None,
+        Option(
+            "--strategy",
+            "--strategies",
+            metavar="LIST",
+            help="Of beam, diverse and sample. Default: diverse if its flags are given, else beam.",
+        ),
+    ] = None,
+    group_counts: Annotated[
+        str | None,
+        Option("--groups", metavar="LIST", help="Numbers of groups; `beam` is one for each beam."),
+    ] = None,
+    diversities: Annotated[
+        str | None,
+        Option("--diversity", "--diversities", metavar="LIST", help="Functions, as in decode."),
+    ] = None,
+    strengths: Annotated[
+        str | None,
+        Option(
+            "--diversity-strength",
+            "--strengths",
+            metavar="LIST",
+            help="Strengths or schedules, such as 0.2,0.5,1:0.2.",
+        ),
+    ] = None,
+    list_size: Annotated[
+        int | None,
+        Option(
+            "--n-best",
+            "-n",
+            metavar="N",
+            help="Measure lists of this size. Default: the beam, given any strategy but beam.",
+        ),
+    ] = None,
     model: flags.Model = DEFAULT_MODEL,
     prompt: flags.Prompt = None,
     alpha: flags.Alpha = None,
@@ -43,6 +78,16 @@ def sweep_beam(
     length_ratio: flags.LengthRatio = None,
     length_scale: flags.LengthScale = None,
     max_length: flags.MaxLength = None,
+    diversity_order: flags.DiversityOrder = None,
+    embeddings: flags.Embeddings = None,
+    sibling_penalty: flags.SiblingPenalty = None,
+    temperature: flags.Temperature = None,
+    top_k: flags.TopK = None,
+    top_p: flags.TopP = None,
+    epsilon: flags.Epsilon = None,
+    seed: flags.Seed = None,
+    select: flags.Select = DecodeOptions.select,
+    distinct: flags.Distinct = False,
     tokenize: flags.Tokenize = DEFAULT_TOKENIZE,
     format_name: Annotated[
         Literal["table", "json", "csv", "markdown"], Option("--format", "-f", help="How to print.")
@@ -64,29 +109,21 @@ def sweep_beam(
     batch_size: flags.BatchSize = None,
     quiet: flags.Quiet = False,
 ) -> None:
-    """Compare quality, length and speed over beams and methods."""
+    """Compare quality, length, diversity and speed over beams, methods and strategies."""
+    arguments = locals()
     with reporting(quiet, input_name(file)):
         grid = Grid(
             beams=_items("--beams", beams, int),
             methods=_items("--methods", methods, str),
-            stops=_items("--stop", stop, lambda s: None if s == "default" else cast(StopRule, s)),
-            prunes=_items(
-                "--prune", prune, lambda s: None if s == "off" else float(s), "numbers or `off`"
-            ),
+            stops=_items("--stop", stops, str, "default"),
+            prunes=_items("--prune", prunes, float, "off"),
+            strategies=_items("--strategy", strategies, str),
+            groups=_items("--groups", group_counts, int, "beam"),
+            diversities=_items("--diversity", diversities, str),
+            strengths=_items("--diversity-strength", strengths, flags.schedule),
+            n_best=list_size,
         )
-        options = DecodeOptions(
-            alpha=alpha,
-            beta=beta,
-            reward=reward,
-            length=length,
-            length_ratio=length_ratio,
-            length_scale=length_scale,
-            max_length=max_length,
-            prompt=prompt,
-            truncate=truncate,
-            on_error=on_error,
-            batch_size=batch_size,
-        )
+        options = flags.decode_options(arguments)
         sources, references, in_use = read_parallel(file, ref or [], encoding)
         if save:
             make_folder(save)  # first, since the plot and the report may go there too
@@ -96,6 +133,8 @@ def sweep_beam(
                 raise UsageError(f"--plot and --output are both {plot}")
         decoder = beamcli.load(model, device=device, dtype=dtype, threads=threads)
         in_use[decoder.archive] = "model"
+        if embeddings:
+            in_use[embeddings] = "file of vectors"
         for path in (output, plot):
             check_output(path, in_use)
 
@@ -122,11 +161,15 @@ def sweep_beam(
 
 
 def _items(
-    flag: str, text: str, convert: Callable[[str], Item], kind: str = "numbers"
-) -> list[Item]:
+    flag: str, text: str | None, convert: Callable[[str], object], none: str | None = None
+) -> list[Any]:
+    """`none` is the word for None. The grid checks the values."""
+    if text is None:
+        return [None]
     try:
-        return [convert(item.strip()) for item in text.split(",")]
+        return [None if item == none else convert(item) for item in map(str.strip, text.split(","))]
     except ValueError:
+        kind = f"numbers or `{none}`" if none else "numbers"
         raise UsageError(f"{flag} must be {kind} with commas between, not {text!r}") from None
 
 

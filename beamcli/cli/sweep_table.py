@@ -8,6 +8,7 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
+from beamcli.metrics.diversity import Diversity
 from beamcli.sweep.rows import Row, by_series
 from beamcli.sweep.run import SweepReport
 
@@ -19,14 +20,17 @@ def render_sweep(report: SweepReport, is_terminal: bool) -> str:
     series = by_series(report.rows)
     with console.capture() as capture:
         for label, rows in series.items():
-            console.print(Text(label, "bold cyan"), _table(rows), "", crop=False)
+            console.print(Text(label, "bold cyan"), soft_wrap=True)
+            console.print(_table([_figures(row) for row in rows]), crop=False)
+            if lists := [_list_figures(row, row.lists) for row in rows if row.lists]:
+                console.print(_table(lists), crop=False)
+            console.print()
         console.print(*_chart(report.rows), "")
         console.print(Text(report.verdict, "bold"), soft_wrap=True)
     return "".join(line.rstrip(" ") + "\n" for line in capture.get().splitlines())
 
 
-def _table(rows: Sequence[Row]) -> Table:
-    lines = [_figures(row) for row in rows]
+def _table(lines: Sequence[dict[str, str]]) -> Table:
     # No figure is ever cut: a table that needs more than the width takes it.
     widths = {name: max(len(name), *(len(line[name]) for line in lines)) for name in lines[0]}
     columns = (Column(name, justify="right", min_width=width) for name, width in widths.items())
@@ -60,6 +64,26 @@ def _figures(row: Row) -> dict[str, str]:
     }
 
 
+def _list_figures(row: Row, lists: Diversity) -> dict[str, str]:
+    figures = {
+        "beam": str(row.cell.beam),
+        "   n": str(row.cell.n_best),
+        "distinct-1 to 4": " " + " ".join(f"{share:.3f}" for share in lists.distinct.values()),
+        "self-BLEU": "-" if lists.self_bleu is None else f"{lists.self_bleu:.1f}",
+        "unique": f"{lists.unique:.0%}",
+    }
+    for name, by_k in (("oracle BLEU", lists.oracle_bleu), ("oracle chrF", lists.oracle_chrf)):
+        if row.cell.n_best in by_k:
+            figures[name] = f"{by_k[row.cell.n_best]:.2f}"
+    return figures
+
+
+def _short(series: str) -> str:
+    for words in ("--method ", "--strategy diverse ", "--strategy ", "--diversity ", "diversity-"):
+        series = series.replace(words, "")
+    return series
+
+
 def _chart(rows: Sequence[Row]) -> tuple[Text, Table]:
     values = [row.quality.bleu if row.quality else row.length for row in rows]
     # From zero, the bars would all look alike.
@@ -68,7 +92,7 @@ def _chart(rows: Sequence[Row]) -> tuple[Text, Table]:
     chart.expand = True
     shown = None
     for row, value in zip(rows, values, strict=True):
-        label = "" if row.cell.series == shown else row.cell.series.removeprefix("--method ")
+        label = "" if row.cell.series == shown else _short(row.cell.series)
         shown = row.cell.series
         bar = Bar(end - start, 0, value - start, color="cyan")
         chart.add_row(label, str(row.cell.beam), f"{value:5.1f}", bar)

@@ -42,8 +42,12 @@ class References:
     def __init__(self, references: Sequence[Sequence[str]], tokenize: str) -> None:
         from sacrebleu.metrics import CHRF
 
+        self._references = references
         self._bleu = make_bleu(tokenize, references=references)
         self._chrf = CHRF(references=references)
+
+    def of_line(self, line: int) -> list[str]:
+        return [lines[line] for lines in self._references]
 
     def bleu(self, outputs: Sequence[str]) -> float:
         return self._bleu.corpus_score(outputs, None).score

@@ -12,14 +12,15 @@ from typing import TYPE_CHECKING
 from beamcli.errors import UsageError
 from beamcli.files import check_writable, replacing
 from beamcli.metrics.quality import Quality, References
+from beamcli.sweep.diversity_plot import MARKERS, draw_diversity
 from beamcli.sweep.rows import Row, by_series
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.figure import SubFigure
 
 _SUFFIXES = (".png", ".svg", ".pdf")
 _LENGTH_BINS = 5
-_MARKERS = "os^Dv<>PX"
 Series = dict[str, list[Row]]
 
 
@@ -36,8 +37,27 @@ def save_plot(
 ) -> None:
     from matplotlib.figure import Figure
 
-    series = by_series(rows)
-    figure = Figure(figsize=(11, 13 if references else 7.5), layout="constrained")
+    heights = {}
+    if rows[0].lists:
+        heights["diversity"] = 5.0
+    if not rows[0].lists or len({row.cell.beam for row in rows}) > 1:
+        heights["beam"] = 13 if references else 7.5
+    figure = Figure(figsize=(11, sum(heights.values())), layout="constrained")
+    parts = figure.subfigures(len(heights), squeeze=False, height_ratios=list(heights.values()))
+    for name, part in zip(heights, parts.flat, strict=True):
+        if name == "diversity":
+            left, right = part.subplots(1, 2)
+            draw_diversity(left, right, rows)
+        else:
+            _draw_by_beam(part, by_series(rows), references, tokenize)
+        _finish(part)
+    with replacing(path) as partial:
+        figure.savefig(partial, format=path.suffix[1:].lower(), dpi=90)
+
+
+def _draw_by_beam(
+    figure: SubFigure, series: Series, references: Sequence[Sequence[str]], tokenize: str
+) -> None:
     panels = iter(figure.subplots(4 if references else 2, 2).flat)
     if references:
         _by_beam(next(panels), series, "BLEU", lambda row: _quality(row).bleu)
@@ -52,13 +72,14 @@ def save_plot(
     if references:
         _by_source_length(next(panels), next(panels), series, references, tokenize)
 
+
+def _finish(figure: SubFigure) -> None:
     for axes in figure.axes:
         axes.grid(alpha=0.25)
         axes.spines[["top", "right"]].set_visible(False)
     handles, labels = figure.axes[0].get_legend_handles_labels()
-    figure.legend(handles, labels, loc="outside upper center", ncols=3, frameon=False)
-    with replacing(path) as partial:
-        figure.savefig(partial, format=path.suffix[1:].lower(), dpi=90)
+    columns = min(max(120 // max(map(len, labels)), 1), 3)
+    figure.legend(handles, labels, loc="outside upper center", ncols=columns, frameon=False)
 
 
 def _quality(row: Row) -> Quality:
@@ -68,11 +89,11 @@ def _quality(row: Row) -> Quality:
 
 def _line(axes: Axes, index: int, x: Sequence[float], y: Sequence[float], label: str) -> None:
     """Hollow markers of several shapes keep lines apart where they coincide."""
-    axes.plot(x, y, marker=_MARKERS[index % len(_MARKERS)], fillstyle="none", label=label)
+    axes.plot(x, y, marker=MARKERS[index % len(MARKERS)], fillstyle="none", label=label)
 
 
 def _beam_axis(axes: Axes, rows: Sequence[Row]) -> None:
-    beams = [row.cell.beam for row in rows]
+    beams = sorted({row.cell.beam for row in rows})
     axes.set(xscale="log", xlabel="Beam")
     axes.set_xticks(beams, map(str, beams))
     axes.minorticks_off()
@@ -81,7 +102,7 @@ def _beam_axis(axes: Axes, rows: Sequence[Row]) -> None:
 def _by_beam(axes: Axes, series: Series, title: str, value: Callable[[Row], float]) -> None:
     for index, (label, rows) in enumerate(series.items()):
         _line(axes, index, [row.cell.beam for row in rows], [value(row) for row in rows], label)
-    _beam_axis(axes, rows)
+    _beam_axis(axes, [row for rows in series.values() for row in rows])
     axes.set_title(title)
 
 
@@ -132,8 +153,11 @@ def _by_source_length(
         ]
         _line(bleu_axes, index, centres, [score.bleu for score in scores], label)
         _line(ratio_axes, index, centres, [score.length_ratio for score in scores], label)
+    beams = dict.fromkeys(str(row.cell.beam) for row in widest.values())
     for axes, name in ((bleu_axes, "BLEU"), (ratio_axes, "Length ratio")):
-        title = f"{name} by source length, beam {any_row.cell.beam}"
+        title = (
+            f"{name} by source length, {'beam' if len(beams) == 1 else 'beams'} {', '.join(beams)}"
+        )
         axes.set(title=title, xlabel="Source length in tokens")
 
 

@@ -4,8 +4,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from statistics import fmean
 
+from beamcli.metrics.diversity import Diversity, DiversityMeter
 from beamcli.metrics.quality import Quality, References
 from beamcli.metrics.symptoms import is_copy
+from beamcli.options import as_value
 from beamcli.results import EMPTY_HYPOTHESIS, END_STEPS, Result
 from beamcli.sweep.grid import Cell
 
@@ -22,9 +24,12 @@ class Winner:
     end_steps: list[int]
     truncated: bool
     error: str | None
+    texts: list[str] = field(default_factory=list)  # its whole list, if the cell measures lists
+    logprobs: list[float] = field(default_factory=list)
 
     @staticmethod
-    def of(result: Result) -> "Winner":
+    def of(result: Result, n_best: int | None) -> "Winner":
+        listed = result.hypotheses[: n_best or 0]
         winner = result.hypotheses[0] if result.hypotheses else EMPTY_HYPOTHESIS
         return Winner(
             text=winner.text,
@@ -35,6 +40,8 @@ class Winner:
             end_steps=list(result.end_steps),
             truncated=result.truncated,
             error=result.error,
+            texts=[hypothesis.text for hypothesis in listed],
+            logprobs=[hypothesis.logprob for hypothesis in listed],
         )
 
 
@@ -53,12 +60,22 @@ class Row:
     copied: int
     sentences_per_second: float
     outputs: list[Winner] = field(repr=False)
+    lists: Diversity | None = None  # None unless the cell measures lists
+
+    @property
+    def bleu(self) -> float | None:
+        return self.quality.bleu if self.quality else None
+
+    @property
+    def oracle(self) -> float | None:
+        """The mean over the lists of the best sentence BLEU in each."""
+        return max(self.lists.oracle_bleu.values(), default=None) if self.lists else None
 
     def record(self) -> dict[str, object]:
         """As the json, csv and markdown formats give it."""
         quality = asdict(self.quality) if self.quality else {}
         return {
-            **asdict(self.cell),
+            **{name: getattr(self.cell, name) for name in ("method", "beam", "stop", "prune")},
             **{name: _rounded(quality.get(name), 2) for name in ("bleu", "chrf")},
             **{
                 name: _rounded(quality.get(name), 3) for name in ("brevity_penalty", "length_ratio")
@@ -70,7 +87,24 @@ class Row:
             "capped": self.capped,
             "copied": self.copied,
             "sentences_per_second": round(self.sentences_per_second, 2),
+            **(_list_columns(self.cell, self.lists) if self.lists else {}),
         }
+
+
+def _list_columns(cell: Cell, lists: Diversity) -> dict[str, object]:
+    strength = cell.diversity_strength
+    oracles = ("oracle_bleu", "oracle_chrf", "oracle_corpus_bleu")
+    return {
+        "strategy": cell.strategy,
+        "groups": (cell.groups or cell.beam) if cell.strategy == "diverse" else None,
+        "diversity": cell.diversity,
+        "diversity_strength": as_value(strength) if isinstance(strength, tuple) else strength,
+        "n_best": cell.n_best,
+        **{f"distinct_{order}": round(share, 4) for order, share in lists.distinct.items()},
+        "self_bleu": _rounded(lists.self_bleu, 2),
+        "unique": round(lists.unique, 4),
+        **{name: _rounded(getattr(lists, name).get(cell.n_best), 2) for name in oracles},
+    }
 
 
 def summarise(
@@ -79,6 +113,7 @@ def summarise(
     seconds: float,
     sources: Sequence[str],
     references: References | None,
+    tokenize: str,
 ) -> Row:
     searched = [output for output in outputs if output.length]
     return Row(
@@ -96,7 +131,17 @@ def summarise(
         copied=sum(map(is_copy, sources, (output.text for output in outputs))),
         sentences_per_second=len(searched) / seconds,
         outputs=outputs,
+        lists=_measure_lists(outputs, cell.n_best, references, tokenize) if cell.n_best else None,
     )
+
+
+def _measure_lists(
+    outputs: list[Winner], n_best: int, references: References | None, tokenize: str
+) -> Diversity:
+    meter = DiversityMeter(tokenize, [n_best])
+    for line, output in enumerate(outputs):
+        meter.add(output.texts, output.logprobs, references.of_line(line) if references else ())
+    return meter.summary()
 
 
 def by_series(rows: Iterable[Row]) -> dict[str, list[Row]]:

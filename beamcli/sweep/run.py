@@ -74,7 +74,7 @@ def sweep_beam(
             done = _decode(decoder, sources, cell, shared, stage, progress)
             if store:
                 store.write(cell, origins[cell], *done)
-        rows.append(summarise(cell, *done, sources, scorer))
+        rows.append(summarise(cell, *done, sources, scorer, tokenize))
     return SweepReport(signature, rows, verdict(rows, shared))
 
 
@@ -91,7 +91,7 @@ def _decode(
     answers = decoder.decode_windows(
         windows(sources, decoder.window_size), cell.options(shared), advance
     )
-    outputs = [Winner.of(result) for results in answers for result in results]
+    outputs = [Winner.of(result, cell.n_best) for results in answers for result in results]
     return outputs, time.perf_counter() - started
 
 
@@ -116,7 +116,12 @@ def _signature(
 
 
 def _origin(signature: dict[str, Any], options: DecodeOptions) -> Origin:
-    return {name: signature[name] for name in ("model", "dtype", "input")} | given_options(options)
+    origin = {name: signature[name] for name in ("model", "dtype", "input")}
+    origin |= given_options(options)
+    if options.embeddings is not None:  # its content counts, not its name
+        with open(options.embeddings, "rb") as vectors:
+            origin["embeddings"] = hashlib.file_digest(vectors, "sha256").hexdigest()[:12]
+    return json.loads(json.dumps(origin))  # as it will be read back
 
 
 def _hash(lines: Sequence[str]) -> str:

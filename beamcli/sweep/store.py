@@ -7,7 +7,7 @@ from typing import Any
 
 from beamcli.errors import InputError, UsageError, last_line
 from beamcli.files import check_writable, make_folder, replacing
-from beamcli.options import flag_name
+from beamcli.options import as_schedule, flag_name
 from beamcli.sweep.grid import Cell
 from beamcli.sweep.rows import Winner
 
@@ -57,8 +57,17 @@ class Store:
             partial.write_bytes("".join(f"{output.text}\n" for output in outputs).encode())
 
     def _path(self, cell: Cell, suffix: str) -> Path:
-        pruning = "" if cell.prune is None else f"_prune{cell.prune}"
-        return self._folder / f"{cell.method}_b{cell.beam}_{cell.stop}{pruning}.{suffix}"
+        parts = [cell.method, f"b{cell.beam}", cell.stop]
+        if cell.prune is not None:
+            parts.append(f"prune{cell.prune}")
+        if cell.diversity is not None:
+            strengths = "+".join(map(str, as_schedule(cell.diversity_strength or 0)))
+            parts += [f"{cell.diversity}{strengths}", f"g{cell.groups or cell.beam}"]
+        if cell.strategy == "sample":
+            parts.append("sample")
+        if cell.n_best is not None:
+            parts.append(f"n{cell.n_best}")
+        return self._folder / f"{'_'.join(parts)}.{suffix}"
 
 
 def _check_origin(path: Path, saved: Origin, origin: Origin, outputs: list[Winner]) -> None:
@@ -66,6 +75,7 @@ def _check_origin(path: Path, saved: Origin, origin: Origin, outputs: list[Winne
     skipped = any(output.error for output in outputs)
     matters = {
         "batch_size": False,
+        "groups": False,  # the file's name has it, spelt out
         "on_error": skipped,
         "truncate": skipped or any(output.truncated for output in outputs),
     }

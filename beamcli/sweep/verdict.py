@@ -60,9 +60,19 @@ class _Widening(NamedTuple):
 
 def verdict(rows: Sequence[Row], shared: DecodeOptions) -> str:
     series = list(by_series(rows).values())
-    if rows[0].quality:
-        return _with_references(rows, series, shared)
-    return _without_references(series)
+    if not rows[0].quality:
+        return _without_references(series)
+    return _with_references(rows, series, shared) + _on_lists(rows, shared)
+
+
+def _on_lists(rows: Sequence[Row], shared: DecodeOptions) -> str:
+    best = max(rows, key=lambda row: row.oracle or 0)
+    if best.lists is None or (best.oracle or 0) < UNRELATED_BLEU:
+        return ""
+    return (
+        f" For lists, use {best.cell.decode_flags(shared)} -n {best.cell.n_best} "
+        f"({best.oracle:.1f} oracle BLEU, distinct-4 {best.lists.distinct[4]:.2f})."
+    )
 
 
 def _with_references(rows: Sequence[Row], series: list[list[Row]], shared: DecodeOptions) -> str:
@@ -72,7 +82,8 @@ def _with_references(rows: Sequence[Row], series: list[list[Row]], shared: Decod
     tied = (row for row in rows if _bleu(row) >= top - _BLEU_TIE)
     best = min(tied, key=lambda row: (row.cell.beam, -_bleu(row)))
     advice = f"{best.cell.decode_flags(shared)} ({_bleu(best):.1f} BLEU)"
-    if len(series[0]) == 1:
+    series = [own for own in series if len(own) > 1]
+    if not series:
         return f"Use {advice}."
     worst = max((_Widening(max(own, key=_bleu), own[-1]) for own in series), key=lambda w: w.fall)
     if worst.fall <= _BLEU_NOISE:
@@ -87,7 +98,8 @@ def _with_references(rows: Sequence[Row], series: list[list[Row]], shared: Decod
 def _without_references(series: list[list[Row]]) -> str:
     # Greedy output runs long, so even a better search looks like shortening beside it.
     series = [[row for row in own if row.cell.beam > 1] for own in series]
-    if len(series[0]) < 2:
+    series = [own for own in series if len(own) > 1]
+    if not series:
         return "Give --ref, or several --beams above 1, for a verdict."
     widenings = [_Widening(own[0], own[-1]) for own in series]
     widenings.sort(key=lambda widening: max(widening.symptoms().values()))

@@ -226,3 +226,54 @@ def test_a_plot_without_matplotlib_says_what_to_install(sweep, tmp_path, monkeyp
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     code, out, err = sweep("--plot", tmp_path / "curse.png")
     assert (code, out, "pip install matplotlib" in err) == (2, "", True)
+
+
+LISTS = ("--beams", "3,4", "--methods", "raw", "--strategy", "beam,diverse,sample", "--seed", 1)
+
+
+def test_a_list_cell_is_what_decode_and_diversity_stats_give(
+    sweep, decode, run, transformer, tmp_path
+):
+    grid = ("--groups", "2,beam", "--diversity", "hamming,ngram", "--strengths", "1,3:0.5")
+    rows = rows_of(sweep(*LISTS, *grid, "-f", "json", model=transformer))
+    assert len(rows) == 2 + 2 + 3 * 4  # two groups do not divide a beam of 3
+    for row in rows[::3] + rows[-1:]:
+        own = ["--method", "raw", "-b", row["beam"], "-n", row["n_best"], "-f", "jsonl"]
+        own += ["--seed", 1] * (row["strategy"] == "sample")
+        for name in ("strategy", "groups", "diversity", "diversity_strength"):
+            own += [f"--{name.replace('_', '-')}", row[name]] * (row[name] is not None)
+        assert decode(saved(SOURCES), *own, "-o", tmp_path / "lists", model=transformer).code == 0
+        references = ["--ref", tmp_path / "reference1", "--ref", tmp_path / "reference2"]
+        stats = json.loads(
+            run("diversity-stats", tmp_path / "lists", *references, "-f", "json").out
+        )
+        assert (row["distinct_2"], row["unique"]) == (stats["distinct"]["2"], stats["unique"])
+        oracle = stats["oracle_chrf"][str(row["n_best"])]
+        assert row["oracle_chrf"] == pytest.approx(oracle, abs=0.006)
+
+
+@pytest.mark.parametrize("references", [REFERENCES, []])
+def test_list_cells_are_saved_drawn_and_shown(sweep, transformer, tmp_path, references):
+    own = (*LISTS, "--strengths", "1,2:0.5", "--save", tmp_path / "cells")
+    given = {"model": transformer, "references": references}
+    first = sweep(*own, "-f", "json", "--plot", tmp_path / "plot.svg", **given)
+    assert rows_of(sweep(*own, "-f", "json", **given)) == rows_of(first)
+    assert "distinct-4" in (tmp_path / "plot.svg").read_text("utf-8")
+    table = sweep(*own, **given).out
+    assert ("self-BLEU" in table, "oracle chrF" in table) == (True, bool(references))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--groups", 2], "--groups 2 divides none of the --beams"),
+        (["--groups", 3, "--strategy", "beam"], "no cell uses --groups"),
+        (["--top-k", 3], "no cell uses --top-k; it belongs to --strategy sample"),
+        (["--strategy", "sample", "--prune", 1], "no cell uses --prune"),
+        (["--strategy", "dbs"], "--strategy must be one of"),
+        (["--strengths", "1,-1"], "--diversity-strength must be between"),
+    ],
+)
+def test_a_grid_of_strategies_is_checked(sweep, arguments, message):
+    code, out, err = sweep(*arguments)
+    assert (code, out, message in err) == (2, "", True), err

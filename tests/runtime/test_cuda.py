@@ -1,15 +1,26 @@
+from typing import get_args
+
 import pytest
 import torch
 
 import beamcli
+from beamcli.options import DiversityName
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 LINES = ["I am tired.", "Where is the station?", "", "She bought a new car yesterday."]
 
 
-@pytest.mark.parametrize("method", ["raw", "length-norm", "bp-norm"])
-def test_float32_equals_the_cpu(method):
-    options = beamcli.DecodeOptions(beam=10, n_best=3, method=method)
+@pytest.mark.parametrize(
+    "given",
+    [
+        *({"method": method} for method in ("raw", "length-norm", "bp-norm")),
+        *({"strategy": "diverse", "diversity": name} for name in get_args(DiversityName)),
+        {"strategy": "sample", "seed": 1, "top_p": 0.9},
+        {"sibling_penalty": 1},
+    ],
+)
+def test_float32_equals_the_cpu(given):
+    options = beamcli.DecodeOptions(beam=10, n_best=3, **given)
     on_cpu, on_gpu = (
         [
             h
