@@ -6,8 +6,9 @@ from beamcli.decoder import Decoder, export, load
 from beamcli.errors import BeamcliError, InputError, ModelError, RunError, UsageError
 from beamcli.lists.report import DiversityReport
 from beamcli.lists.stats import diversity_stats
-from beamcli.options import DecodeOptions
+from beamcli.options import DecodeOptions, ScoreOptions
 from beamcli.results import Hypothesis, Result
+from beamcli.scoring.summary import ScoreSummary
 from beamcli.sweep.grid import Grid
 from beamcli.sweep.run import SweepReport, sweep_beam
 
@@ -23,6 +24,8 @@ __all__ = [
     "ModelError",
     "Result",
     "RunError",
+    "ScoreOptions",
+    "ScoreSummary",
     "SweepReport",
     "UsageError",
     "__version__",

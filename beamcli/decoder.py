@@ -1,18 +1,23 @@
-"""The Python API: load a model, then decode any iterable of lines lazily."""
+"""The Python API: load a model, then decode or score any iterable of lines lazily."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import count
 from pathlib import Path
 
+from beamcli._version import __version__
 from beamcli.models.locate import export_archive
 from beamcli.models.metadata import archive_hash
-from beamcli.options import DEFAULT_MODEL, DecodeOptions, DType
+from beamcli.options import DEFAULT_MODEL, DecodeOptions, DType, ScoreOptions
 from beamcli.results import Hypothesis, Result
 from beamcli.runtime.job import DecodeJob
 from beamcli.runtime.loaded import LoadedModel, load_model
+from beamcli.runtime.plan import default_method
+from beamcli.runtime.score_job import ScoreJob
 from beamcli.text.lines import windows
+from beamcli.text.requests import Pair, Request, from_pair
 
 
 def load(
@@ -64,6 +69,19 @@ class Decoder:
         """The token for what the vocabulary cannot spell. It is in `ids`, but not in the text."""
         return self._model.metadata.unknown_id
 
+    @property
+    def default_method(self) -> str:
+        return default_method(self._model.metadata)
+
+    def signature(self) -> dict[str, object]:
+        """What every report says of the program and the model."""
+        return {
+            "beamcli": __version__,
+            "model": self.model_hash,
+            "device": self.device,
+            "dtype": self.dtype,
+        }
+
     def decode(
         self, lines: Iterable[str], options: DecodeOptions | None = None
     ) -> Iterator[Result]:
@@ -84,6 +102,23 @@ class Decoder:
         `progress` is called with each further number of lines done.
         """
         return DecodeJob(self._model, options or DecodeOptions()).run(line_windows, progress)
+
+    def score(self, pairs: Iterable[Pair], options: ScoreOptions | None = None) -> Iterator[Result]:
+        """One result per pair, in order. A bad pair raises after the results before it.
+
+        A pair is a source with its target or a list of targets, or a `Result`, scored by its ids.
+        """
+        requests = windows(map(from_pair, count(), pairs), self.window_size)
+        return (result for results in self.score_windows(requests, options) for result in results)
+
+    def score_windows(
+        self,
+        request_windows: Iterable[Sequence[Request]],
+        options: ScoreOptions | None = None,
+        progress: Callable[[int], None] = lambda lines: None,
+    ) -> Iterator[list[Result]]:
+        """What the `score` command calls; `Request` is not part of the public API."""
+        return ScoreJob(self._model, options or ScoreOptions()).run(request_windows, progress)
 
     def token_texts(self, hypothesis: Hypothesis) -> list[str]:
         """The part of a hypothesis's text that each of its tokens adds."""

@@ -2,10 +2,10 @@
 
 import os
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from numbers import Integral
-from typing import Any, Literal, get_args
+from typing import Any, Literal, cast, get_args
 
 from beamcli.errors import UsageError
 
@@ -115,8 +115,33 @@ class DecodeOptions:
         return 1 if self.strategy == "beam" else self.groups or self.beam
 
 
+@dataclass(frozen=True, kw_only=True)
+class ScoreOptions:
+    """Each field is the `score` flag of the same name. Where allowed, None is the default."""
+
+    method: str = "raw"
+    alpha: float | None = None
+    beta: float | None = None
+    reward: float | None = None
+    length: LengthSource | None = None
+    length_ratio: float | None = None
+    length_scale: float | None = None
+    prompt: str | None = None
+    truncate: bool = False
+    on_error: OnError = "stop"
+    batch_size: int | None = None
+
+    def __post_init__(self) -> None:
+        self.for_decoding()
+
+    def for_decoding(self) -> DecodeOptions:
+        """Those of a search that would give its outputs the same scores."""
+        return DecodeOptions(**asdict(self))
+
+
 def as_schedule(strength: float | Sequence[float]) -> tuple[float, ...]:
-    values: Sequence[Any] = strength if isinstance(strength, list | tuple) else [strength]
+    several = isinstance(strength, Iterable) and not isinstance(strength, str)
+    values: list[Any] = list(cast(Iterable[float], strength)) if several else [strength]
     if not values or None in values:
         raise UsageError("--diversity-strength needs a number for each step that it names")
     for value in values:
@@ -124,9 +149,9 @@ def as_schedule(strength: float | Sequence[float]) -> tuple[float, ...]:
     return tuple(map(float, values))
 
 
-def given_options(options: DecodeOptions) -> dict[str, Any]:
+def given_options(options: DecodeOptions | ScoreOptions) -> dict[str, Any]:
     """Without the defaults, so that an option added later changes no stored record."""
-    defaults = asdict(DecodeOptions())
+    defaults = asdict(type(options)())
     return {name: value for name, value in asdict(options).items() if value != defaults[name]}
 
 

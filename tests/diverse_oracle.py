@@ -26,7 +26,7 @@ def ngram(order, ids, other):
 
 
 def embedding(table, order, ids, other):
-    if order == 1 and ids[-1] == other[-1]:
+    if ids[-order:] == other[-order:]:
         return 1
     a, b = (sum(table[token] for token in beam[-order:]) for beam in (ids, other))
     norms = np.linalg.norm(a) * np.linalg.norm(b)

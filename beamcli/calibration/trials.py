@@ -90,7 +90,9 @@ class Trials:
     ) -> list[Answer]:
         advance = start_stage(self._progress, stage, len(self._sources))
         with self._model.engine.workers() as workers:
-            answers = self._model.engine.run(work, self._sources, plan, workers, advance)
+            answers = self._model.engine.run(
+                work, self._sources, plan.rows, plan.batch_size, workers, advance
+            )
         for pair, answer in zip(self._pairs, answers, strict=True):
             if isinstance(answer, RunError):
                 raise RunError(answer.message, pair.number)

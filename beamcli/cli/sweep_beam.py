@@ -45,7 +45,9 @@ def sweep_beam(
     ] = None,
     group_counts: Annotated[
         str | None,
-        Option("--groups", metavar="LIST", help="Numbers of groups; `beam` is one for each beam."),
+        Option(
+            "--groups", metavar="LIST", help="Numbers of groups; `beam` is as many as the beam."
+        ),
     ] = None,
     diversities: Annotated[
         str | None,

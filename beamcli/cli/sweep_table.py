@@ -79,13 +79,23 @@ def _list_figures(row: Row, lists: Diversity) -> dict[str, str]:
 
 
 def _short(series: str) -> str:
-    for words in ("--method ", "--strategy diverse ", "--strategy ", "--diversity ", "diversity-"):
+    for words in ("--method ", "--strategy diverse ", "--strategy ", "--diversity "):
         series = series.replace(words, "")
-    return series
+    return series.replace("--diversity-strength", "λ").replace("--groups", "G")
+
+
+def _charted(rows: Sequence[Row]) -> tuple[str, list[float]]:
+    if rows[0].oracle is not None:
+        return "Oracle BLEU", [row.oracle or 0 for row in rows]
+    if rows[0].lists:
+        return "distinct-4 in percent", [100 * row.lists.distinct[4] for row in rows if row.lists]
+    if rows[0].quality:
+        return "BLEU", [row.bleu or 0 for row in rows]
+    return "Mean length", [row.length for row in rows]
 
 
 def _chart(rows: Sequence[Row]) -> tuple[Text, Table]:
-    values = [row.quality.bleu if row.quality else row.length for row in rows]
+    title, values = _charted(rows)
     # From zero, the bars would all look alike.
     start, end = max(math.floor(min(values) - 1), 0), max(*values, 1)
     chart = Table.grid(Column(), Column(justify="right"), Column(), Column(ratio=1), padding=(0, 1))
@@ -96,5 +106,4 @@ def _chart(rows: Sequence[Row]) -> tuple[Text, Table]:
         shown = row.cell.series
         bar = Bar(end - start, 0, value - start, color="cyan")
         chart.add_row(label, str(row.cell.beam), f"{value:5.1f}", bar)
-    title = "BLEU" if rows[0].quality else "Mean length"
     return Text(f"{title} by beam; the bars start at {start}", "bold"), chart

@@ -7,8 +7,8 @@ from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 
 from beamcli.errors import InputError
-from beamcli.lists.aligned import AlignedLines
-from beamcli.lists.inputs import File, InputFile
+from beamcli.text.aligned import AlignedLines
+from beamcli.text.inputs import File, InputFile
 from beamcli.text.nbest.read import ListFormat
 from beamcli.text.nbest.records import NBestList
 

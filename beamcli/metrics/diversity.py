@@ -87,8 +87,14 @@ class DiversityMeter:
         self._gather(figures, references)
         return figures
 
-    def summary(self) -> Diversity:
-        means, sums = self._means, self._oracle.sums()
+    @property
+    def longest(self) -> int:
+        """The size of the longest list that had references."""
+        return self._oracle.longest
+
+    def summary(self, longest: int | None = None) -> Diversity:
+        """Meters that are given the same `longest` report the same oracles."""
+        means, sums = self._means, self._oracle.sums(longest)
         judged = max(self._counts["judged"], 1)
         length, reference_length = means["length"].value or 0.0, means["reference_length"].value
         all_have_logprobs = means["logprob"].count == means["length"].count

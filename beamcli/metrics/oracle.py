@@ -40,24 +40,26 @@ class Oracle:
             raise UsageError("--oracle must be numbers from 1 up, such as 1,5,20")
         self._bleu = bleu
         self._given_ks = None if ks is None else sorted(set(ks))
-        self._sums: dict[int, Picks] = {}
-        self._whole_lists = _NO_PICKS
+        self._sums = [_NO_PICKS]  # at k - 1, up to the longest list
+        self._judged = False
+
+    @property
+    def longest(self) -> int:
+        return len(self._sums)
 
     def add(
         self, texts: Sequence[str], counted: Sequence[Counted], references: Sequence[str]
     ) -> dict[int, Picks]:
         """The picks by k of a list that has at least one output."""
         best = list(accumulate(self._judge(texts, counted, references), Picks.improved_by))
-        # A k that no earlier list reached takes the whole of each.
-        self._sums = {
-            k: self._sums.get(k, self._whole_lists) + best[min(k, len(best)) - 1]
-            for k in self._ks(max([len(best), *self._sums]))
-        }
-        self._whole_lists += best[-1]
-        return {k: best[min(k, len(best)) - 1] for k in self._ks(len(best))}
+        ks = range(1, max(len(best), self.longest) + 1)
+        self._sums, self._judged = [_at(self._sums, k) + _at(best, k) for k in ks], True
+        return {k: _at(best, k) for k in self._ks(len(best))}
 
-    def sums(self) -> dict[int, Picks]:
-        return self._sums
+    def sums(self, longest: int | None) -> dict[int, Picks]:
+        """`longest` replaces its own longest list's size among the default ks."""
+        ks = self._ks(longest or self.longest) if self._judged else []
+        return {k: _at(self._sums, k) for k in ks}
 
     def _ks(self, longest: int) -> list[int]:
         return self._given_ks or [*takewhile(lambda k: k < longest, _round_ks()), longest]
@@ -72,6 +74,11 @@ class Oracle:
         matches = against_references(counted, [self._bleu.count(text) for text in references])
         for text, statistics in zip(texts, matches, strict=True):
             yield Picks(self._bleu.score(statistics), chrfs[text], statistics)
+
+
+def _at(by_k: Sequence[Picks], k: int) -> Picks:
+    """A shorter list offers what it has."""
+    return by_k[min(k, len(by_k)) - 1]
 
 
 def _round_ks() -> Iterator[int]:

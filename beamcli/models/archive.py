@@ -19,7 +19,7 @@ from beamcli.models.transformer import Transformer, build_transformer
 from beamcli.text.tokenizers import Tokenizer
 
 _REQUIRED_METHODS = ("encode", "step")
-_OPTIONAL_METHODS = ("step_beams", "attention", "encoder_states", "embeddings")
+_OPTIONAL_METHODS = ("step_beams", "attention", "encoder_states", "embeddings", "teacher_force")
 _BUILT_IN = "transformer"
 
 

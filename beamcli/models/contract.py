@@ -54,6 +54,13 @@ class EmbeddingModel(Model, Protocol):
         """The target tokens' vectors, [V,D]."""
 
 
+class ForcingModel(Model, Protocol):
+    def teacher_force(
+        self, tokens: Tensor, mask: Tensor, memory: list[Tensor], state: list[Tensor]
+    ) -> Tensor:
+        """All steps at once: tokens [N,T] -> the logits [M,V] of the M places that `mask` marks."""
+
+
 class Stepper(Protocol):
     """One search's pass through the decoder."""
 
@@ -109,6 +116,15 @@ def embeddings(model: Model) -> Tensor:
     return table
 
 
+@_running_the_model()
+def teacher_force(
+    model: Model, tokens: Tensor, mask: Tensor, memory: list[Tensor], state: list[Tensor]
+) -> Tensor:
+    logits = cast(ForcingModel, model).teacher_force(tokens, mask, memory, state)
+    _check_logits(logits, tokens[mask])
+    return logits
+
+
 def start_stepper(model: Model, memory: list[Tensor], state: list[Tensor]) -> Stepper:
     # A model may update its state in place, and one encoding can serve several searches.
     state = [tensor.clone() for tensor in state]
@@ -135,8 +151,8 @@ class _SentenceStepper:
         return cast(AttentionModel, self._model).attention(self._memory, self._state).float()
 
     def keep(self, sentences: Tensor) -> None:
-        self._memory = _select(self._memory, sentences)
-        self._state = _select(self._state, sentences)
+        self._memory = select_rows(self._memory, sentences)
+        self._state = select_rows(self._state, sentences)
 
 
 class _RowStepper:
@@ -152,10 +168,10 @@ class _RowStepper:
         owners = rows // tokens.size(1)
         if self._row_of is not None:
             previous = self._row_of.gather(1, parents).flatten()[rows]
-            self._state = _select(self._state, previous)
+            self._state = select_rows(self._state, previous)
             # A sentence's rows of memory are all alike, so a mere reordering leaves them.
             if self._owners is None or not torch.equal(owners, self._owners):
-                self._memory = _select(self._memory, previous)
+                self._memory = select_rows(self._memory, previous)
         numbers = torch.arange(len(rows), device=rows.device)
         self._row_of, self._owners = torch.zeros_like(tokens).put_(rows, numbers), owners
         logits, self._state = self._model.step(
@@ -174,5 +190,5 @@ class _RowStepper:
         self._row_of, self._owners = self._row_of[sentences], None
 
 
-def _select(tensors: list[Tensor], rows: Tensor) -> list[Tensor]:
+def select_rows(tensors: list[Tensor], rows: Tensor) -> list[Tensor]:
     return [tensor.index_select(0, rows) for tensor in tensors]

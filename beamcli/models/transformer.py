@@ -114,14 +114,21 @@ class Transformer(nn.Module):
     def embeddings(self) -> Tensor:
         return self.embedding
 
+    def teacher_force(
+        self, tokens: Tensor, mask: Tensor, memory: list[Tensor], state: list[Tensor]
+    ) -> Tensor:
+        return self._read_all(tokens, mask, memory)
+
     def forward(self, source: Tensor, mask: Tensor, inputs: Tensor) -> Tensor:
-        """Teacher forcing: the logits [B,T,V] that follow each of the decoder's inputs [B,T]."""
-        memory, _ = self.encode(source, mask)
-        offsets = _offsets(inputs)
+        """For training: the logits [B,T,V] that follow each of the decoder's inputs [B,T]."""
+        return self._read_all(inputs, None, self.encode(source, mask)[0])
+
+    def _read_all(self, tokens: Tensor, used: Tensor | None, memory: list[Tensor]) -> Tensor:
+        offsets = _offsets(tokens)
         bias = _hide(self.decoder_bias(offsets), offsets <= 0)
-        hidden = torch.embedding(self.embedding, inputs)
+        hidden = torch.embedding(self.embedding, tokens if used is None else tokens[used])
         for index, layer in enumerate(self.decoder):
-            hidden, _ = layer(hidden, bias, memory[index + 2], memory[1], None, None)
+            hidden, _ = layer(hidden, bias, memory[index + 2], memory[1], None, used)
         return self._logits(hidden)
 
     def _logits(self, hidden: Tensor) -> Tensor:

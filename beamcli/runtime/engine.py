@@ -14,9 +14,8 @@ from beamcli.models.predictor import read_predictor
 from beamcli.models.transformer import Transformer
 from beamcli.options import DType
 from beamcli.runtime.batch import Batch, PlacedModel
-from beamcli.runtime.batching import choose_budget, make_batches, typical_rows
+from beamcli.runtime.batching import choose_budget, make_batches
 from beamcli.runtime.device import choose_device, choose_dtype, choose_threads
-from beamcli.runtime.plan import Plan
 from beamcli.runtime.prepack import can_prepack, prepack
 from beamcli.runtime.workers import Workers
 from beamcli.text.sources import Source
@@ -52,7 +51,12 @@ class Engine:
         self.gives_attention = hasattr(module, "attention")
         self.gives_encoder_states = hasattr(module, "encoder_states")
         self._model = PlacedModel(
-            cast(Model, module), predictor, self.device, self.dtype, metadata.pad_id
+            cast(Model, module),
+            predictor,
+            self.device,
+            self.dtype,
+            metadata.pad_id,
+            self._budget.rows,
         )
 
     @property
@@ -70,11 +74,15 @@ class Engine:
         self,
         work: Callable[[Batch], Sequence[Answer | RunError]],
         sources: Sequence[Source],
-        plan: Plan,
+        rows: int,
+        batch_size: int | None,
         workers: Workers,
         progress: Callable[[int], None],
     ) -> list[Answer | RunError]:
-        """What `work` gives for each source, in order. `progress` gets each batch's size."""
+        """What `work` gives for each source, in order, if it gives the model `rows` for each.
+
+        `progress` gets each batch's size.
+        """
 
         def work_or_isolate(indices: list[int]) -> Sequence[Answer | RunError]:
             """If the model raises, halve the batch until the sentence at fault stands alone."""
@@ -88,9 +96,7 @@ class Engine:
             return [*work_or_isolate(indices[:middle]), *work_or_isolate(indices[middle:])]
 
         lengths = [len(source.ids) for source in sources]
-        search = plan.search
-        rows = search.groups * typical_rows(search.group_size, search.prune)
-        batches = make_batches(lengths, rows, self._budget, self._worker_count, plan.batch_size)
+        batches = make_batches(lengths, rows, self._budget, self._worker_count, batch_size)
         answers: dict[int, Answer | RunError] = {}
         for indices, own in workers.run(work_or_isolate, batches):
             answers.update(zip(indices, own, strict=True))

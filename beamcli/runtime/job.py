@@ -34,6 +34,17 @@ class _Line:
     error: BeamcliError | None = None
 
 
+def up_to_an_error(
+    results: list[Result], errors: list[BeamcliError | None], stop: bool
+) -> Iterator[list[Result]]:
+    """A window's results. With `stop`, only those before its first error, which is then raised."""
+    for index, error in enumerate(errors):
+        if error and stop:
+            yield results[:index]
+            raise error
+    yield results
+
+
 class DecodeJob:
     """Making one checks the options against the model; nothing is read until `run` is iterated."""
 
@@ -57,11 +68,8 @@ class DecodeJob:
                 lines = list(self._read(window, first_id))
                 first_id += len(window)
                 self._search(lines, workers, progress)
-                for index, line in enumerate(lines):
-                    if line.error and self._stop_at_error:
-                        yield [self._result(good) for good in lines[:index]]
-                        raise line.error
-                yield [self._result(line) for line in lines]
+                results, errors = list(map(self._result, lines)), [line.error for line in lines]
+                yield from up_to_an_error(results, errors, self._stop_at_error)
 
     def _read(self, window: Sequence[str], first_id: int) -> Iterator[_Line]:
         for line_id, text in enumerate(window, first_id):
@@ -81,7 +89,8 @@ class DecodeJob:
     ) -> None:
         searched = [line for line in lines if line.source.ids]
         sources = [line.source for line in searched]
-        answers = self._engine.run(self._answer, sources, self._plan, workers, progress)
+        rows, batch_size = self._plan.rows, self._plan.batch_size
+        answers = self._engine.run(self._answer, sources, rows, batch_size, workers, progress)
         progress(len(lines) - len(searched))
         for line, answer in zip(searched, answers, strict=True):
             if isinstance(answer, RunError):

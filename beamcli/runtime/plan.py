@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from beamcli.errors import UsageError
 from beamcli.models.metadata import Metadata
 from beamcli.options import DecodeOptions, LengthSource
+from beamcli.runtime.batching import typical_rows
 from beamcli.runtime.relevance import check_method, check_strategy, unused_by_method
 from beamcli.runtime.selection import pool_size
 from beamcli.search.methods import METHODS, Method
@@ -39,6 +40,11 @@ class Plan:
     max_length: int | None
     model_limit: int
     batch_size: int | None
+
+    @property
+    def rows(self) -> int:
+        """How many a sentence typically gives the model."""
+        return self.search.groups * typical_rows(self.search.group_size, self.search.prune)
 
     def cap(self, source_length: int) -> int:
         return self.max_length or min(3 * source_length + 10, self.model_limit)

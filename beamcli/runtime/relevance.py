@@ -1,7 +1,7 @@
 """Which options a search has no use for, each with what it belongs to."""
 
 from beamcli.errors import UsageError
-from beamcli.options import DEFAULT_DIVERSITY, DecodeOptions, StopRule, flag_name
+from beamcli.options import DEFAULT_DIVERSITY, DecodeOptions, ScoreOptions, StopRule, flag_name
 from beamcli.search.methods import METHODS, find_method
 
 _LENGTH_OPTIONS = ("length", "length_ratio", "length_scale")
@@ -38,6 +38,15 @@ def unused_by_strategy(strategy: str, diversity: str | None) -> dict[str, str]:
 
 def check_method(options: DecodeOptions, method: str) -> None:
     _refuse(options, unused_by_method(method, options.stop), f"the method is {method}")
+
+
+def check_scorable(options: ScoreOptions) -> None:
+    if find_method(options.method).needs_a_beam:
+        raise UsageError(
+            f"{options.method} takes its rewards from the steps of a beam, so it cannot score "
+            "given outputs; try --method bounded-reward or bp-norm"
+        )
+    check_method(options.for_decoding(), options.method)
 
 
 def check_strategy(options: DecodeOptions) -> None:

@@ -17,6 +17,11 @@ if TYPE_CHECKING:
 _LEAST_COVERAGE = 1e-10
 
 
+def coverage(received: Tensor, own_tokens: Tensor) -> Tensor:
+    """From all the attention that each source token has received, [...,S] -> [...]"""
+    return received.clamp(_LEAST_COVERAGE, 1).log().where(own_tokens, 0).sum(-1)
+
+
 class Bonus:
     """Adds nothing. Each search has its own."""
 
@@ -44,8 +49,7 @@ class Coverage(Bonus):
         if self._received is not None:
             received = received + self._received
         self._received = received.take_along_dim(step.survivors.parents[:, :, None], 1)
-        shortfall = received.clamp(_LEAST_COVERAGE, 1).log()
-        penalties = shortfall.where(step.sentences.own_tokens[:, None], 0).sum(2)
+        penalties = coverage(received, step.sentences.own_tokens[:, None])
         return self._weight * penalties.gather(1, step.top.parents)
 
     def keep(self, sentences: Tensor) -> None:

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 class Method(ABC):
     default_stop: ClassVar[StopRule]
     uses_expected_length: ClassVar[bool] = False
+    needs_a_beam: ClassVar[bool] = False  # its score depends on the other hypotheses
 
     @classmethod
     def parameters(cls) -> list[str]:
@@ -40,9 +41,13 @@ class Method(ABC):
         ending_soon = self.score(logprob, shortest, expected)
         return ending_soon.maximum(self.score(logprob, longest, expected))
 
+    @property
+    def coverage_weight(self) -> float:
+        return 0.0
+
     def start_bonus(self) -> Bonus:
         """The part of the score that depends on the course of one search."""
-        return Bonus()
+        return Coverage(self.coverage_weight) if self.coverage_weight else Bonus()
 
 
 @dataclass(frozen=True)
@@ -73,8 +78,9 @@ class Gnmt(Method):
     def score(self, logprob: Tensor, length: Tensor, expected: Tensor) -> Tensor:
         return logprob / ((5 + length) / 6) ** self.alpha
 
-    def start_bonus(self) -> Bonus:
-        return Coverage(self.beta) if self.beta else Bonus()
+    @property
+    def coverage_weight(self) -> float:
+        return self.beta
 
 
 @dataclass(frozen=True)
@@ -101,6 +107,7 @@ class AdaptiveReward(Raw):
     """A bounded reward that needs no tuning: each step gives back what it cost on average."""
 
     uses_expected_length = True
+    needs_a_beam = True
 
     def start_bonus(self) -> Bonus:
         return StepRewards()

@@ -92,7 +92,7 @@ class Ngram(_Historic):
 
 
 class Vectors:
-    """A vector for each token [V,D]. One of zeros marks a token that resembles only itself."""
+    """A vector for each token [V,D]. What has only zeros resembles only itself."""
 
     def __init__(self, table: Tensor) -> None:
         self.table = table.float()
@@ -131,23 +131,29 @@ class NgramCosine:
 
     def __init__(self, vectors: Vectors, order: int, zeros: Tensor) -> None:
         self._vectors, self._order = vectors.fit(zeros.size(1)), order
-        self._earlier: list[tuple[Tensor, Tensor, Tensor]] = []
+        self._earlier: list[tuple[Tensor, Tensor, Tensor, Tensor]] = []
 
     def add(self, owners: Tensor, ids: Tensor) -> None:
-        directions = self._vectors.directions(ids[:, -self._order :])
-        self._earlier.append((owners, directions, directions @ self._vectors.table.T))
+        ngrams = ids[:, -self._order :]
+        directions = self._vectors.directions(ngrams)
+        self._earlier.append((owners, ngrams, directions, directions @ self._vectors.table.T))
 
     def of(self, owners: Tensor, prefixes: Tensor) -> Tensor:
         # With p the prefix's part and v a token's, cos(p + v, q) = (p·q + v·q) / |p + v|.
-        table = self._vectors.table
-        parts = table[prefixes[:, 1 - self._order :]].sum(1)  # [n,D]
-        sums = parts.new_zeros(len(owners), len(table))
-        for others, directions, token_dots in self._earlier:
+        table, starts = self._vectors.table, prefixes[:, 1 - self._order :]
+        parts = table[starts].sum(1)  # [n,D]
+        squares = (parts * parts).sum(1, keepdim=True) + 2 * parts @ table.T
+        norms = squares.add_(self._vectors.norms**2).clamp_(min=_LEAST_NORM).sqrt_()  # [n,V]
+        sums = torch.zeros_like(norms)
+        for others, ngrams, directions, token_dots in self._earlier:
             beams, earlier = (owners[:, None] == others).nonzero(as_tuple=True)
             dots = (parts[beams] * directions[earlier]).sum(1, keepdim=True)  # [P,1]
-            sums.index_add_(0, beams, token_dots[earlier].add_(dots).relu_())
-        squares = (parts * parts).sum(1, keepdim=True) + 2 * parts @ table.T
-        return sums / squares.add_(self._vectors.norms**2).clamp_(min=_LEAST_NORM).sqrt_()
+            overlaps = token_dots[earlier].add_(dots).relu_()  # [P,V]
+            same = (starts[beams] == ngrams[earlier, :-1]).all(1).nonzero()[:, 0]
+            tokens = ngrams[earlier[same], -1]
+            overlaps[same, tokens] = norms[beams[same], tokens]  # a cosine of 1, even for zeros
+            sums.index_add_(0, beams, overlaps)
+        return sums.div_(norms)
 
 
 def similarity_starter(

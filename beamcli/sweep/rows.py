@@ -75,7 +75,10 @@ class Row:
         """As the json, csv and markdown formats give it."""
         quality = asdict(self.quality) if self.quality else {}
         return {
-            **{name: getattr(self.cell, name) for name in ("method", "beam", "stop", "prune")},
+            "method": self.cell.method,
+            "beam": self.cell.beam,
+            "stop": None if self.cell.strategy == "sample" else self.cell.stop,
+            "prune": self.cell.prune,
             **{name: _rounded(quality.get(name), 2) for name in ("bleu", "chrf")},
             **{
                 name: _rounded(quality.get(name), 3) for name in ("brevity_penalty", "length_ratio")

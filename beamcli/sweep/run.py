@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from beamcli._version import __version__
 from beamcli.decoder import Decoder
 from beamcli.metrics.quality import DEFAULT_TOKENIZE, References
 from beamcli.options import DecodeOptions, given_options
@@ -103,10 +102,7 @@ def _signature(
     scorer: References | None,
 ) -> dict[str, Any]:
     return {
-        "beamcli": __version__,
-        "model": decoder.model_hash,
-        "device": decoder.device,
-        "dtype": decoder.dtype,
+        **decoder.signature(),
         "options": given_options(shared),
         "lines": len(sources),
         "input": _hash(sources),

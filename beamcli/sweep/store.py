@@ -57,14 +57,12 @@ class Store:
             partial.write_bytes("".join(f"{output.text}\n" for output in outputs).encode())
 
     def _path(self, cell: Cell, suffix: str) -> Path:
-        parts = [cell.method, f"b{cell.beam}", cell.stop]
+        parts = [cell.method, f"b{cell.beam}", "sample" if cell.strategy == "sample" else cell.stop]
         if cell.prune is not None:
             parts.append(f"prune{cell.prune}")
         if cell.diversity is not None:
             strengths = "+".join(map(str, as_schedule(cell.diversity_strength or 0)))
             parts += [f"{cell.diversity}{strengths}", f"g{cell.groups or cell.beam}"]
-        if cell.strategy == "sample":
-            parts.append("sample")
         if cell.n_best is not None:
             parts.append(f"n{cell.n_best}")
         return self._folder / f"{'_'.join(parts)}.{suffix}"

@@ -8,8 +8,11 @@ import stat
 from collections.abc import Iterable, Iterator
 from io import BufferedIOBase
 from itertools import chain, islice
+from typing import TypeVar
 
 from beamcli.errors import InputError, UsageError
+
+Item = TypeVar("Item")
 
 MAX_LINE_CHARACTERS = 100_000
 # No text holds a lone surrogate or a NUL; UTF-16 that is read as UTF-8 is full of NULs.
@@ -50,13 +53,15 @@ def read_lines(
     return chain.from_iterable(_arrivals(stream, encoding, limit))
 
 
-def read_windows(stream: BufferedIOBase, encoding: str, size: int) -> Iterator[list[str]]:
+def read_windows(
+    stream: BufferedIOBase, encoding: str, size: int, limit: int = MAX_LINE_CHARACTERS
+) -> Iterator[list[str]]:
     """Lists of up to `size` lines: fixed ones from a regular file, else whatever has arrived."""
     if is_regular_file(stream):
-        yield from windows(read_lines(stream, encoding), size)
+        yield from windows(read_lines(stream, encoding, limit), size)
         return
     waiting: list[str] = []
-    for lines in _arrivals(stream, encoding):
+    for lines in _arrivals(stream, encoding, limit):
         waiting += lines
         if len(waiting) >= size or not _more_is_waiting(stream):
             yield from windows(waiting, size)
@@ -69,7 +74,7 @@ def _more_is_waiting(stream: BufferedIOBase) -> bool:
     return os.name == "posix" and bool(select.select([stream], [], [], 0.002)[0])
 
 
-def windows(lines: Iterable[str], size: int) -> Iterator[list[str]]:
+def windows(lines: Iterable[Item], size: int) -> Iterator[list[Item]]:
     remaining = iter(lines)
     while window := list(islice(remaining, size)):
         yield window

@@ -36,7 +36,7 @@ class SourceEncoder:
         if self._room < 2:
             raise UsageError(f"--prompt fills all {limit} tokens that the model reads; shorten it")
 
-    def encode(self, line: str, number: int) -> Source:
+    def encode(self, line: str, number: int, even_if_blank: bool = False) -> Source:
         """Raises an InputError that names line `number`."""
         if NOT_TEXT.search(line):
             raise InputError(NOT_TEXT_ADVICE, number)
@@ -45,7 +45,7 @@ class SourceEncoder:
             self._allow_cut(f"more than {MAX_LINE_CHARACTERS:,} characters", number)
         sentence = line.strip()
         own_ids = self._tokenizer.encode(sentence)
-        if not own_ids:
+        if not own_ids and not even_if_blank:
             return Source([], 0, too_wide)
 
         # Encoded together, as in training: a token may span the join.

@@ -1,12 +1,45 @@
-"""From output token ids to one line of text."""
+"""Between output token ids and one line of text."""
 
 import re
 from collections.abc import Iterable, Sequence
 
+from beamcli.errors import InputError
+from beamcli.text.lines import MAX_LINE_CHARACTERS, NOT_TEXT, NOT_TEXT_ADVICE
 from beamcli.text.tokenizers import Tokenizer
 
 # A tab, and all that `str.splitlines` breaks at: each would shift a reader's rows or columns.
 _SEPARATORS = re.compile("\r\n|[\t\n\v\f\r\x1c-\x1e\x85\u2028\u2029]")
+
+
+def on_one_line(text: str) -> str:
+    return _SEPARATORS.sub(" ", text)
+
+
+class TargetEncoder:
+    """Gives a target's ids, and whether it was cut to the model's limit."""
+
+    def __init__(self, tokenizer: Tokenizer, end_id: int, limit: int, truncate: bool) -> None:
+        self._tokenizer, self._end_id = tokenizer, end_id
+        self._limit, self._truncate = limit, truncate
+
+    def encode(self, text: str) -> tuple[list[int], bool]:
+        if NOT_TEXT.search(text):
+            raise InputError(f"its target: {NOT_TEXT_ADVICE}")
+        too_wide = len(text) > MAX_LINE_CHARACTERS
+        if too_wide:
+            self._allow_cut(f"more than {MAX_LINE_CHARACTERS:,} characters")
+        ids, too_long = self.fit([*self._tokenizer.encode(text.strip()), self._end_id])
+        return ids, too_wide or too_long
+
+    def fit(self, ids: list[int]) -> tuple[list[int], bool]:
+        if len(ids) <= self._limit:
+            return ids, False
+        self._allow_cut(f"{len(ids)} tokens, but the model writes {self._limit}")
+        return [*ids[: self._limit - 1], self._end_id], True
+
+    def _allow_cut(self, problem: str) -> None:
+        if not self._truncate:
+            raise InputError(f"its target: {problem}; split the line, or cut it with --truncate")
 
 
 class TargetDecoder:
@@ -17,7 +50,7 @@ class TargetDecoder:
     def text(self, ids: Sequence[int]) -> str:
         size = self._tokenizer.size  # an output layer may be padded beyond the vocabulary
         spoken = [token for token in ids if token < size and token not in self._silent_ids]
-        return _SEPARATORS.sub(" ", self._tokenizer.decode(spoken)).strip(" ")
+        return on_one_line(self._tokenizer.decode(spoken)).strip(" ")
 
     def token_texts(self, ids: Sequence[int]) -> list[str]:
         """What each token adds to the text. A character split over tokens goes to the last."""

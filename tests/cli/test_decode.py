@@ -225,8 +225,9 @@ def test_the_model_can_come_from_the_environment(run, echo, monkeypatch):
 def test_info_table(run, transformer):
     rows = [line.split() for line in run("info", transformer).out.splitlines()]
     assert ["default", "method", "bp-norm"] in rows
-    assert "methods encode, step, step_beams, attention, encoder_states, embeddings" in map(
-        " ".join, rows
+    assert (
+        "methods encode, step, step_beams, attention, encoder_states, embeddings, teacher_force"
+        in map(" ".join, rows)
     )
     assert ["pad", "id", "0"] in rows
 

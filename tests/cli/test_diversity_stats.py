@@ -180,3 +180,12 @@ def test_stdin_is_read_without_torch():
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert done.stdout.split()[:3] == ["stdin", "lists", "3"]
     assert imported & {"sacrebleu", "torch"} == {"sacrebleu"}
+
+
+def test_files_side_by_side_have_the_same_oracles(report):
+    Path("b").write_text(
+        "".join(f"{n} ||| {own[0]} ||| F0= -2 ||| -1\n" for n, own in enumerate(LISTS))
+    )
+    longer, shorter = report("a", "b", "--ref", "ref")["files"]
+    assert list(longer["oracle_bleu"]) == list(shorter["oracle_bleu"]) == ["1", "3"]
+    assert shorter["oracle_bleu"]["3"] == longer["oracle_bleu"]["1"]

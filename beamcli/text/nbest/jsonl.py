@@ -13,17 +13,22 @@ _SHAPE = 'a record is one line like {"id": 0, "hypotheses": [{"text": "…"}]}'
 
 def read_jsonl(lines: Iterable[Line]) -> Iterator[NBestList]:
     for place, line in enumerate(not_blank(lines)):
-        record = _parse(line)
-        list_id, source = record.get("id", place), record.get("source")
-        if type(list_id) is not int or list_id < 0:
-            raise InputError(f'"id" must be a whole number from 0; {_SHAPE}', line.number)
-        yield NBestList(
-            id=list_id,
-            line=line.number,
-            entries=tuple(_entry(hypothesis, line.number) for hypothesis in record["hypotheses"]),
-            source=None if source is None else _text(source, '"source"', line.number),
-            parsed=record,
-        )
+        yield read_record(line, place)
+
+
+def read_record(line: Line, place: int) -> NBestList:
+    """`place` stands in for a missing id."""
+    record = _parse(line)
+    list_id, source = record.get("id", place), record.get("source")
+    if type(list_id) is not int or list_id < 0:
+        raise InputError(f'"id" must be a whole number from 0; {_SHAPE}', line.number)
+    return NBestList(
+        id=list_id,
+        line=line.number,
+        entries=tuple(_entry(hypothesis, line.number) for hypothesis in record["hypotheses"]),
+        source=None if source is None else _text(source, '"source"', line.number),
+        parsed=record,
+    )
 
 
 def _parse(line: Line) -> dict[str, Any]:

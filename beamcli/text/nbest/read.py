@@ -1,7 +1,7 @@
 """Telling a file's format, and checking that each source has one list."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from itertools import chain, islice
 from typing import Literal, get_args
@@ -18,10 +18,13 @@ ListFormat = Literal["jsonl", "moses", "fairseq", "text"]
 
 _READERS = {"jsonl": read_jsonl, "moses": read_moses, "fairseq": read_fairseq}
 _FIRST_RECORDS: dict[ListFormat, re.Pattern[str]] = {
-    "jsonl": re.compile(r'.*"hypotheses"\s*:'),  # indented JSON too: it is not plain text
+    "jsonl": re.compile(
+        r'\s*([\[{].*)?"hypotheses"\s*:'
+    ),  # indented JSON too: it is not plain text
     "moses": re.compile(r"\s*[0-9]+\s*\|\|\|"),
     "fairseq": re.compile(r"[SHD]-[0-9]+\t"),
 }
+_LONGEST_LIST = 1_000_000
 _LONGEST_PREAMBLE = 1000  # lines of fairseq's log
 
 
@@ -30,12 +33,12 @@ def read_lists(
 ) -> Iterator[NBestList]:
     """In the file's order. `n_best` divides plain text, and cuts the lists of other formats."""
     check_choice("--input-format", input_format, get_args(ListFormat))
-    if n_best is not None and n_best < 1:
-        raise UsageError(f"-n must be at least 1, not {n_best}")
+    if n_best is not None and not 1 <= n_best <= _LONGEST_LIST:
+        raise UsageError(f"-n must be at least 1 and at most {_LONGEST_LIST:,}, not {n_best}")
     if input_format is None:
         input_format, lines = _tell_format(iter(lines), n_best)
     if input_format != "text":
-        for found in _each_once(_READERS[input_format](lines)):
+        for found in map(each_once(), _READERS[input_format](lines)):
             yield replace(found, entries=found.entries[:n_best])
     elif n_best is None:
         raise UsageError("--input-format text needs -n, the number of lines for each source")
@@ -62,10 +65,13 @@ def _tell_format(lines: Iterator[Line], n_best: int | None) -> tuple[ListFormat,
     )
 
 
-def _each_once(lists: Iterable[NBestList]) -> Iterator[NBestList]:
+def each_once() -> Callable[[NBestList], NBestList]:
+    """-> a check for each list of one file in turn"""
     run = range(0)  # ids that came in order take no memory
     others: set[int] = set()
-    for found in lists:
+
+    def check(found: NBestList) -> NBestList:
+        nonlocal run
         if found.id in run or found.id in others:
             raise InputError(
                 f"id {found.id} already had a list; keep each source's lines together, "
@@ -77,4 +83,6 @@ def _each_once(lists: Iterable[NBestList]) -> Iterator[NBestList]:
         while run.stop in others:
             others.remove(run.stop)
             run = range(run.start, run.stop + 1)
-        yield found
+        return found
+
+    return check

@@ -1,6 +1,5 @@
 """What every reader takes and gives."""
 
-import math
 import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from beamcli.errors import InputError
 from beamcli.text.lines import NOT_TEXT, NOT_TEXT_ADVICE, read_lines
 
 MAX_RECORD_CHARACTERS = 32_000_000  # a JSON record of 1,024 outputs of 1,024 tokens fits
+_LARGEST = 1e100  # of a number, so that sums stay finite
 
 
 class Line(NamedTuple):
@@ -47,11 +47,19 @@ def numbered_lines(
     stream: BufferedIOBase, encoding: str, limit: int = MAX_RECORD_CHARACTERS
 ) -> Iterator[Line]:
     for number, text in enumerate(read_lines(stream, encoding, limit), 1):
-        if NOT_TEXT.search(text):
-            raise InputError(NOT_TEXT_ADVICE, number)
-        if len(text) > limit:
-            raise InputError(f"over {limit:,} characters; check the file's line ends", number)
-        yield Line(number, text.removeprefix("\ufeff").removesuffix("\r"))
+        yield checked(bare_line(number, text), limit)
+
+
+def bare_line(number: int, text: str) -> Line:
+    return Line(number, text.removeprefix("\ufeff").removesuffix("\r"))
+
+
+def checked(line: Line, limit: int = MAX_RECORD_CHARACTERS) -> Line:
+    if NOT_TEXT.search(line.text):
+        raise InputError(NOT_TEXT_ADVICE, line.number)
+    if len(line.text) > limit:
+        raise InputError(f"over {limit:,} characters; check the file's line ends", line.number)
+    return line
 
 
 def not_blank(lines: Iterable[Line]) -> Iterator[Line]:
@@ -64,7 +72,7 @@ def composed(text: str) -> str:
 
 def finite(value: str | float, name: str, line: int) -> float:
     try:
-        if math.isfinite(number := float(value)):
+        if abs(number := float(value)) <= _LARGEST:
             return number
     except (ValueError, OverflowError):
         pass

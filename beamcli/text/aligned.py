@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from beamcli.errors import InputError
-from beamcli.lists.inputs import InputFile
+from beamcli.text.inputs import InputFile
 from beamcli.text.nbest.records import NBestList
 
 

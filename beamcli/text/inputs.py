@@ -6,14 +6,16 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from io import BufferedIOBase
+from itertools import count
 
 from beamcli.errors import InputError
-from beamcli.text.lines import MAX_LINE_CHARACTERS, check_encoding
+from beamcli.text.lines import MAX_LINE_CHARACTERS, check_encoding, read_windows
 from beamcli.text.nbest.read import ListFormat, read_lists
 from beamcli.text.nbest.records import (
     MAX_RECORD_CHARACTERS,
     Line,
     NBestList,
+    bare_line,
     composed,
     numbered_lines,
 )
@@ -22,7 +24,7 @@ File = str | os.PathLike[str] | BufferedIOBase
 
 
 class InputFile:
-    """A path or a binary stream, read once and hashed on the way."""
+    """A path or a buffered binary stream, read once and hashed on the way."""
 
     def __init__(self, file: File, encoding: str) -> None:
         check_encoding(encoding)
@@ -50,18 +52,32 @@ class InputFile:
         with self._reading(MAX_LINE_CHARACTERS) as lines:
             yield from (composed(line.text) for line in lines)
 
+    def windows(self, size: int, limit: int) -> Iterator[list[Line]]:
+        """As they arrive, and unchecked, so that a reader can go on past a bad line."""
+        numbers = count(1)
+        with self._opened() as stream:
+            for window in read_windows(stream, self._encoding, size, limit):
+                yield [bare_line(next(numbers), text) for text in window]
+
     def error(self, message: str, line: int | None) -> InputError:
         place = self.name if line is None else f"{self.name}, line {line}"
         return InputError(f"{place}: {message}")
 
     @contextmanager
     def _reading(self, limit: int) -> Iterator[Iterator[Line]]:
+        with self._opened() as stream:
+            yield map(self._hashed, numbered_lines(stream, self._encoding, limit))
+
+    @contextmanager
+    def _opened(self) -> Iterator[BufferedIOBase]:
         file = self._file
         try:
             with (
-                nullcontext(file) if isinstance(file, BufferedIOBase) else open(file, "rb") as data
+                open(file, "rb")
+                if isinstance(file, str | os.PathLike)
+                else nullcontext(file) as data
             ):
-                yield map(self._hashed, numbered_lines(data, self._encoding, limit))
+                yield data
         except OSError as error:
             raise InputError(f"cannot read {self.name}: {error.strerror}") from error
         except InputError as error:
@@ -74,7 +90,7 @@ class InputFile:
 
 
 def _name(file: File) -> str:
-    if not isinstance(file, BufferedIOBase):
+    if isinstance(file, str | os.PathLike):
         return os.fspath(file)
     name = getattr(file, "name", "the input")
     return "stdin" if name in (0, "<stdin>") else str(name)
