@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import count
 from pathlib import Path
 
-from beamcli._version import __version__
 from beamcli.models.locate import export_archive
 from beamcli.models.metadata import archive_hash
 from beamcli.options import DEFAULT_MODEL, DecodeOptions, DType, ScoreOptions
@@ -57,7 +56,7 @@ class Decoder:
 
     @property
     def dtype(self) -> str:
-        return str(self._model.engine.dtype).removeprefix("torch.")
+        return self._model.engine.dtype_name
 
     @property
     def window_size(self) -> int:
@@ -75,12 +74,7 @@ class Decoder:
 
     def signature(self) -> dict[str, object]:
         """What every report says of the program and the model."""
-        return {
-            "beamcli": __version__,
-            "model": self.model_hash,
-            "device": self.device,
-            "dtype": self.dtype,
-        }
+        return self._model.signature()
 
     def decode(
         self, lines: Iterable[str], options: DecodeOptions | None = None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,9 +13,9 @@ from beamcli.calibration.pairs import LEAST_LINES, split_pairs
 from beamcli.calibration.tuning import Tuning, tune
 from beamcli.errors import UsageError
 from beamcli.files import check_writable
-from beamcli.metrics.quality import DEFAULT_TOKENIZE, Quality
+from beamcli.metrics.quality import DEFAULT_TOKENIZE, Quality, data_signature
 from beamcli.models.metadata import METADATA_FILE, PREDICTOR_FILE
-from beamcli.options import DecodeOptions, DType
+from beamcli.options import DecodeOptions, DType, given_options
 from beamcli.runtime.loaded import LoadedModel, load_model
 from beamcli.runtime.plan import default_method
 from beamcli.stages import StageProgress
@@ -40,6 +40,7 @@ class Calibration:
     recommended: dict[str, Any]  # the options of `after`
     before: Quality  # on the held-out lines
     after: Quality
+    signature: dict[str, Any] = field(default_factory=dict)
 
 
 def calibrate(
@@ -86,6 +87,11 @@ def calibrate(
     recommended = {"method": tuning.method, "prune": tuning.prune}
     _write(loaded, path, loaded.prompt(options), fit, tuning, recommended)
 
+    signature = loaded.signature() | {"options": given_options(options)}
+    signature |= data_signature(
+        tidied(sources), list(map(tidied, references)), held_side.references
+    )
+
     # What is reported is what the written file does. One model is in memory at a time.
     del loaded, tuning_side, held_side
     written = trials(load_model(str(path.resolve()), device, dtype, threads), held_pairs)
@@ -101,6 +107,7 @@ def calibrate(
         recommended=recommended,
         before=before,
         after=written.quality("Held out, after", tuning.method, tuning.prune),
+        signature=signature,
     )
 
 

@@ -31,7 +31,7 @@ class Trials:
         progress: StageProgress,
     ) -> None:
         self._model, self._pairs, self._options, self._progress = model, pairs, options, progress
-        self._references = References(reference_lists(pairs), tokenize)
+        self.references = References(reference_lists(pairs), tokenize)
         encoder = model.source_encoder(options)
         self._sources = [encoder.encode(pair.source, pair.number) for pair in pairs]
         for pair, source in zip(pairs, self._sources, strict=True):
@@ -71,15 +71,13 @@ class Trials:
         text = self._model.targets.text
         stage = "Tuning the methods" if prune is None else f"Trying --prune {prune:g}"
         by_line = self._run(stage, plan, work)
-        return [self._references.bleu(outputs) for outputs in zip(*by_line, strict=True)]
+        return [self.references.bleu(outputs) for outputs in zip(*by_line, strict=True)]
 
     def quality(self, stage: str, method: str, prune: float | None) -> Quality:
         """Of what `decode` gives with these two options."""
         plan = self._plan(method, prune)
         outcomes = self._run(stage, plan, lambda batch: batch.decode(plan))
-        return self._references.quality(
-            [self._model.targets.text(o.found[0].ids) for o in outcomes]
-        )
+        return self.references.quality([self._model.targets.text(o.found[0].ids) for o in outcomes])
 
     def _plan(self, method: str | None = None, prune: float | None = None) -> Plan:
         options = replace(self._options, method=method, prune=prune)

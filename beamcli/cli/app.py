@@ -10,6 +10,7 @@ from beamcli.cli.decode import decode
 from beamcli.cli.diversity_stats import diversity_stats
 from beamcli.cli.export import export
 from beamcli.cli.info import info
+from beamcli.cli.score import score
 from beamcli.cli.sweep_beam import sweep_beam
 
 # Plain help and errors: they start sooner, and read the same in a log as on a terminal.
@@ -21,6 +22,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 app.command()(decode)
+app.command()(score)
 app.command()(sweep_beam)
 app.command()(diversity_stats)
 app.command()(calibrate)

@@ -10,12 +10,14 @@ from typer import Option
 import beamcli
 from beamcli.calibration.run import DEFAULT_MAX_LINES, Calibration
 from beamcli.cli import flags
+from beamcli.cli.config import Config
 from beamcli.cli.progress import ProgressBar
 from beamcli.cli.reporting import log, on_terminal, printable, reporting
 from beamcli.cli.streams import check_output, input_name, open_output, read_parallel
 from beamcli.errors import UsageError
 from beamcli.metrics.quality import DEFAULT_TOKENIZE, UNRELATED_ADVICE, UNRELATED_BLEU
 from beamcli.options import DEFAULT_MODEL, DecodeOptions, as_flags
+from beamcli.text.tables import signature_line
 
 _SOUND_LINES = 150  # to tune on
 
@@ -42,6 +44,7 @@ def calibrate(
     dtype: flags.NumberType = "auto",
     threads: flags.Threads = None,
     batch_size: flags.BatchSize = None,
+    config: Config = None,
     quiet: flags.Quiet = False,
 ) -> None:
     """Fit a model's length predictor and defaults to parallel text, as a new archive."""
@@ -70,11 +73,11 @@ def calibrate(
         chosen = as_flags({"model": output, **calibration.recommended, "beam": beam})
         command = f"beamcli decode {chosen}"
         with open_output(None, {}) as sink:
+            record = {"format_version": 1, **asdict(calibration), "command": command}
             if format_name == "json":
-                record = {"format_version": 1, **asdict(calibration), "command": command}
                 sink.write(json.dumps(record) + "\n")
             else:
-                sink.write(_table(calibration, beam, command))
+                sink.write(_table(calibration, beam, command, signature_line(record)))
         _advise(calibration)
 
 
@@ -87,7 +90,7 @@ def _advise(found: Calibration) -> None:
         log.info("the held-out lines score lower after; check on more with sweep-beam")
 
 
-def _table(found: Calibration, beam: int, command: str) -> str:
+def _table(found: Calibration, beam: int, command: str, signature: str) -> str:
     length = f"ratio {found.length_ratio:g}, off by {found.ratio_error:.2f} tokens"
     if found.predictor_error is None:
         length += "; a predictor needs a model that exports `encoder_states`"
@@ -108,6 +111,7 @@ def _table(found: Calibration, beam: int, command: str) -> str:
             )
         ),
         "",
+        signature,
         f"Use: {printable(command)}",
     ]
     return "".join(f"{line}\n" for line in lines)

@@ -4,17 +4,24 @@ from collections.abc import Callable
 from io import BufferedReader
 from typing import Annotated
 
-from typer import Option
+from typer import Context, Option
 
 import beamcli
 from beamcli.cli import flags
+from beamcli.cli.config import Config, pinned
 from beamcli.cli.notices import Notices
 from beamcli.cli.progress import ProgressBar
 from beamcli.cli.reporting import on_terminal, reporting
 from beamcli.cli.streams import InUse, Output, input_name, open_input, open_output
 from beamcli.options import DEFAULT_MODEL, DecodeOptions, check_choice
 from beamcli.results import Result
-from beamcli.runtime.relevance import check_method, check_strategy
+from beamcli.runtime.relevance import (
+    check_method,
+    check_strategy,
+    unused_by_method,
+    unused_by_strategy,
+    without,
+)
 from beamcli.text.formats import FORMATS
 from beamcli.text.lines import check_encoding, count_lines, is_regular_file, read_windows
 
@@ -22,6 +29,7 @@ _FORMAT_NAMES = (*FORMATS, "pretty")
 
 
 def decode(
+    context: Context,
     file: flags.Input = None,
     model: flags.Model = DEFAULT_MODEL,
     prompt: flags.Prompt = None,
@@ -63,21 +71,24 @@ def decode(
     dtype: flags.NumberType = "auto",
     threads: flags.Threads = None,
     batch_size: flags.BatchSize = None,
+    config: Config = None,
     quiet: flags.Quiet = False,
 ) -> None:
     """Decode sentences, one per line, and print their outputs in the same order."""
     name = input_name(file)
     with reporting(quiet, name):
         # All that needs no model is checked before the wait for one.
-        options = flags.decode_options(locals())
+        options, from_config = flags.decode_options(locals()), pinned(context)
+        options = without(options, from_config & unused_by_strategy(strategy, diversity).keys())
         check_strategy(options)
         if method is not None:
-            check_method(options, method)
+            options = _for_method(options, method, from_config)
         check_choice("--format", format_name, _FORMAT_NAMES)
         check_encoding(encoding)
 
         with open_input(file) as stream:
             decoder = beamcli.load(model, device=device, dtype=dtype, threads=threads)
+            options = _for_method(options, method or decoder.default_method, from_config)
             bar = _progress_bar(stream, encoding, quiet)
             windows = read_windows(stream, encoding, decoder.window_size)
             answers = decoder.decode_windows(windows, options, bar.advance)
@@ -92,6 +103,12 @@ def decode(
                     sink.write("".join(render(result, n_best) for result in results))
                     notices.note(results)
         notices.summarise()
+
+
+def _for_method(options: DecodeOptions, method: str, from_config: set[str]) -> DecodeOptions:
+    options = without(options, from_config & unused_by_method(method, options.stop).keys())
+    check_method(options, method)
+    return options
 
 
 def _progress_bar(stream: BufferedReader, encoding: str, quiet: bool) -> ProgressBar:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from beamcli.cli.reporting import printable
 from beamcli.cli.streams import Output, input_name
 from beamcli.lists.report import DiversityReport, SentenceStats
-from beamcli.text.tables import as_csv, as_markdown
+from beamcli.text.tables import as_csv, as_markdown, markdown_text, signature_line, signed
 
 ReportFormat = Literal["table", "json", "csv", "markdown"]
 
@@ -18,14 +18,17 @@ def printable_row(row: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def render_report(report: DiversityReport, format_name: ReportFormat, is_terminal: bool) -> str:
+    record = report.record()
     if format_name == "json":
-        return json.dumps(report.record(), allow_nan=False) + "\n"
+        return json.dumps(record, allow_nan=False) + "\n"
     rows = [printable_row(row) for row in report.rows()]
-    if format_name == "table":
-        from beamcli.cli.diversity_table import side_by_side
+    if format_name == "csv":
+        return as_csv(signed(rows, record))
+    if format_name == "markdown":
+        return f"{as_markdown(rows)}\n{markdown_text(signature_line(record))}\n"
+    from beamcli.cli.diversity_table import side_by_side
 
-        return side_by_side(rows, is_terminal)
-    return as_csv(rows) if format_name == "csv" else as_markdown(rows)
+    return f"{side_by_side(rows, is_terminal)}\n{signature_line(record)}\n"
 
 
 class SentenceWriter:

@@ -5,16 +5,18 @@ from functools import cache
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 import beamcli
-from beamcli.cli import flags
+from beamcli.cli import flags, gating
+from beamcli.cli.config import Config, pinned, refuse_flags
 from beamcli.cli.diversity_compare import compare_blind, render_preference
 from beamcli.cli.diversity_formats import ReportFormat, SentenceWriter, render_report
 from beamcli.cli.progress import ProgressBar
 from beamcli.cli.reporting import log, on_terminal, reporting
 from beamcli.cli.streams import Output, check_output, files_in_use, open_output, path_or_stdin
 from beamcli.errors import UsageError
+from beamcli.gates.lists import ListGates
 from beamcli.lists.answers import Answers, default_path
 from beamcli.lists.comparison import pair_lists
 from beamcli.lists.report import DiversityReport, SentenceStats
@@ -25,6 +27,7 @@ _STDIN = Path("-")
 
 
 def diversity_stats(
+    context: Context,
     files: Annotated[
         list[Path] | None,
         Argument(
@@ -69,12 +72,37 @@ def diversity_stats(
     seed: Annotated[
         int | None, Option(metavar="N", help="Fix the random order of --compare.")
     ] = None,
+    min_distinct_1: gating.MinShare = None,
+    min_distinct_2: gating.MinShare = None,
+    min_distinct_3: gating.MinShare = None,
+    min_distinct_4: gating.MinShare = None,
+    min_unique: gating.MinShare = None,
+    max_self_bleu: Annotated[
+        float | None, Option(metavar="X", help="Gate: exit 1 above this self-BLEU.")
+    ] = None,
+    min_bleu: Annotated[
+        float | None, Option(metavar="X", help="Gate: the least oracle BLEU.")
+    ] = None,
+    min_chrf: Annotated[
+        float | None, Option(metavar="X", help="Gate: the least oracle chrF.")
+    ] = None,
+    min_length_ratio: gating.MinLengthRatio = None,
+    max_length_ratio: gating.MaxLengthRatio = None,
+    baseline: gating.Baseline = None,
+    max_drop: gating.MaxDrop = None,
+    junit: gating.JUnit = None,
     format_name: Annotated[ReportFormat, Option("--format", "-f", help="How to print.")] = "table",
     output: flags.Output = None,
     encoding: flags.Encoding = "utf-8",
+    config: Config = None,
     quiet: flags.Quiet = False,
 ) -> None:
     """Measure how varied n-best lists are, and how good."""
+    arguments, from_config = locals(), pinned(context)
+
+    def refuse(reason: str, *names: str) -> None:
+        refuse_flags(arguments, from_config, reason, *names)
+
     with reporting(quiet), ExitStack() as opened:
         paths, references = files or [_STDIN], ref or []
         in_use = files_in_use(
@@ -87,7 +115,7 @@ def diversity_stats(
             return opened.enter_context(open_output(output, in_use))
 
         if compare:
-            _refuse("does not go with --compare", oracle=oracle, per_sentence=per_sentence or None)
+            refuse("does not go with --compare", "oracle", "per_sentence", *gating.OPTIONS)
             if len(paths) != 2 or _STDIN in (*paths, *references, source):
                 raise UsageError("--compare needs two named files, and stdin for the answers")
             comparison = pair_lists(
@@ -107,7 +135,11 @@ def diversity_stats(
             sink().write(render_preference(preference, format_name))
             return
 
-        _refuse("needs --compare", answers=answers, source=source, seed=seed)
+        refuse("needs --compare", "answers", "source", "seed")
+        gates = gating.gates_of(arguments, from_config)
+        judge = ListGates(gates, baseline, len(paths), bool(references))
+        gating.check_files(arguments, in_use)
+        check_output(output, in_use)
         ks = None if oracle is None else _ks(oracle)
         rows = SentenceWriter(sink, format_name, paths, ks if references else [])
         with ProgressBar(on_terminal() and not quiet and not per_sentence, None) as bar:
@@ -115,6 +147,7 @@ def diversity_stats(
             def each_sentence(sentence: SentenceStats) -> None:
                 if per_sentence:
                     rows.write(sentence)
+                judge.note(sentence)
                 bar.advance(1)
 
             report = beamcli.diversity_stats(
@@ -132,12 +165,7 @@ def diversity_stats(
             rows.finish(report)
         else:
             sink().write(render_report(report, format_name, sink().is_terminal))
-
-
-def _refuse(reason: str, **given: object) -> None:
-    for name, value in given.items():
-        if value is not None:
-            raise UsageError(f"--{name.replace('_', '-')} {reason}")
+        gating.conclude("diversity-stats", judge.judge(report), report.record(), junit)
 
 
 def _ks(text: str) -> list[int]:

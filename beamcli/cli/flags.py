@@ -15,6 +15,7 @@ from beamcli.options import (
     DType,
     LengthSource,
     OnError,
+    ScoreOptions,
     Selection,
     StopRule,
     StrategyName,
@@ -86,7 +87,9 @@ Seed = Annotated[int | None, Option(metavar="N", help="Makes samples repeatable.
 Select = Annotated[
     Selection, Option(help="Rank by the method's score, or by expected chrF within the beam.")
 ]
-Distinct = Annotated[bool, Option("--distinct", help="Leave repeated texts out of a list.")]
+Distinct = Annotated[
+    bool, Option("--distinct/--no-distinct", help="Leave repeated texts out of a list.")
+]
 Method = Annotated[
     str | None,
     Option(
@@ -110,8 +113,11 @@ Reward = Annotated[
     ),
 ]
 Prune = Annotated[
-    float | None,
-    Option(metavar="NATS", help="Drop hypotheses this far below the best of their step; try 1.5."),
+    str | None,
+    Option(
+        metavar="NATS",
+        help="Drop hypotheses this far below the best of their step: try 1.5, or `off`.",
+    ),
 ]
 Stop = Annotated[
     StopRule | None, Option(help="When a sentence's search ends. Default: the method's own rule.")
@@ -140,7 +146,11 @@ Tokenize = Annotated[
     str, Option(metavar="NAME", help="sacrebleu's tokenizer for BLEU, such as zh, intl or char.")
 ]
 Truncate = Annotated[
-    bool, Option("--truncate", help="Cut a source that is too long for the model, with a warning.")
+    bool,
+    Option(
+        "--truncate/--no-truncate",
+        help="Cut a line that is too long for the model, with a warning.",
+    ),
 ]
 ErrorPolicy = Annotated[
     OnError, Option(help="At a bad line: stop, or give it a blank output and a warning.")
@@ -165,13 +175,28 @@ Quiet = Annotated[bool, Option("--quiet", "-q", help="Print nothing on stderr bu
 
 
 def decode_options(arguments: Mapping[str, Any]) -> DecodeOptions:
-    """From those of a command's arguments that have an option's name."""
-    given = {
-        one.name: arguments[one.name] for one in fields(DecodeOptions) if one.name in arguments
-    }
+    given = _given(arguments, DecodeOptions)
     if given.get("diversity_strength") is not None:
         given["diversity_strength"] = schedule(given["diversity_strength"])
+    if given.get("prune") is not None:
+        given["prune"] = _threshold(given["prune"])
     return DecodeOptions(**given)
+
+
+def score_options(arguments: Mapping[str, Any]) -> ScoreOptions:
+    return ScoreOptions(**_given(arguments, ScoreOptions))
+
+
+def _given(arguments: Mapping[str, Any], kind: type) -> dict[str, Any]:
+    """Those of a command's arguments that have the name of an option."""
+    return {one.name: arguments[one.name] for one in fields(kind) if one.name in arguments}
+
+
+def _threshold(text: str) -> float | None:
+    try:
+        return None if text == "off" else float(text)
+    except ValueError:
+        raise UsageError(f"--prune must be a number or `off`, not {text!r}") from None
 
 
 def schedule(text: str) -> tuple[float, ...]:

@@ -4,6 +4,7 @@ from beamcli.cli.reporting import log
 from beamcli.metrics.symptoms import is_copy
 from beamcli.options import STARTING_PRUNE, DecodeOptions
 from beamcli.results import Result
+from beamcli.text.requests import Request
 
 # Names, numbers and headings give a few copies in any text.
 _MANY_SHARE, _MANY_LINES = 0.1, 5
@@ -60,3 +61,23 @@ class Notices:
             if self._options.prune is None or self._options.prune > STARTING_PRUNE:
                 return f"try --prune {STARTING_PRUNE}"
         return "check --prompt, and that the model reads this language"
+
+
+class ScoreNotices:
+    def __init__(self, input_name: str, unknown_id: int | None) -> None:
+        self._input_name, self._unknown_id = input_name, unknown_id
+        self._with_unknown = 0
+
+    def note(self, scored: list[tuple[Request, Result]]) -> None:
+        for request, result in scored:
+            newly_cut = result.truncated and not request.truncated
+            warn_of_line(f"{self._input_name}, line {request.line}", result.error, newly_cut)
+            self._with_unknown += sum(self._unknown_id in one.ids for one in result.hypotheses)
+
+    def summarise(self) -> None:
+        if self._with_unknown:
+            log.warning(
+                "%d of the targets had text that the vocabulary cannot spell, "
+                "which was scored as the unknown token",
+                self._with_unknown,
+            )

@@ -14,7 +14,7 @@ from beamcli.errors import BeamcliError, RunError, last_line
 log = logging.getLogger("beamcli")
 
 _INTERRUPTED, _READER_GONE = 130, 141
-_CONTROLS = re.compile("[\0-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
+_CONTROLS = re.compile("[\0-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\uffff]")
 
 
 def printable(text: str) -> str:
@@ -22,11 +22,15 @@ def printable(text: str) -> str:
     return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
+def tell(line: str) -> None:
+    if sys.stderr is not None:  # print would fall back on stdout, which is for data
+        print(printable(line), file=sys.stderr)
+
+
 class _Stderr(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         level = "" if record.levelno == logging.INFO else f"{record.levelname.lower()}: "
-        if sys.stderr is not None:  # print would fall back on stdout, which is for data
-            print(f"beamcli: {level}{printable(record.getMessage())}", file=sys.stderr)
+        tell(f"beamcli: {level}{record.getMessage()}")
 
 
 def on_terminal() -> bool:
@@ -43,6 +47,8 @@ def reporting(quiet: bool, input_name: str = "") -> Iterator[None]:
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     try:
         yield
+    except typer.Exit:
+        raise
     except BeamcliError as error:
         log.error("%s%s", "" if error.line is None else f"{input_name}, ", error)
         raise typer.Exit(error.exit_code) from None

@@ -1,29 +1,33 @@
 """`beamcli sweep-beam`."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from typer import Option
+from typer import Context, Option
 
 import beamcli
-from beamcli.cli import flags
+from beamcli.cli import flags, gating
+from beamcli.cli.config import Config, pinned
 from beamcli.cli.notices import warn_of_line
 from beamcli.cli.progress import ProgressBar
 from beamcli.cli.reporting import on_terminal, reporting
 from beamcli.cli.streams import check_output, input_name, open_output, read_parallel
 from beamcli.errors import UsageError
 from beamcli.files import make_folder
+from beamcli.gates.sweep import SweepGates
 from beamcli.metrics.quality import DEFAULT_TOKENIZE
-from beamcli.options import DEFAULT_MODEL, DecodeOptions
+from beamcli.options import DEFAULT_MODEL, DecodeOptions, flag_name
+from beamcli.runtime.relevance import unused_by_strategy, without
 from beamcli.sweep.grid import Grid
 from beamcli.sweep.plot import check_plot, save_plot
 from beamcli.sweep.run import SweepReport
-from beamcli.text.tables import as_csv, as_markdown
+from beamcli.text.tables import as_csv, as_markdown, markdown_text, signature_line, signed
 
 
 def sweep_beam(
+    context: Context,
     file: flags.Input = None,
     ref: Annotated[list[Path] | None, flags.REFERENCES] = None,
     beams: Annotated[str, Option(metavar="LIST", help="Beam sizes.")] = "1,5,10,50",
@@ -102,6 +106,13 @@ def sweep_beam(
     plot: Annotated[
         Path | None, Option(metavar="FILE", help="Draw the figures as .png, .svg or .pdf.")
     ] = None,
+    min_bleu: gating.MinBleu = None,
+    min_chrf: gating.MinChrf = None,
+    min_length_ratio: gating.MinLengthRatio = None,
+    max_length_ratio: gating.MaxLengthRatio = None,
+    baseline: gating.Baseline = None,
+    max_drop: gating.MaxDrop = None,
+    junit: gating.JUnit = None,
     encoding: flags.Encoding = "utf-8",
     truncate: flags.Truncate = False,
     on_error: flags.ErrorPolicy = DecodeOptions.on_error,
@@ -109,24 +120,18 @@ def sweep_beam(
     dtype: flags.NumberType = "auto",
     threads: flags.Threads = None,
     batch_size: flags.BatchSize = None,
+    config: Config = None,
     quiet: flags.Quiet = False,
 ) -> None:
     """Compare quality, length, diversity and speed over beams, methods and strategies."""
-    arguments = locals()
+    arguments, from_config = locals(), pinned(context)
     with reporting(quiet, input_name(file)):
-        grid = Grid(
-            beams=_items("--beams", beams, int),
-            methods=_items("--methods", methods, str),
-            stops=_items("--stop", stops, str, "default"),
-            prunes=_items("--prune", prunes, float, "off"),
-            strategies=_items("--strategy", strategies, str),
-            groups=_items("--groups", group_counts, int, "beam"),
-            diversities=_items("--diversity", diversities, str),
-            strengths=_items("--diversity-strength", strengths, flags.schedule),
-            n_best=list_size,
-        )
-        options = flags.decode_options(arguments)
+        grid, options = _grid(arguments, from_config), flags.decode_options(arguments)
+        unused = from_config.intersection(*(cell.unused() for cell in grid.cells()))
+        options = without(options, unused)
         sources, references, in_use = read_parallel(file, ref or [], encoding)
+        gates = gating.gates_of(arguments, from_config)
+        judge = SweepGates(gates, baseline, grid.cells(), sources, references, tokenize)
         if save:
             make_folder(save)  # first, since the plot and the report may go there too
         if plot:
@@ -137,6 +142,7 @@ def sweep_beam(
         in_use[decoder.archive] = "model"
         if embeddings:
             in_use[embeddings] = "file of vectors"
+        gating.check_files(arguments, in_use)
         for path in (output, plot):
             check_output(path, in_use)
 
@@ -160,6 +166,28 @@ def sweep_beam(
             sink.write(_render(report, format_name, sink.is_terminal))
         if plot:
             save_plot(plot, report.rows, references, tokenize)
+        gating.conclude("sweep-beam", judge.judge(report.rows), report.record(), junit)
+
+
+def _grid(given: Mapping[str, Any], from_config: set[str]) -> Grid:
+    strategies = _items("--strategy", given["strategies"], str)
+
+    def items(parameter: str, option: str, convert: Callable[[str], object], none: str = "") -> Any:
+        unused = all(one and option in unused_by_strategy(one, None) for one in strategies)
+        text = None if unused and parameter in from_config else given[parameter]
+        return _items(flag_name(option), text, convert, none or None)
+
+    return Grid(
+        beams=_items("--beams", given["beams"], int),
+        methods=_items("--methods", given["methods"], str),
+        stops=items("stops", "stop", str, "default"),
+        prunes=items("prunes", "prune", float, "off"),
+        strategies=strategies,
+        groups=items("group_counts", "groups", int, "beam"),
+        diversities=items("diversities", "diversity", str),
+        strengths=items("strengths", "diversity_strength", flags.schedule),
+        n_best=given["list_size"],
+    )
 
 
 def _items(
@@ -180,9 +208,10 @@ def _render(report: SweepReport, format_name: str, is_terminal: bool) -> str:
     if format_name == "json":
         return json.dumps(record, allow_nan=False) + "\n"
     if format_name == "csv":
-        return as_csv(record["rows"])
+        return as_csv(signed(record["rows"], record))
     if format_name == "markdown":
-        return f"{as_markdown(record['rows'])}\n{report.verdict}\n"
+        signature = markdown_text(signature_line(record))
+        return f"{as_markdown(record['rows'])}\n{signature}\n\n{report.verdict}\n"
     from beamcli.cli.sweep_table import render_sweep
 
     return render_sweep(report, is_terminal)

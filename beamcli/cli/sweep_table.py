@@ -11,6 +11,7 @@ from rich.text import Text
 from beamcli.metrics.diversity import Diversity
 from beamcli.sweep.rows import Row, by_series
 from beamcli.sweep.run import SweepReport
+from beamcli.text.tables import signature_line
 
 _WIDTH = 80  # fixed, so that a log reads the same whatever the terminal
 
@@ -26,6 +27,10 @@ def render_sweep(report: SweepReport, is_terminal: bool) -> str:
                 console.print(_table(lists), crop=False)
             console.print()
         console.print(*_chart(report.rows), "")
+        if outranked := _outranked(report.rows):
+            title = "Lines on which the reference, or the empty output, outranks the output"
+            console.print(Text(title, "bold"), outranked, "")
+        console.print(Text(signature_line(report.record()), "dim"), "", sep="\n", soft_wrap=True)
         console.print(Text(report.verdict, "bold"), soft_wrap=True)
     return "".join(line.rstrip(" ") + "\n" for line in capture.get().splitlines())
 
@@ -82,6 +87,16 @@ def _short(series: str) -> str:
     for words in ("--method ", "--strategy diverse ", "--strategy ", "--diversity "):
         series = series.replace(words, "")
     return series.replace("--diversity-strength", "λ").replace("--groups", "G")
+
+
+def _outranked(rows: Sequence[Row]) -> Table | None:
+    counts = (Column(name, justify="right") for name in ("beam", "reference", "empty"))
+    table = Table(Column(), *counts, box=None, pad_edge=False)
+    for series, own in by_series(row for row in rows if row.outranked).items():
+        for row in own:
+            label = _short(series) if row is own[0] else ""
+            table.add_row(label, str(row.cell.beam), *map(str, row.outranked or ()))
+    return table if table.rows else None
 
 
 def _charted(rows: Sequence[Row]) -> tuple[str, list[float]]:

@@ -1,5 +1,7 @@
 """BLEU and chrF, from sacrebleu."""
 
+import hashlib
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -60,3 +62,19 @@ class References:
 
     def signatures(self) -> dict[str, str]:
         return {"bleu": str(self._bleu.get_signature()), "chrf": str(self._chrf.get_signature())}
+
+
+def data_signature(
+    sources: Sequence[str], references: Sequence[Sequence[str]], scorer: References | None
+) -> dict[str, Any]:
+    """What a report says of its data, and of how that was scored."""
+    return {
+        "lines": len(sources),
+        "input": _hash(sources),
+        "references": [_hash(lines) for lines in references],
+        **(scorer.signatures() if scorer else {"bleu": None, "chrf": None}),
+    }
+
+
+def _hash(lines: Sequence[str]) -> str:
+    return hashlib.sha256(json.dumps(lines).encode()).hexdigest()[:12]

@@ -35,6 +35,7 @@ class Engine:
     ) -> None:
         self.device = choose_device(device)
         self.dtype = choose_dtype(dtype, self.device)
+        self.dtype_name = str(self.dtype).removeprefix("torch.")
         self._cores = choose_threads(threads)
         on_cpu = self.device.type == "cpu"
         self._budget = choose_budget(on_cpu, vocabulary_size)

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from beamcli._version import __version__
 from beamcli.models.locate import locate_archive
-from beamcli.models.metadata import Metadata, read_metadata, read_tokenizer
+from beamcli.models.metadata import Metadata, archive_hash, read_metadata, read_tokenizer
 from beamcli.options import DecodeOptions, DType
 from beamcli.text.sources import SourceEncoder
 from beamcli.text.targets import TargetDecoder
@@ -24,6 +25,14 @@ class LoadedModel:
     tokenizer: Tokenizer
     targets: TargetDecoder
     engine: Engine
+
+    def signature(self) -> dict[str, object]:
+        return {
+            "beamcli": __version__,
+            "model": archive_hash(self.archive),
+            "device": str(self.engine.device),
+            "dtype": self.engine.dtype_name,
+        }
 
     def prompt(self, options: DecodeOptions) -> str:
         return self.metadata.prompt if options.prompt is None else options.prompt

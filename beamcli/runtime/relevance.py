@@ -1,8 +1,14 @@
 """Which options a search has no use for, each with what it belongs to."""
 
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any, TypeVar
+
 from beamcli.errors import UsageError
 from beamcli.options import DEFAULT_DIVERSITY, DecodeOptions, ScoreOptions, StopRule, flag_name
 from beamcli.search.methods import METHODS, find_method
+
+Options = TypeVar("Options", DecodeOptions, ScoreOptions)
 
 _LENGTH_OPTIONS = ("length", "length_ratio", "length_scale")
 _STRATEGIES_OF = {
@@ -34,6 +40,11 @@ def unused_by_method(method: str, stop: StopRule | None) -> dict[str, str]:
 def unused_by_strategy(strategy: str, diversity: str | None) -> dict[str, str]:
     by_diversity = _unused("--diversity", diversity or DEFAULT_DIVERSITY, _DIVERSITIES_OF)
     return by_diversity | _unused("--strategy", strategy, _STRATEGIES_OF)
+
+
+def without(options: Options, names: Iterable[str]) -> Options:
+    unset: dict[str, Any] = {name: None for name in names if hasattr(options, name)}
+    return replace(options, **unset)
 
 
 def check_method(options: DecodeOptions, method: str) -> None:

@@ -15,6 +15,7 @@ from beamcli.options import (
     StopRule,
     StrategyName,
     as_flags,
+    as_value,
     check_count,
     flag_name,
     given_options,
@@ -49,6 +50,14 @@ class Cell:
     @property
     def flags(self) -> str:
         return f"{self.series} -b {self.beam}"
+
+    def record(self) -> dict[str, object]:
+        strength = self.diversity_strength
+        return asdict(self) | {
+            "stop": None if self.strategy == "sample" else self.stop,
+            "groups": (self.groups or self.beam) if self.strategy == "diverse" else None,
+            "diversity_strength": as_value(strength) if isinstance(strength, tuple) else strength,
+        }
 
     def decode_flags(self, shared: DecodeOptions) -> str:
         """All that `decode` needs, beside the model, to give this cell's outputs."""

@@ -3,13 +3,15 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from statistics import fmean
+from typing import NamedTuple
 
 from beamcli.metrics.diversity import Diversity, DiversityMeter
 from beamcli.metrics.quality import Quality, References
 from beamcli.metrics.symptoms import is_copy
-from beamcli.options import as_value
 from beamcli.results import EMPTY_HYPOTHESIS, END_STEPS, Result
 from beamcli.sweep.grid import Cell
+
+_PLAIN_CELL = ("method", "beam", "stop", "prune")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +26,7 @@ class Winner:
     end_steps: list[int]
     truncated: bool
     error: str | None
+    score: float | None = None
     texts: list[str] = field(default_factory=list)  # its whole list, if the cell measures lists
     logprobs: list[float] = field(default_factory=list)
 
@@ -40,9 +43,17 @@ class Winner:
             end_steps=list(result.end_steps),
             truncated=result.truncated,
             error=result.error,
+            score=winner.score,
             texts=[hypothesis.text for hypothesis in listed],
             logprobs=[hypothesis.logprob for hypothesis in listed],
         )
+
+
+class Outranked(NamedTuple):
+    """The lines on which the cell's method gives another text a higher score than the output."""
+
+    by_reference: int
+    by_empty: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,6 +72,7 @@ class Row:
     sentences_per_second: float
     outputs: list[Winner] = field(repr=False)
     lists: Diversity | None = None  # None unless the cell measures lists
+    outranked: Outranked | None = None
 
     @property
     def bleu(self) -> float | None:
@@ -73,12 +85,9 @@ class Row:
 
     def record(self) -> dict[str, object]:
         """As the json, csv and markdown formats give it."""
-        quality = asdict(self.quality) if self.quality else {}
+        cell, quality = self.cell.record(), asdict(self.quality) if self.quality else {}
         return {
-            "method": self.cell.method,
-            "beam": self.cell.beam,
-            "stop": None if self.cell.strategy == "sample" else self.cell.stop,
-            "prune": self.cell.prune,
+            **{name: cell[name] for name in _PLAIN_CELL},
             **{name: _rounded(quality.get(name), 2) for name in ("bleu", "chrf")},
             **{
                 name: _rounded(quality.get(name), 3) for name in ("brevity_penalty", "length_ratio")
@@ -90,19 +99,16 @@ class Row:
             "capped": self.capped,
             "copied": self.copied,
             "sentences_per_second": round(self.sentences_per_second, 2),
+            "reference_outranks": self.outranked.by_reference if self.outranked else None,
+            "empty_outranks": self.outranked.by_empty if self.outranked else None,
             **(_list_columns(self.cell, self.lists) if self.lists else {}),
         }
 
 
 def _list_columns(cell: Cell, lists: Diversity) -> dict[str, object]:
-    strength = cell.diversity_strength
     oracles = ("oracle_bleu", "oracle_chrf", "oracle_corpus_bleu")
     return {
-        "strategy": cell.strategy,
-        "groups": (cell.groups or cell.beam) if cell.strategy == "diverse" else None,
-        "diversity": cell.diversity,
-        "diversity_strength": as_value(strength) if isinstance(strength, tuple) else strength,
-        "n_best": cell.n_best,
+        **{name: value for name, value in cell.record().items() if name not in _PLAIN_CELL},
         **{f"distinct_{order}": round(share, 4) for order, share in lists.distinct.items()},
         "self_bleu": _rounded(lists.self_bleu, 2),
         "unique": round(lists.unique, 4),

@@ -5,15 +5,16 @@ import json
 import os
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from beamcli.decoder import Decoder
-from beamcli.metrics.quality import DEFAULT_TOKENIZE, References
+from beamcli.metrics.quality import DEFAULT_TOKENIZE, References, data_signature
 from beamcli.options import DecodeOptions, given_options
 from beamcli.stages import StageProgress, start_stage
 from beamcli.sweep.grid import Cell, Grid, check_shared
+from beamcli.sweep.rivals import Rivals
 from beamcli.sweep.rows import Row, Winner, summarise
 from beamcli.sweep.store import Origin, Store
 from beamcli.sweep.verdict import verdict
@@ -36,6 +37,7 @@ class SweepReport:
             "signature": self.signature,
             "rows": [row.record() for row in self.rows],
             "verdict": self.verdict,
+            "outputs": [[output.text for output in row.outputs] for row in self.rows],
         }
 
 
@@ -55,7 +57,8 @@ def sweep_beam(
     sources, references = tidied(sources), [tidied(lines) for lines in references]
     scorer = References(references, tokenize) if references else None
     shared, cells = options or DecodeOptions(), (grid or Grid()).cells()
-    signature = _signature(decoder, sources, references, shared, scorer)
+    signature = decoder.signature() | {"options": given_options(shared)}
+    signature |= data_signature(sources, references, scorer)
 
     # Whatever can be refused is refused before the first cell is decoded.
     check_shared(shared, cells)
@@ -65,6 +68,7 @@ def sweep_beam(
     store = None if save is None else Store(Path(save))
     saved = {cell: store.read(cell, origins[cell]) if store else None for cell in cells}
 
+    rivals = Rivals(decoder, sources, references, shared)
     rows = []
     for number, cell in enumerate(cells, 1):
         done = saved[cell]
@@ -73,7 +77,8 @@ def sweep_beam(
             done = _decode(decoder, sources, cell, shared, stage, progress)
             if store:
                 store.write(cell, origins[cell], *done)
-        rows.append(summarise(cell, *done, sources, scorer, tokenize))
+        row = summarise(cell, *done, sources, scorer, tokenize)
+        rows.append(replace(row, outranked=rivals.count(cell, row.outputs, progress)))
     return SweepReport(signature, rows, verdict(rows, shared))
 
 
@@ -94,23 +99,6 @@ def _decode(
     return outputs, time.perf_counter() - started
 
 
-def _signature(
-    decoder: Decoder,
-    sources: Sequence[str],
-    references: Sequence[Sequence[str]],
-    shared: DecodeOptions,
-    scorer: References | None,
-) -> dict[str, Any]:
-    return {
-        **decoder.signature(),
-        "options": given_options(shared),
-        "lines": len(sources),
-        "input": _hash(sources),
-        "references": [_hash(lines) for lines in references],
-        **(scorer.signatures() if scorer else {"bleu": None, "chrf": None}),
-    }
-
-
 def _origin(signature: dict[str, Any], options: DecodeOptions) -> Origin:
     origin = {name: signature[name] for name in ("model", "dtype", "input")}
     origin |= given_options(options)
@@ -118,7 +106,3 @@ def _origin(signature: dict[str, Any], options: DecodeOptions) -> Origin:
         with open(options.embeddings, "rb") as vectors:
             origin["embeddings"] = hashlib.file_digest(vectors, "sha256").hexdigest()[:12]
     return json.loads(json.dumps(origin))  # as it will be read back
-
-
-def _hash(lines: Sequence[str]) -> str:
-    return hashlib.sha256(json.dumps(lines).encode()).hexdigest()[:12]

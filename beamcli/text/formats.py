@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from beamcli.results import EMPTY_HYPOTHESIS, Hypothesis, Result
@@ -17,11 +17,16 @@ def as_text(result: Result, n_best: int) -> str:
 
 
 def as_moses(result: Result, n_best: int) -> str:
-    return "".join(
-        f"{result.id} ||| {_escape_bars(entry.text)} ||| "
-        f"logprob= {entry.logprob:.6f} length= {entry.length} ||| {entry.score:.6f}\n"
-        for entry in result.hypotheses or [EMPTY_HYPOTHESIS]  # readers expect every id
-    )
+    entries = result.hypotheses or [EMPTY_HYPOTHESIS]  # readers expect every id
+    return "".join(moses_line(result.id, entry) for entry in entries)
+
+
+def moses_line(list_id: int, entry: Hypothesis, middle: Sequence[str] = ()) -> str:
+    """`middle` holds other fields for between the text and the score, the features last."""
+    *others, features = middle or [""]
+    features = f"{features} logprob= {entry.logprob:.6f} length= {entry.length}".lstrip()
+    fields = [str(list_id), _escape_bars(entry.text), *others, features, f"{entry.score:.6f}"]
+    return " ||| ".join(fields) + "\n"
 
 
 def as_jsonl(result: Result, n_best: int) -> str:

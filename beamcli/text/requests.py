@@ -67,7 +67,7 @@ def from_list(found: NBestList, source: str | None) -> Request:
     if found.source is not None and found.source.split() != source.split():
         raise InputError(f'its "source" is not line {found.id + 1} of --source', found.line)
     if found.parsed is None:
-        targets = tuple(Target(e.text, moses_fields=e.fields[2:-1]) for e in found.entries)
+        targets = tuple(Target(e.text, moses_fields=e.fields) for e in found.entries)
         return Request(found.id, found.line, source, targets)
 
     def field(record: dict[str, Any], name: str, kind: type, default: Any = None) -> Any:

@@ -85,8 +85,8 @@ def test_csv_has_a_row_for_each_file_with_every_k(run):
     Path("=b").write_text(moses().replace("0 ||| a cat sat ||| F0= -2 ||| -1\n", ""))
     out = run("diversity-stats", "a", "=b", "--ref", "ref", "-f", "csv").out
     first, second = csv.DictReader(io.StringIO(out))
-    assert (second["file"], first["oracle_bleu_2"]) == ("'=b", "")
-    assert first["oracle_bleu_3"] == second["oracle_bleu_2"] != ""
+    assert second["file"] == "'=b"
+    assert first["oracle_bleu_3"] == second["oracle_bleu_3"] != ""
 
 
 def test_rows_by_sentence_average_to_the_report(report):

@@ -56,7 +56,9 @@ def _parse(line: Line) -> _Row:
             )
     finite(score, "the score after the last |||", line.number)
     text = composed(fields[1].replace("&#124;", "|"))
-    return _Row(int(fields[0]), line.number, Entry(text, _logprob(features, line.number), fields))
+    return _Row(
+        int(fields[0]), line.number, Entry(text, _logprob(features, line.number), tuple(features))
+    )
 
 
 def _logprob(features: list[str], line: int) -> float | None:

@@ -22,7 +22,7 @@ class Line(NamedTuple):
 class Entry:
     text: str
     logprob: float | None = None  # natural, and summed over the tokens
-    fields: tuple[str, ...] = ()  # of a Moses line, as written
+    fields: tuple[str, ...] = ()  # of a Moses line: those between its text and its score
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,99 @@
+"""The flags of gates, and telling their outcome: on stderr, in JUnit XML and by the exit code."""
+
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Exit, Option
+
+from beamcli.cli.reporting import log, printable, tell
+from beamcli.cli.streams import InUse, check_output, open_output
+from beamcli.errors import UsageError
+from beamcli.gates.checks import Check, Gates
+from beamcli.text.tables import signature_fields
+
+GATE_FAILED = 1
+_LIMITS = (
+    *("min_bleu", "min_chrf", "min_length_ratio", "max_length_ratio", "max_perplexity"),
+    *("min_distinct_1", "min_distinct_2", "min_distinct_3", "min_distinct_4"),
+    *("min_unique", "max_self_bleu"),
+)
+OPTIONS = (*_LIMITS, "baseline", "max_drop", "junit")
+
+MinBleu = Annotated[float | None, Option(metavar="X", help="Gate: exit 1 below this BLEU.")]
+MinChrf = Annotated[float | None, Option(metavar="X", help="Gate: exit 1 below this chrF.")]
+MinLengthRatio = Annotated[
+    float | None, Option(metavar="X", help="Gate: the least output words per reference word.")
+]
+MaxLengthRatio = Annotated[float | None, Option(metavar="X", help="Gate: the most of the same.")]
+MinShare = Annotated[float | None, Option(metavar="X", help="Gate: the least share, from 0 to 1.")]
+Baseline = Annotated[
+    Path | None, Option(metavar="FILE", help="Gate: a saved JSON report on the same data.")
+]
+MaxDrop = Annotated[
+    float | None,
+    Option(metavar="X", help="How much worse than the baseline a figure may be. Default: 0."),
+]
+JUnit = Annotated[
+    Path | None, Option(metavar="FILE", help="Write the gates' results as JUnit XML.")
+]
+
+
+def gates_of(arguments: Mapping[str, Any], pinned: Collection[str]) -> Gates:
+    limits = {name: arguments[name] for name in _LIMITS if arguments.get(name) is not None}
+    max_drop = arguments["max_drop"]
+    if arguments["baseline"] is not None:
+        return Gates(limits, max_drop or 0.0)
+    if max_drop is not None and "max_drop" not in pinned:
+        raise UsageError("--max-drop needs --baseline")
+    return Gates(limits, None)
+
+
+def check_files(arguments: Mapping[str, Any], in_use: InUse) -> None:
+    """Before long work. Adds the baseline to `in_use`."""
+    junit, output = arguments["junit"], arguments["output"]
+    if arguments["baseline"] is not None:
+        in_use[arguments["baseline"]] = "baseline"
+    if junit is not None:
+        if str(junit) == "-" or (output and output.resolve() == junit.resolve()):
+            raise UsageError("--junit needs a file of its own")
+        check_output(junit, in_use)
+
+
+def conclude(
+    command: str, checks: Sequence[Check], report: Mapping[str, Any], junit: Path | None
+) -> None:
+    if junit is not None:
+        with open_output(junit, {}) as sink:
+            sink.write(_as_junit(command, checks, signature_fields(report)))
+    failed = [check for check in checks if check.failure]
+    told = set()
+    for check in failed:
+        tell(f"beamcli: gate failed: {check.subject}: {check.failure}")
+        if (check.subject, check.details) not in told:
+            told.add((check.subject, check.details))
+            for line in check.details:
+                tell(f"  {line}")
+    if failed:
+        raise Exit(GATE_FAILED)
+    if checks:
+        log.info("%s passed", "1 check" if len(checks) == 1 else f"all {len(checks)} checks")
+
+
+def _as_junit(command: str, checks: Sequence[Check], properties: Mapping[str, str]) -> str:
+    from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+    failures = sum(bool(check.failure) for check in checks)
+    counts = {"tests": str(len(checks)), "failures": str(failures), "errors": "0"}
+    root = Element("testsuites", counts)
+    suite = SubElement(root, "testsuite", counts, name=f"beamcli {command}")
+    listed = SubElement(suite, "properties")
+    for name, value in properties.items():
+        SubElement(listed, "property", name=name, value=printable(value))
+    for check in checks:
+        case = SubElement(suite, "testcase", classname=printable(check.subject), name=check.name)
+        if check.failure:
+            failure = SubElement(case, "failure", message=check.failure)
+            failure.text = "\n".join(map(printable, (check.failure, *check.details)))
+    indent(root)
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{tostring(root, "unicode")}\n'

@@ -1,0 +1,215 @@
+"""`beamcli score`."""
+
+import os
+from collections import deque
+from collections.abc import Collection, Iterator, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Context, Option
+
+import beamcli
+from beamcli.cli import flags, gating
+from beamcli.cli.config import Config, pinned, refuse_flags
+from beamcli.cli.notices import ScoreNotices
+from beamcli.cli.progress import ProgressBar
+from beamcli.cli.reporting import on_terminal, reporting
+from beamcli.cli.score_formats import LINE_FORMATS, SUMMARY_FORMATS, ScoreWriter, render_summary
+from beamcli.cli.streams import (
+    check_output,
+    files_in_use,
+    input_name,
+    open_input,
+    open_output,
+    path_or_stdin,
+)
+from beamcli.errors import UsageError
+from beamcli.gates.score import ScoreGates
+from beamcli.options import DEFAULT_MODEL, ScoreOptions, check_choice, check_count
+from beamcli.results import Result
+from beamcli.runtime.relevance import check_scorable, unused_by_method, without
+from beamcli.scoring.reading import (
+    ScoreFormat,
+    Windows,
+    read_records,
+    read_two_files,
+    without_ids,
+)
+from beamcli.text.inputs import InputFile
+from beamcli.text.lines import check_encoding
+from beamcli.text.requests import Request
+
+
+def score(
+    context: Context,
+    file: Annotated[
+        Path | None,
+        Argument(metavar="FILE", help="source<TAB>target lines, or JSON Lines. Default: stdin."),
+    ] = None,
+    source: Annotated[Path | None, Option(metavar="FILE", help="One source per line.")] = None,
+    target: Annotated[Path | None, Option(metavar="FILE", help="A target for each source.")] = None,
+    n_best_file: Annotated[
+        Path | None, Option(metavar="FILE", help="A Moses list for the sources.")
+    ] = None,
+    input_format: Annotated[
+        ScoreFormat | None, Option(help="Default: told from the first record.")
+    ] = None,
+    by_text: Annotated[
+        bool, Option("--by-text", help="Ignore the ids in JSON Lines, as from another model.")
+    ] = False,
+    model: flags.Model = DEFAULT_MODEL,
+    prompt: flags.Prompt = None,
+    method: Annotated[
+        str,
+        Option(
+            metavar="NAME", help="As in decode: raw is the total, length-norm the mean per token."
+        ),
+    ] = ScoreOptions.method,
+    alpha: flags.Alpha = None,
+    beta: flags.Beta = None,
+    reward: flags.Reward = None,
+    length: flags.Length = None,
+    length_ratio: flags.LengthRatio = None,
+    length_scale: flags.LengthScale = None,
+    per_token: Annotated[
+        bool, Option("--per-token", help="Add each token's log-probability to text and CSV.")
+    ] = False,
+    rerank: Annotated[bool, Option("--rerank", help="Print each list in order of score.")] = False,
+    n_best: Annotated[
+        int | None,
+        Option("--n-best", "-n", metavar="N", help="Entries to keep. Default: all; 1 as text."),
+    ] = None,
+    summary: Annotated[
+        bool, Option("--summary", help="Print the corpus's perplexity, and no lines.")
+    ] = False,
+    max_perplexity: Annotated[
+        float | None, Option(metavar="X", help="Gate: exit 1 above this perplexity.")
+    ] = None,
+    baseline: gating.Baseline = None,
+    max_drop: gating.MaxDrop = None,
+    junit: gating.JUnit = None,
+    format_name: Annotated[
+        str | None,
+        Option(
+            "--format",
+            "-f",
+            metavar="NAME",
+            help=f"{', '.join(LINE_FORMATS)}; with --summary {', '.join(SUMMARY_FORMATS)}. "
+            "Default: the first, but with --rerank that of the lists.",
+        ),
+    ] = None,
+    output: flags.Output = None,
+    encoding: flags.Encoding = "utf-8",
+    truncate: flags.Truncate = False,
+    on_error: flags.ErrorPolicy = ScoreOptions.on_error,
+    device: flags.Device = "auto",
+    dtype: flags.NumberType = "auto",
+    threads: flags.Threads = None,
+    batch_size: flags.BatchSize = None,
+    config: Config = None,
+    quiet: flags.Quiet = False,
+) -> None:
+    """Print the model's log-probability of given outputs, in the same order."""
+    arguments, from_config = locals(), pinned(context)
+    main = target or n_best_file or file or Path("-")
+    name = f"{input_name(source)} and {input_name(target)}" if target else input_name(main)
+    with reporting(quiet, name):
+        options = flags.score_options(arguments)
+        options = without(options, from_config & unused_by_method(method, None).keys())
+        check_scorable(options)
+        _check_flags(arguments, from_config)
+        check_encoding(encoding)
+        in_use = files_in_use({"input": [main], "source": [source] if source else []})
+        for path in filter(None, (main, source)):
+            if not path.exists():  # not opened yet: that would use up a named pipe
+                open_input(path).close()
+        if summary:
+            gates = gating.gates_of(arguments, from_config)
+            judge = ScoreGates(gates, baseline)
+            gating.check_files(arguments, in_use)
+
+        decoder = beamcli.load(model, device=device, dtype=dtype, threads=threads)
+        in_use[decoder.archive] = "model"
+        check_output(output, in_use)
+        sources = None if source is None else InputFile(path_or_stdin(source), encoding)
+        records, size = InputFile(path_or_stdin(main), encoding), decoder.window_size
+        read_as: ScoreFormat
+        if target and sources:
+            read_as, windows = "text", read_two_files(sources, records, size)
+        else:
+            read_as, windows = read_records(records, sources, input_format, size)
+        if by_text:
+            windows = (list(map(without_ids, window)) for window in windows)
+
+        notices = ScoreNotices(name, decoder.unknown_id)
+        bar = ProgressBar(on_terminal() and not quiet and not _typed(main), None)
+        scored = _scored(decoder, windows, options, bar, notices)
+        if summary:
+            sums = beamcli.ScoreSummary(decoder, options, format_name == "json" or bool(gates))
+            for window in scored:
+                for _, result in window:
+                    sums.add(result)
+            record = sums.record()
+            checks = judge.judge(name, record)
+            with open_output(output, in_use) as sink:
+                sink.write(render_summary(record, sums.figures(), format_name or "table"))
+            gating.conclude("score", checks, record, junit)
+            return
+        if rerank and read_as == "text":
+            raise UsageError("--rerank needs lists: JSON Lines, or --source with --n-best-file")
+        writer = ScoreWriter(
+            format_name or (read_as if rerank else "text"), per_token, rerank, n_best
+        )
+        with open_output(output, in_use) as sink:
+            for window in scored:
+                sink.write("".join(writer.render(*pair) for pair in window))
+
+
+def _check_flags(given: Mapping[str, Any], from_config: Collection[str]) -> None:
+    refuse = partial(refuse_flags, given, from_config)
+    if sum(given[name] is not None for name in ("file", "target", "n_best_file")) > 1:
+        raise UsageError("give only one of FILE, --target and --n-best-file")
+    if given["target"]:
+        if not given["source"]:
+            raise UsageError("--target needs --source")
+        refuse("does not go with --target, which is plain text", "input_format")
+    check_count("--n-best", given["n_best"])
+    if not given["rerank"]:
+        refuse("needs --rerank", "n_best")
+    if given["summary"]:
+        refuse("does not go with --summary", "rerank", "per_token")
+        check_choice("--format with --summary", given["format_name"], SUMMARY_FORMATS)
+    else:
+        refuse("needs --summary", *gating.OPTIONS)
+        check_choice("--format without --summary", given["format_name"], LINE_FORMATS)
+
+
+def _typed(path: Path) -> bool:
+    return str(path) == "-" and os.isatty(0)
+
+
+def _scored(
+    decoder: beamcli.Decoder,
+    windows: Windows,
+    options: ScoreOptions,
+    bar: ProgressBar,
+    notices: ScoreNotices,
+) -> Iterator[list[tuple[Request, Result]]]:
+    """Each window's results with their requests. The options are checked at once."""
+    unanswered: deque[Request] = deque()
+
+    def remembered(window: list[Request]) -> list[Request]:
+        unanswered.extend(window)
+        return window
+
+    def paired(answers: Iterator[list[Result]]) -> Iterator[list[tuple[Request, Result]]]:
+        with bar:
+            for results in answers:
+                bar.hide()
+                window = [(unanswered.popleft(), result) for result in results]
+                yield window
+                notices.note(window)
+        notices.summarise()
+
+    return paired(decoder.score_windows(map(remembered, windows), options, bar.advance))

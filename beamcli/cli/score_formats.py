@@ -1,0 +1,87 @@
+"""Printing what `score` found: each line's scores, or their summary."""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from beamcli.results import EMPTY_HYPOTHESIS, Hypothesis, Result
+from beamcli.text.formats import as_jsonl, as_text, moses_line
+from beamcli.text.requests import Request
+from beamcli.text.tables import as_csv, as_markdown, markdown_text, signature_line, signed
+from beamcli.text.targets import on_one_line
+
+LINE_FORMATS = ("text", "jsonl", "moses", "csv")
+SUMMARY_FORMATS = ("table", "json", "csv", "markdown")
+_OUR_FEATURES = re.compile(r"(?<!\S)(logprob|length)= *\S+ *")
+
+
+@dataclass
+class ScoreWriter:
+    format_name: str
+    per_token: bool
+    rerank: bool
+    n_best: int | None
+    _needs_header: bool = True
+
+    def render(self, request: Request, result: Result) -> str:
+        order = list(range(len(result.hypotheses)))
+        if self.rerank:
+            order.sort(key=lambda index: -result.hypotheses[index].score)
+            order = order[: self.n_best or (1 if self.format_name == "text" else None)]
+        kept = [result.hypotheses[index] for index in order]
+        if self.format_name == "jsonl":
+            return as_jsonl(replace(result, hypotheses=tuple(kept)), len(kept))
+        if self.format_name == "csv":
+            return self._as_csv(result, kept)
+        kept = [replace(one, text=on_one_line(one.text)) for one in kept]
+        if self.format_name == "moses":
+            others = (_other_features(request.targets[index].moses_fields) for index in order)
+            lines = "".join(map(moses_line, [result.id] * len(kept), kept, others))
+            return lines or moses_line(result.id, EMPTY_HYPOTHESIS)
+        if self.rerank:
+            return as_text(replace(result, hypotheses=tuple(kept)), self.n_best or 1)
+        # A line for each target, scored or not, so that the output can be pasted to the input.
+        return "".join(map(self._as_number, kept)) or "\n" * max(len(request.targets), 1)
+
+    def _as_number(self, scored: Hypothesis) -> str:
+        if not scored.length:
+            return "\n"
+        return f"{scored.score:.6f}" + (f"\t{_tokens(scored)}\n" if self.per_token else "\n")
+
+    def _as_csv(self, result: Result, kept: list[Hypothesis]) -> str:
+        rows = [
+            {
+                "id": result.id,
+                "source": result.source,
+                "target": one.text,
+                "score": round(one.score, 6) if one.length else None,
+                "logprob": round(one.logprob, 6) if one.length else None,
+                "length": one.length,
+                **({"token_logprobs": _tokens(one)} if self.per_token else {}),
+            }
+            for one in kept or [EMPTY_HYPOTHESIS]
+        ]
+        header, self._needs_header = self._needs_header, False
+        return as_csv(rows, header)
+
+
+def _tokens(scored: Hypothesis) -> str:
+    return " ".join(f"{logprob:.6f}" for logprob in scored.token_logprobs)
+
+
+def _other_features(fields: tuple[str, ...]) -> list[str]:
+    """A Moses entry's middle fields, without the features that are written anew."""
+    return [_OUR_FEATURES.sub("", field).strip() for field in fields]
+
+
+def render_summary(record: Mapping[str, Any], figures: dict[str, Any], format_name: str) -> str:
+    if format_name == "json":
+        return json.dumps(record, allow_nan=False) + "\n"
+    if format_name == "csv":
+        return as_csv(signed([figures], record))
+    if format_name == "markdown":
+        return f"{as_markdown([figures])}\n{markdown_text(signature_line(record))}\n"
+    lines = [f"{name.replace('_', ' '):18}{value:>14}" for name, value in figures.items()]
+    return "".join(f"{line}\n" for line in (*lines, "", signature_line(record)))

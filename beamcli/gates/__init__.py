@@ -1,0 +1,1 @@
+"""Passing or failing a report: against fixed limits, and against a saved report."""

@@ -1,0 +1,73 @@
+"""What goes with a failure: whether it could be chance, and the sentences most to blame."""
+
+import heapq
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+SHOWN_SENTENCES = 3
+NO_BASELINE = "significance needs a --baseline"
+_LEVEL = 0.05
+_RESAMPLES, _MOST_DRAWS = 1000, 20_000_000
+Fractions = Sequence[tuple[float, float]]  # a figure is its numerators' sum over its denominators'
+
+
+def sacrebleu_significance(
+    metric: Any, before: Sequence[str], now: Sequence[str], references: Sequence[Sequence[str]]
+) -> str:
+    from sacrebleu.significance import PairedTest
+
+    if list(before) == list(now):  # sacrebleu would call no difference at all significant
+        return _significance(1.0, "the outputs are the baseline's")
+    systems = [("before", before), ("now", now)]
+    test = PairedTest(systems, {"metric": metric}, references, "bs", _resamples(len(now)))
+    _, results = test()
+    return _significance(
+        results[next(iter(test.metrics))][1].p_value, "sacrebleu's paired bootstrap"
+    )
+
+
+def significance(before: Fractions, now: Fractions) -> str:
+    """The same test (Koehn, 2004), for figures that sacrebleu does not have."""
+    import numpy as np
+
+    table, generator = np.hstack([before, now]), np.random.default_rng(0)
+
+    def gap(rows: Any) -> float:
+        a, b, c, d = rows.sum(0)
+        return abs(a / b - c / d)
+
+    draws = (generator.integers(len(table), size=len(table)) for _ in range(_resamples(len(table))))
+    gaps = np.array([gap(table[draw]) for draw in draws])
+    as_large = np.sum(gaps - gaps.mean() >= gap(table))
+    return _significance((as_large + 1) / (len(gaps) + 1), "paired bootstrap")
+
+
+def worst_sentences(
+    label: str,
+    now: Mapping[int, float],
+    before: Mapping[int, float] | None,
+    too_low: bool,
+    quote: Callable[[int], list[str]] = lambda index: [],
+) -> list[str]:
+    """Values are by line, from 0. With `before`, those that got worst; else those that are."""
+    sign = 1 if too_low else -1
+    if before is None:
+        ranks = {index: sign * value for index, value in now.items()}
+    else:
+        changes = {index: sign * (now[index] - before[index]) for index in now if index in before}
+        ranks = {index: change for index, change in changes.items() if change < 0}
+    lines = []
+    for index in heapq.nsmallest(SHOWN_SENTENCES, ranks, ranks.__getitem__):
+        earlier = "" if before is None else f"{before[index]:.4g} to "
+        lines += [f"line {index + 1}: {label} {earlier}{now[index]:.4g}"]
+        lines += [f"  {text}" for text in quote(index)]
+    return lines
+
+
+def _resamples(sentences: int) -> int:
+    return max(min(_RESAMPLES, _MOST_DRAWS // sentences), 100)
+
+
+def _significance(p: float, test: str) -> str:
+    verdict = "significant" if p < _LEVEL else "not significant"
+    return f"the difference from the baseline is {verdict} (p = {p:.3f}; {test})"
