@@ -39,8 +39,11 @@ def measure(load: Callable[[], Translate], lines: list[str]) -> Measurement:
     loaded = time.perf_counter()
     outputs = [text.strip() for text in translate(lines)]
     done = time.perf_counter()
-    peak = int(_proc_field("self/status", "VmHWM").split()[0]) * 1024
-    return Measurement(loaded - started, done - loaded, peak, outputs)
+    return Measurement(loaded - started, done - loaded, peak_bytes(), outputs)
+
+
+def peak_bytes() -> int:
+    return int(_proc_field("self/status", "VmHWM").split()[0]) * 1024
 
 
 def in_new_process(function: Callable[[], Value]) -> Value:
@@ -85,7 +88,7 @@ def _proc_field(file: str, name: str) -> str:
     return found[1] if found else "unknown"
 
 
-def _read_lines(path: Path) -> list[str]:
+def read_lines(path: Path) -> list[str]:
     with path.open(encoding="utf-8-sig") as lines:
         return [line.strip() for line in lines]
 
@@ -102,7 +105,7 @@ def main() -> None:
     parser.add_argument("--ctranslate2-batch", type=int, nargs="*", default=[16], metavar="N")
     parser.add_argument("--transformers-batch", type=int, nargs="*", default=[8], metavar="N")
     arguments = parser.parse_args()
-    lines, references = _read_lines(arguments.source), _read_lines(arguments.reference)
+    lines, references = read_lines(arguments.source), read_lines(arguments.reference)
     if len(lines) != len(references):
         parser.error(f"{len(lines)} sources, but {len(references)} references")
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: arguments.cores])

@@ -1,7 +1,11 @@
-"""The Python examples in the docs run as written."""
+"""The examples in the docs run as written."""
 
+import os
 import re
 import runpy
+import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -12,9 +16,19 @@ from beamcli.models.metadata import read_metadata, read_tokenizer
 ROOT = Path(__file__).parents[1]
 
 
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
+
+
+def shell(script, folder):
+    own = f'beamcli() {{ {shlex.quote(sys.executable)} -m beamcli "$@"; }}'
+    command = ["bash", "-euo", "pipefail", "-c", f"{own}\n{script}"]
+    environment = os.environ | {"PYTHONPATH": str(ROOT)}
+    return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+
+
 def run_example(page, folder):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
-    (folder / "example.py").write_text("\n".join(blocks), "utf-8")
+    (folder / "example.py").write_text("\n".join(blocks(page, "python")), "utf-8")
     runpy.run_path(str(folder / "example.py"), run_name="__main__")
 
 
@@ -32,3 +46,30 @@ def test_the_own_model_example_makes_an_archive_that_decodes(tmp_path, monkeypat
     run_example("docs/models.md", tmp_path)
     code, out, _ = decode("Hello.\nHow are you today?\n", "-n", 2, model="mine.pt")
     assert (code, out.count("\n")) == (0, 4)
+
+
+def test_the_ci_recipe_passes_and_then_fails_on_a_worsened_setting(tmp_path):
+    (config,), (workflow,) = blocks("docs/ci.md", "toml"), blocks("docs/ci.md", "yaml")
+    save, check = blocks("docs/ci.md", "sh")
+    assert f"- run: {check}" in workflow
+    for name, copy in (("source.txt", "dev.en"), ("reference.txt", "dev.de")):
+        (tmp_path / copy).write_bytes((ROOT / "tests/released" / name).read_bytes())
+    (tmp_path / "beamcli.toml").write_text(config)
+    passed = shell(save + check, tmp_path)
+    assert passed.returncode == 0, passed.stderr
+
+    (tmp_path / "beamcli.toml").write_text(f"max-length = 5\n{config}")
+    failed = shell(check, tmp_path)
+    assert (failed.returncode, "BLEU fell by" in failed.stderr) == (1, True)
+    assert "<failure" in (tmp_path / "gates.xml").read_text("utf-8")
+
+
+def test_the_filter_keeps_the_true_translation(tmp_path):
+    done = shell(blocks("docs/score.md", "sh")[0], tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert (tmp_path / "kept.tsv").read_text("utf-8") == "I am tired.\tIch bin müde.\n"
+
+
+def test_the_diverse_examples_give_translations(tmp_path):
+    done = shell(blocks("docs/diverse.md", "sh")[0], tmp_path)
+    assert (done.returncode, done.stdout.count("\n"), "Fenster" in done.stdout) == (0, 7, True)

@@ -4,10 +4,12 @@ import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from beamcli.results import EMPTY_HYPOTHESIS, Hypothesis, Result
 from beamcli.text.formats import as_jsonl, as_text, moses_line
+from beamcli.text.nbest.records import Entry
 from beamcli.text.requests import Request
 from beamcli.text.tables import as_csv, as_markdown, markdown_text, signature_line, signed
 from beamcli.text.targets import on_one_line
@@ -33,12 +35,12 @@ class ScoreWriter:
         kept = [result.hypotheses[index] for index in order]
         if self.format_name == "jsonl":
             return as_jsonl(replace(result, hypotheses=tuple(kept)), len(kept))
+        kept = [replace(one, text=on_one_line(one.text)) for one in kept]
         if self.format_name == "csv":
             return self._as_csv(result, kept)
-        kept = [replace(one, text=on_one_line(one.text)) for one in kept]
         if self.format_name == "moses":
-            others = (_other_features(request.targets[index].moses_fields) for index in order)
-            lines = "".join(map(moses_line, [result.id] * len(kept), kept, others))
+            entries = (request.targets[index].entry for index in order)
+            lines = "".join(map(partial(_as_moses, result.id), kept, entries))
             return lines or moses_line(result.id, EMPTY_HYPOTHESIS)
         if self.rerank:
             return as_text(replace(result, hypotheses=tuple(kept)), self.n_best or 1)
@@ -54,7 +56,7 @@ class ScoreWriter:
         rows = [
             {
                 "id": result.id,
-                "source": result.source,
+                "source": on_one_line(result.source),
                 "target": one.text,
                 "score": round(one.score, 6) if one.length else None,
                 "logprob": round(one.logprob, 6) if one.length else None,
@@ -71,9 +73,9 @@ def _tokens(scored: Hypothesis) -> str:
     return " ".join(f"{logprob:.6f}" for logprob in scored.token_logprobs)
 
 
-def _other_features(fields: tuple[str, ...]) -> list[str]:
-    """A Moses entry's middle fields, without the features that are written anew."""
-    return [_OUR_FEATURES.sub("", field).strip() for field in fields]
+def _as_moses(list_id: int, scored: Hypothesis, entry: Entry) -> str:
+    others = [_OUR_FEATURES.sub("", field).strip() for field in entry.fields]  # written anew
+    return moses_line(list_id, scored, others, entry.last_fields)
 
 
 def render_summary(record: Mapping[str, Any], figures: dict[str, Any], format_name: str) -> str:

@@ -15,10 +15,9 @@ from torch import Tensor
 from beamcli.errors import RunError
 from beamcli.models.contract import Model, encode, encoder_states, start_stepper
 from beamcli.models.predictor import LengthPredictor
-from beamcli.runtime.forcing import Targets, chunks, in_one_pass, step_by_step
+from beamcli.runtime.forcing import Encoded, Forcing
 from beamcli.runtime.plan import Plan
 from beamcli.search.beam import Searched, beam_search
-from beamcli.search.bonuses import coverage
 from beamcli.search.methods import Raw
 from beamcli.search.pools import Found, Sentences
 from beamcli.search.settings import Ranking
@@ -97,48 +96,18 @@ class Batch:
     def score(self, plan: Plan, targets: Sequence[list[list[int]]]) -> list[Outcome | RunError]:
         """Each source's targets, with the scores that the plan's search would give them."""
         expected = self._expected_lengths(plan)
-        flat = [(owner, ids) for owner, own in enumerate(targets) for ids in own]
-        order = sorted(range(len(flat)), key=lambda index: -len(flat[index][1]))
-        needs_steps = bool(plan.ranking.method.coverage_weight)
-        one_pass = hasattr(self._model.module, "teacher_force") and not needs_steps
-        # A target's copy of its source's memory costs about as much as a row of logits for each
-        # eight source tokens.
-        least = math.ceil(self._own_tokens.size(1) / 8)
-        sizes = [max(len(flat[index][1]) if one_pass else 1, least) for index in order]
-        found: dict[int, Found] = {}
-        for chunk in chunks(sizes, self._model.most_rows):
-            self._before_step()
-            owners, ids = zip(*(flat[index] for index in order[chunk]), strict=True)
-            scored = self._force(plan, self._tensor(owners), ids, self._tensor(expected), one_pass)
-            found.update(zip(order[chunk], scored, strict=True))
-
-        in_order = (found[index] for index in range(len(flat)))
-        lists = [[next(in_order) for _ in own] for own in targets]
+        forcing = Forcing(
+            self._model.module,
+            plan.ranking.method,
+            plan.search.start_id,
+            Encoded(self._memory, self._state, self._own_tokens, self._tensor(expected)),
+        )
+        lists = forcing.score(targets, self._model.most_rows, self._before_step)
         return [
             Outcome(own, length if plan.expected_length else None, [])
             if all(math.isfinite(one.score) for one in own)
             else self._no_output("gave a token of the target no probability")
             for own, length in zip(lists, expected, strict=True)
-        ]
-
-    def _force(
-        self, plan: Plan, owners: Tensor, ids: Sequence[list[int]], expected: Tensor, one_pass: bool
-    ) -> list[Found]:
-        module, method = self._model.module, plan.ranking.method
-        targets = Targets.of(ids, owners, plan.search.start_id, self._memory, self._state)
-        own_tokens = self._own_tokens[owners]
-        received = own_tokens * 0.0 if method.coverage_weight else None
-        logprobs = (
-            in_one_pass(module, targets) if one_pass else step_by_step(module, targets, received)
-        )
-        totals = logprobs.sum(1)
-        scores = method.score(totals, targets.mask.sum(1).float(), expected[owners])
-        if received is not None:
-            scores = scores + method.coverage_weight * coverage(received, own_tokens)
-        columns = scores.tolist(), totals.tolist(), ids, logprobs.tolist()
-        return [
-            Found(score, total, own, padded[: len(own)], capped=False, group=0)
-            for score, total, own, padded in zip(*columns, strict=True)
         ]
 
     def mean_states(self) -> Tensor:

@@ -1,41 +1,97 @@
 """Making a model read given outputs, to learn what it makes of them.
 
-Shapes: N targets, T tokens of the longest, M tokens of all, S source tokens, V vocabulary.
+Shapes: B sources, N targets, T tokens of the longest, S source tokens.
 """
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from beamcli.models.contract import Model, select_rows, start_stepper, teacher_force
+from beamcli.search.bonuses import coverage
+from beamcli.search.methods import Method
+from beamcli.search.pools import Found
+
+_SOURCE_TOKENS_PER_ROW = 8  # whose memory takes about as much room as one row of logits
 
 
-class Targets(NamedTuple):
-    """Longest first."""
-
-    inputs: Tensor  # [N,T]: the start token, then all tokens but the last
-    outputs: Tensor  # [N,T]
-    mask: Tensor  # [N,T]
-    memory: list[Tensor]  # each target's source's
+class Encoded(NamedTuple):
+    memory: list[Tensor]
     state: list[Tensor]
+    own_tokens: Tensor  # [B,S]
+    expected_lengths: Tensor  # [B]
 
-    @staticmethod
-    def of(
-        ids: Sequence[list[int]],
-        owners: Tensor,
-        start_id: int,
-        memory: list[Tensor],
-        state: list[Tensor],
-    ) -> "Targets":
-        width, device = len(ids[0]), owners.device
-        rows = [[start_id, *own] + [start_id] * (width - len(own)) for own in ids]
-        tokens = torch.tensor(rows, device=device)
+    def select(self, rows: Tensor) -> "Encoded":
+        memory, state = select_rows(self.memory, rows), select_rows(self.state, rows)
+        return Encoded(memory, state, self.own_tokens[rows], self.expected_lengths[rows])
+
+
+class Forcing:
+    def __init__(self, model: Model, method: Method, start_id: int, sources: Encoded) -> None:
+        self._model, self._method, self._start_id, self._sources = model, method, start_id, sources
+        # Only a step tells its attention.
+        self._in_one_pass = hasattr(model, "teacher_force") and not method.coverage_weight
+
+    def score(
+        self, targets: Sequence[list[list[int]]], most_rows: int, before_chunk: Callable[[], None]
+    ) -> list[list[Found]]:
+        """Each source's targets, in chunks that need at most `most_rows` of logits at once."""
+        flat = [(owner, ids) for owner, own in enumerate(targets) for ids in own]
+        order = sorted(range(len(flat)), key=lambda index: -len(flat[index][1]))
+        for_memory = math.ceil(self._sources.own_tokens.size(1) / _SOURCE_TOKENS_PER_ROW)
+        sizes = [max(len(flat[i][1]) if self._in_one_pass else 1, for_memory) for i in order]
+        found: dict[int, Found] = {}
+        for chunk in chunks(sizes, most_rows):
+            before_chunk()
+            owners, ids = zip(*(flat[index] for index in order[chunk]), strict=True)
+            found.update(zip(order[chunk], self._score_chunk(owners, ids), strict=True))
+        in_order = (found[index] for index in range(len(flat)))
+        return [[next(in_order) for _ in own] for own in targets]
+
+    def _score_chunk(self, owners: Sequence[int], ids: Sequence[list[int]]) -> list[Found]:
+        """The longest target comes first."""
+        device, width = self._sources.own_tokens.device, len(ids[0])
+        sources = self._sources.select(torch.tensor(owners, device=device))
+        rows = [[self._start_id, *own] + [self._start_id] * (width - len(own)) for own in ids]
+        tokens = torch.tensor(rows, device=device)  # [N,T+1]
         lengths = torch.tensor(list(map(len, ids)), device=device)
         mask = torch.arange(width, device=device) < lengths[:, None]
-        own_memory, own_state = select_rows(memory, owners), select_rows(state, owners)
-        return Targets(tokens[:, :-1], tokens[:, 1:], mask, own_memory, own_state)
+
+        logprobs = torch.zeros_like(mask, dtype=torch.float32)
+        bonus: Tensor | float = 0.0
+        if self._in_one_pass:
+            logits = teacher_force(self._model, tokens[:, :-1], mask, sources.memory, sources.state)
+            logprobs[mask] = _logprobs_of(logits, tokens[:, 1:][mask])
+        else:
+            bonus = self._step_by_step(sources, tokens, mask, logprobs)
+        totals = logprobs.sum(1)
+        scores = self._method.score(totals, lengths.float(), sources.expected_lengths) + bonus
+        columns = scores.tolist(), totals.tolist(), ids, logprobs.tolist()
+        return [
+            Found(score, total, own, padded[: len(own)], capped=False, group=0)
+            for score, total, own, padded in zip(*columns, strict=True)
+        ]
+
+    def _step_by_step(
+        self, sources: Encoded, tokens: Tensor, mask: Tensor, logprobs: Tensor
+    ) -> Tensor:
+        """Fills `logprobs` [N,T]. -> the method's coverage penalty [N]"""
+        stepper = start_stepper(self._model, sources.memory, sources.state)
+        received = torch.zeros_like(sources.own_tokens, dtype=torch.float32)
+        rows = torch.arange(len(tokens), device=tokens.device)
+        for position, count in enumerate(mask.sum(0).tolist()):
+            if count < len(rows):
+                rows = rows[:count]
+                stepper.keep(rows)
+            last = tokens[:count, position, None]
+            logits = stepper.step(last, torch.zeros_like(last), rows, position)
+            logprobs[:count, position] = _logprobs_of(logits, tokens[:count, position + 1])
+            if self._method.coverage_weight:
+                received[:count] += stepper.attention()[:, 0]
+        return self._method.coverage_weight * coverage(received, sources.own_tokens)
 
 
 def chunks(sizes: Sequence[int], limit: int) -> Iterator[slice]:
@@ -48,30 +104,6 @@ def chunks(sizes: Sequence[int], limit: int) -> Iterator[slice]:
         total += size
     if total:
         yield slice(start, len(sizes))
-
-
-def in_one_pass(model: Model, targets: Targets) -> Tensor:
-    """-> each token's log-probability [N,T], and 0 in the padding"""
-    logits = teacher_force(model, targets.inputs, targets.mask, targets.memory, targets.state)
-    own = _logprobs_of(logits, targets.outputs[targets.mask])
-    return own.new_zeros(targets.mask.shape).masked_scatter_(targets.mask, own)
-
-
-def step_by_step(model: Model, targets: Targets, received: Tensor | None) -> Tensor:
-    """The same, for any model. Adds the attention that each source token gets to `received`."""
-    stepper = start_stepper(model, targets.memory, targets.state)
-    logprobs = torch.zeros_like(targets.mask, dtype=torch.float32)
-    rows = torch.arange(len(logprobs), device=logprobs.device)
-    for position, count in enumerate(targets.mask.sum(0).tolist()):
-        if count < len(rows):
-            rows = rows[:count]
-            stepper.keep(rows)
-        tokens = targets.inputs[:count, position, None]
-        logits = stepper.step(tokens, torch.zeros_like(tokens), rows, position)
-        logprobs[:count, position] = _logprobs_of(logits, targets.outputs[:count, position])
-        if received is not None:
-            received[:count] += stepper.attention()[:, 0]
-    return logprobs
 
 
 def _logprobs_of(logits: Tensor, tokens: Tensor) -> Tensor:

@@ -21,12 +21,14 @@ def as_moses(result: Result, n_best: int) -> str:
     return "".join(moses_line(result.id, entry) for entry in entries)
 
 
-def moses_line(list_id: int, entry: Hypothesis, middle: Sequence[str] = ()) -> str:
-    """`middle` holds other fields for between the text and the score, the features last."""
+def moses_line(
+    list_id: int, entry: Hypothesis, middle: Sequence[str] = (), last: Sequence[str] = ()
+) -> str:
+    """Other fields go before the score, with the features last, and after it."""
     *others, features = middle or [""]
     features = f"{features} logprob= {entry.logprob:.6f} length= {entry.length}".lstrip()
     fields = [str(list_id), _escape_bars(entry.text), *others, features, f"{entry.score:.6f}"]
-    return " ||| ".join(fields) + "\n"
+    return " ||| ".join([*fields, *last]) + "\n"
 
 
 def as_jsonl(result: Result, n_best: int) -> str:

@@ -6,7 +6,7 @@ import re
 import select
 import stat
 from collections.abc import Iterable, Iterator
-from io import BufferedIOBase
+from io import BufferedIOBase, StringIO
 from itertools import chain, islice
 from typing import TypeVar
 
@@ -84,19 +84,22 @@ def _arrivals(
     stream: BufferedIOBase, encoding: str, limit: int = MAX_LINE_CHARACTERS
 ) -> Iterator[list[str]]:
     """The lines that each read completes. Of an over-long line, only enough to show that it is."""
-    pending = ""
+    pending = StringIO(newline="")  # joining at each read would be quadratic in a long line
     dropping = False
     for text in _read_text(stream, encoding):
         if dropping:
             _, newline, text = text.partition("\n")
             dropping = not newline
-        *lines, pending = (pending + text).split("\n")
-        if len(pending) > 2 * limit:
-            lines.append(pending)
-            pending, dropping = "", True
+        *lines, rest = text.split("\n")
+        if lines:
+            lines[0], pending = pending.getvalue() + lines[0], StringIO(newline="")
+        pending.write(rest)
+        if pending.tell() > 2 * limit:
+            lines.append(pending.getvalue())
+            pending, dropping = StringIO(newline=""), True
         yield lines
-    if pending.removeprefix("\ufeff"):
-        yield [pending]
+    if pending.getvalue().removeprefix("\ufeff"):
+        yield [pending.getvalue()]
 
 
 def _read_text(stream: BufferedIOBase, encoding: str) -> Iterator[str]:

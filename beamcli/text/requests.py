@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from beamcli.errors import InputError
 from beamcli.results import Result
-from beamcli.text.nbest.records import Line, NBestList
+from beamcli.text.nbest.records import Entry, Line, NBestList
 
 Pair = tuple[str, str | Sequence[str]] | Result
 
@@ -16,7 +16,7 @@ class Target(NamedTuple):
     ids: tuple[int, ...] | None = None  # as decoded, with the end token
     finished: bool = True
     group: int = 0
-    moses_fields: tuple[str, ...] = ()  # those between its text and its score
+    entry: Entry = Entry("")  # as a Moses list had it, for its other fields
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ def from_list(found: NBestList, source: str | None) -> Request:
     if found.source is not None and found.source.split() != source.split():
         raise InputError(f'its "source" is not line {found.id + 1} of --source', found.line)
     if found.parsed is None:
-        targets = tuple(Target(e.text, moses_fields=e.fields) for e in found.entries)
+        targets = tuple(Target(entry.text, entry=entry) for entry in found.entries)
         return Request(found.id, found.line, source, targets)
 
     def field(record: dict[str, Any], name: str, kind: type, default: Any = None) -> Any:

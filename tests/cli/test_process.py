@@ -85,3 +85,9 @@ def test_quick_commands_do_not_import_torch(arguments, echo):
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "typer" in imported
     assert "torch" not in imported
+
+
+def test_a_pair_is_scored_while_stdin_stays_open(echo):
+    command = [*BEAMCLI, "score", "-m", echo]
+    with subprocess.Popen(command, stdin=PIPE, stdout=PIPE, bufsize=0) as process:
+        assert float(ask(process, b"a\ta\n")) > float(ask(process, b"a\tb\n"))

@@ -7,6 +7,8 @@ import unicodedata
 import pytest
 import sacrebleu
 
+import beamcli
+
 SOURCES = ["a b c d é", "", "d c b a a b", "b b é c", "c a d d b é a"]
 REFERENCES = [
     ["a b c d é a", "", "d c b a c b", "b b é c d", "c a d d a é a"],
@@ -85,10 +87,13 @@ def test_csv_and_markdown_hold_the_rows_of_json(sweep, tmp_path):
     save = ("--save", tmp_path / "cells")  # so that the speeds are the same too
     rows = rows_of(sweep("-f", "json", *save))
     texts = [{k: "" if value is None else str(value) for k, value in row.items()} for row in rows]
-    assert list(csv.DictReader(io.StringIO(sweep("-f", "csv", *save).out))) == texts
+    in_csv = list(csv.DictReader(io.StringIO(sweep("-f", "csv", *save).out)))
+    assert all("model=" in row.pop("signature") and row.pop("format_version") for row in in_csv)
+    assert in_csv == texts
     header, _, *lines = (
         [cell.strip() for cell in line.split("|")[1:-1]]
-        for line in sweep("-f", "markdown", *save).out.splitlines()[:-2]
+        for line in sweep("-f", "markdown", *save).out.splitlines()
+        if line.startswith("|")
     )
     assert [dict(zip(header, line, strict=True)) for line in lines] == texts
 
@@ -277,3 +282,23 @@ def test_list_cells_are_saved_drawn_and_shown(sweep, transformer, tmp_path, refe
 def test_a_grid_of_strategies_is_checked(sweep, arguments, message):
     code, out, err = sweep(*arguments)
     assert (code, out, message in err) == (2, "", True), err
+
+
+@pytest.mark.parametrize("method", ["raw", "gnmt", "bp-norm"])
+def test_it_counts_the_texts_that_outrank_the_outputs(sweep, transformer, method):
+    decoder, options = beamcli.load(transformer), beamcli.DecodeOptions(beam=1, method=method)
+    pairs = [(source, ["", *own]) for source, *own in zip(SOURCES, *REFERENCES, strict=True)]
+    scored = decoder.score(pairs, beamcli.ScoreOptions(method=method))
+    wins = [
+        [rival.score > output.hypotheses[0].score for rival in rivals.hypotheses]
+        for output, rivals in zip(decoder.decode(SOURCES, options), scored, strict=True)
+    ]
+    (row,) = rows_of(sweep("--beams", 1, "--methods", method, "-f", "json", model=transformer))
+    assert row["empty_outranks"] == sum(own[0] for own in wins)
+    assert row["reference_outranks"] == sum(any(own[1:]) for own in wins)
+
+
+def test_a_cut_output_is_outranked_by_the_whole_reference(sweep):
+    given = {"sources": ["a b c", "a"], "references": [["a b c", "a"]]}
+    flags = ("--beams", 1, "--methods", "raw,adaptive-reward", "--max-length", 3, "-f", "json")
+    assert [row["reference_outranks"] for row in rows_of(sweep(*flags, **given))] == [1, None]

@@ -61,6 +61,19 @@ def test_logits_match_transformers(tmp_path, flan, saving):
 
 
 @pytest.mark.parametrize("flan", [False, True])
+def test_scores_match_the_loss_of_transformers(tmp_path, flan):
+    theirs = make_checkpoint(tmp_path / "t5", flan)
+    pairs = [("a b c d", "d"), ("d", "c c a é b a"), ("c a", "")]
+    for pair, result in zip(
+        pairs, beamcli.load(tmp_path / "t5", device="cpu").score(pairs), strict=True
+    ):
+        source, labels = (torch.tensor([[*word_tokenizer().encode(text), END]]) for text in pair)
+        loss = theirs(input_ids=source, labels=labels, use_cache=False).loss.item()
+        (scored,) = result.hypotheses
+        assert -scored.logprob / scored.length == pytest.approx(loss, abs=1e-4)
+
+
+@pytest.mark.parametrize("flan", [False, True])
 def test_greedy_output_matches_transformers(tmp_path, flan):
     theirs = make_checkpoint(tmp_path / "t5", flan)
     lines = ["a b c d", "d", "c c a é b a"]

@@ -40,3 +40,20 @@ def test_the_default_dtype_translates():
 def test_a_plain_torchscript_model_runs(echo):
     results = beamcli.load(echo, device="cuda").decode(["a b", "c"])
     assert [result.text for result in results] == ["a b", "c"]
+
+
+@pytest.mark.parametrize("method", ["raw", "gnmt"])
+def test_scores_equal_the_cpus(method):
+    pairs, options = (
+        [(line, ["Ich bin müde.", ""]) for line in LINES],
+        beamcli.ScoreOptions(method=method),
+    )
+    on_cpu, on_gpu = (
+        [
+            h.score
+            for r in beamcli.load(device=device, dtype="float32").score(pairs, options)
+            for h in r.hypotheses
+        ]
+        for device in ("cpu", "cuda")
+    )
+    assert on_gpu == pytest.approx(on_cpu, abs=1e-3)

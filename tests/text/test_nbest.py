@@ -116,7 +116,8 @@ def test_moses_fields(rest, logprob):
     line = f"7 ||| a &#124; b ||| {rest}"
     [[entry]] = [one.entries for one in read(line)]
     assert (entry.text, entry.logprob) == ("a | b", logprob)
-    assert entry.fields == tuple(field.strip() for field in line.split("|||"))
+    others = [field.strip() for field in rest.split("|||")]
+    assert [*entry.fields, "-1.2", *entry.last_fields] == others
 
 
 def test_fairseq_gives_detokenized_text_and_natural_logprobs():

@@ -56,9 +56,8 @@ def _parse(line: Line) -> _Row:
             )
     finite(score, "the score after the last |||", line.number)
     text = composed(fields[1].replace("&#124;", "|"))
-    return _Row(
-        int(fields[0]), line.number, Entry(text, _logprob(features, line.number), tuple(features))
-    )
+    logprob, last_fields = _logprob(features, line.number), fields[len(features) + 3 :]
+    return _Row(int(fields[0]), line.number, Entry(text, logprob, tuple(features), last_fields))
 
 
 def _logprob(features: list[str], line: int) -> float | None:

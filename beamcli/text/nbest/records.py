@@ -23,6 +23,7 @@ class Entry:
     text: str
     logprob: float | None = None  # natural, and summed over the tokens
     fields: tuple[str, ...] = ()  # of a Moses line: those between its text and its score
+    last_fields: tuple[str, ...] = ()  # and those after its score
 
 
 @dataclass(frozen=True)
