@@ -65,8 +65,10 @@ def test_the_ci_recipe_passes_and_then_fails_on_a_worsened_setting(tmp_path):
 
 
 def test_the_filter_keeps_the_true_translation(tmp_path):
-    done = shell(blocks("docs/score.md", "sh")[0], tmp_path)
-    assert done.returncode == 0, done.stderr
+    script = blocks("docs/score.md", "sh")[0]
+    spoilt = script.replace("# Keep", "sed -i '1a no tab\\n' pairs.tsv\n# Keep")
+    done = shell(spoilt, tmp_path)
+    assert (done.returncode, "line 2 skipped" in done.stderr) == (0, True), done.stderr
     assert (tmp_path / "kept.tsv").read_text("utf-8") == "I am tired.\tIch bin müde.\n"
 
 

@@ -1,4 +1,4 @@
-"""Files that beamcli 0.1.0 stored, kept in released/, still open whole."""
+"""Files that commit e6de8ec stored, kept in released/, still open whole."""
 
 import json
 import shutil

@@ -13,11 +13,11 @@ from beamcli.cli import flags
 from beamcli.cli.config import Config
 from beamcli.cli.progress import ProgressBar
 from beamcli.cli.reporting import log, on_terminal, printable, reporting
+from beamcli.cli.reports import signature_line
 from beamcli.cli.streams import check_output, input_name, open_output, read_parallel
 from beamcli.errors import UsageError
 from beamcli.metrics.quality import DEFAULT_TOKENIZE, UNRELATED_ADVICE, UNRELATED_BLEU
 from beamcli.options import DEFAULT_MODEL, DecodeOptions, as_flags
-from beamcli.text.tables import signature_line
 
 _SOUND_LINES = 150  # to tune on
 

@@ -114,7 +114,7 @@ def _value(context: Context, parameter: Any, key: str, value: Any, folder: Path)
         raise UsageError(f"{key} must be {'true or false' if is_switch else 'text or a number'}")
     if is_switch:
         return value
-    metavar = parameter.metavar or ""
+    metavar = parameter.metavar or ""  # FILE, DIR, MODEL, LIST and X[:X...] tell a value's kind
     texts = [_located(metavar, str(item), folder) for item in items]
     several = parameter.multiple or parameter.nargs == -1
     if len(texts) != 1 and not several and not metavar.startswith(("LIST", "X[")):

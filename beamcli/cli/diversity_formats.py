@@ -3,14 +3,13 @@
 import json
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from beamcli.cli.reporting import printable
+from beamcli.cli.reports import ReportFormat, render_record, signature_line
 from beamcli.cli.streams import Output, input_name
 from beamcli.lists.report import DiversityReport, SentenceStats
-from beamcli.text.tables import as_csv, as_markdown, markdown_text, signature_line, signed
-
-ReportFormat = Literal["table", "json", "csv", "markdown"]
+from beamcli.text.tables import as_csv, as_markdown
 
 
 def printable_row(row: Mapping[str, Any]) -> dict[str, Any]:
@@ -18,14 +17,9 @@ def printable_row(row: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def render_report(report: DiversityReport, format_name: ReportFormat, is_terminal: bool) -> str:
-    record = report.record()
-    if format_name == "json":
-        return json.dumps(record, allow_nan=False) + "\n"
-    rows = [printable_row(row) for row in report.rows()]
-    if format_name == "csv":
-        return as_csv(signed(rows, record))
-    if format_name == "markdown":
-        return f"{as_markdown(rows)}\n{markdown_text(signature_line(record))}\n"
+    record, rows = report.record(), [printable_row(row) for row in report.rows()]
+    if format_name != "table":
+        return render_record(record, rows, format_name)
     from beamcli.cli.diversity_table import side_by_side
 
     return f"{side_by_side(rows, is_terminal)}\n{signature_line(record)}\n"

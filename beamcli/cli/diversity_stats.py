@@ -11,9 +11,10 @@ import beamcli
 from beamcli.cli import flags, gating
 from beamcli.cli.config import Config, pinned, refuse_flags
 from beamcli.cli.diversity_compare import compare_blind, render_preference
-from beamcli.cli.diversity_formats import ReportFormat, SentenceWriter, render_report
+from beamcli.cli.diversity_formats import SentenceWriter, render_report
 from beamcli.cli.progress import ProgressBar
 from beamcli.cli.reporting import log, on_terminal, reporting
+from beamcli.cli.reports import ReportFormat
 from beamcli.cli.streams import Output, check_output, files_in_use, open_output, path_or_stdin
 from beamcli.errors import UsageError
 from beamcli.gates.lists import ListGates
@@ -54,7 +55,7 @@ def diversity_stats(
     ] = None,
     tokenize: flags.Tokenize = DEFAULT_TOKENIZE,
     per_sentence: Annotated[
-        bool, Option("--per-sentence", help="Print a row for each list.")
+        bool, Option("--per-sentence/--no-per-sentence", help="Print a row for each list.")
     ] = False,
     compare: Annotated[
         bool, Option("--compare", help="Show two files' lists blind, and ask which is better.")
@@ -115,7 +116,8 @@ def diversity_stats(
             return opened.enter_context(open_output(output, in_use))
 
         if compare:
-            refuse("does not go with --compare", "oracle", "per_sentence", *gating.OPTIONS)
+            refuse("does not go with --compare", "oracle", "per_sentence")
+            gating.skip_gates(arguments, from_config, "does not go with --compare")
             if len(paths) != 2 or _STDIN in (*paths, *references, source):
                 raise UsageError("--compare needs two named files, and stdin for the answers")
             comparison = pair_lists(
@@ -140,7 +142,7 @@ def diversity_stats(
         judge = ListGates(gates, baseline, len(paths), bool(references))
         gating.check_files(arguments, in_use)
         check_output(output, in_use)
-        ks = None if oracle is None else _ks(oracle)
+        ks = judge.ks if oracle is None else _ks(oracle)
         rows = SentenceWriter(sink, format_name, paths, ks if references else [])
         with ProgressBar(on_terminal() and not quiet and not per_sentence, None) as bar:
 

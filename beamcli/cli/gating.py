@@ -6,19 +6,21 @@ from typing import Annotated, Any
 
 from typer import Exit, Option
 
+from beamcli.cli.config import refuse_flags
 from beamcli.cli.reporting import log, printable, tell
+from beamcli.cli.reports import signature_fields
 from beamcli.cli.streams import InUse, check_output, open_output
 from beamcli.errors import UsageError
 from beamcli.gates.checks import Check, Gates
-from beamcli.text.tables import signature_fields
+from beamcli.options import flag_name
 
 GATE_FAILED = 1
+_SHARES = ("min_distinct_1", "min_distinct_2", "min_distinct_3", "min_distinct_4", "min_unique")
 _LIMITS = (
-    *("min_bleu", "min_chrf", "min_length_ratio", "max_length_ratio", "max_perplexity"),
-    *("min_distinct_1", "min_distinct_2", "min_distinct_3", "min_distinct_4"),
-    *("min_unique", "max_self_bleu"),
+    *("min_bleu", "min_chrf", "min_length_ratio", "max_length_ratio"),
+    *("max_perplexity", "max_self_bleu", *_SHARES),
 )
-OPTIONS = (*_LIMITS, "baseline", "max_drop", "junit")
+_OPTIONS = (*_LIMITS, "baseline", "max_drop", "junit")
 
 MinBleu = Annotated[float | None, Option(metavar="X", help="Gate: exit 1 below this BLEU.")]
 MinChrf = Annotated[float | None, Option(metavar="X", help="Gate: exit 1 below this chrF.")]
@@ -39,14 +41,26 @@ JUnit = Annotated[
 ]
 
 
-def gates_of(arguments: Mapping[str, Any], pinned: Collection[str]) -> Gates:
+def gates_of(arguments: Mapping[str, Any], from_config: Collection[str]) -> Gates:
     limits = {name: arguments[name] for name in _LIMITS if arguments.get(name) is not None}
+    for name in limits.keys() & _SHARES:
+        if limits[name] > 1:
+            raise UsageError(f"{flag_name(name)} is a share from 0 to 1, not {limits[name]:g}")
     max_drop = arguments["max_drop"]
     if arguments["baseline"] is not None:
         return Gates(limits, max_drop or 0.0)
-    if max_drop is not None and "max_drop" not in pinned:
-        raise UsageError("--max-drop needs --baseline")
+    refuse_flags(arguments, from_config, "needs --baseline", "max_drop")
+    if not limits:
+        refuse_flags(arguments, from_config, "needs a gate, such as --baseline", "junit")
     return Gates(limits, None)
+
+
+def skip_gates(arguments: Mapping[str, Any], from_config: Collection[str], reason: str) -> None:
+    """For a run that has no figures to judge."""
+    refuse_flags(arguments, from_config, reason, *_OPTIONS)
+    for name in (*_LIMITS, "baseline"):
+        if arguments.get(name) is not None:
+            log.warning("the config file's gate %s is not checked: it %s", flag_name(name), reason)
 
 
 def check_files(arguments: Mapping[str, Any], in_use: InUse) -> None:

@@ -40,6 +40,8 @@ from beamcli.text.inputs import InputFile
 from beamcli.text.lines import check_encoding
 from beamcli.text.requests import Request
 
+_INPUTS = ("file", "target", "n_best_file")
+
 
 def score(
     context: Context,
@@ -56,7 +58,10 @@ def score(
         ScoreFormat | None, Option(help="Default: told from the first record.")
     ] = None,
     by_text: Annotated[
-        bool, Option("--by-text", help="Ignore the ids in JSON Lines, as from another model.")
+        bool,
+        Option(
+            "--by-text/--no-by-text", help="Ignore the ids in JSON Lines, as from another model."
+        ),
     ] = False,
     model: flags.Model = DEFAULT_MODEL,
     prompt: flags.Prompt = None,
@@ -73,15 +78,20 @@ def score(
     length_ratio: flags.LengthRatio = None,
     length_scale: flags.LengthScale = None,
     per_token: Annotated[
-        bool, Option("--per-token", help="Add each token's log-probability to text and CSV.")
+        bool,
+        Option(
+            "--per-token/--no-per-token", help="Add each token's log-probability to text and CSV."
+        ),
     ] = False,
-    rerank: Annotated[bool, Option("--rerank", help="Print each list in order of score.")] = False,
+    rerank: Annotated[
+        bool, Option("--rerank/--no-rerank", help="Print each list in order of score.")
+    ] = False,
     n_best: Annotated[
         int | None,
         Option("--n-best", "-n", metavar="N", help="Entries to keep. Default: all; 1 as text."),
     ] = None,
     summary: Annotated[
-        bool, Option("--summary", help="Print the corpus's perplexity, and no lines.")
+        bool, Option("--summary/--no-summary", help="Print the corpus's perplexity, and no lines.")
     ] = False,
     max_perplexity: Annotated[
         float | None, Option(metavar="X", help="Gate: exit 1 above this perplexity.")
@@ -111,7 +121,15 @@ def score(
     quiet: flags.Quiet = False,
 ) -> None:
     """Print the model's log-probability of given outputs, in the same order."""
-    arguments, from_config = locals(), pinned(context)
+    from_config = pinned(context)
+    if {name for name in _INPUTS if context.params[name]} - from_config:  # a flag's input wins
+        file, target, n_best_file = (
+            None if name in from_config else path
+            for name, path in zip(_INPUTS, (file, target, n_best_file), strict=True)
+        )
+        if file and "source" in from_config:
+            source = None
+    arguments = locals()
     main = target or n_best_file or file or Path("-")
     name = f"{input_name(source)} and {input_name(target)}" if target else input_name(main)
     with reporting(quiet, name):
@@ -168,7 +186,7 @@ def score(
 
 def _check_flags(given: Mapping[str, Any], from_config: Collection[str]) -> None:
     refuse = partial(refuse_flags, given, from_config)
-    if sum(given[name] is not None for name in ("file", "target", "n_best_file")) > 1:
+    if sum(given[name] is not None for name in _INPUTS) > 1:
         raise UsageError("give only one of FILE, --target and --n-best-file")
     if given["target"]:
         if not given["source"]:
@@ -181,7 +199,7 @@ def _check_flags(given: Mapping[str, Any], from_config: Collection[str]) -> None
         refuse("does not go with --summary", "rerank", "per_token")
         check_choice("--format with --summary", given["format_name"], SUMMARY_FORMATS)
     else:
-        refuse("needs --summary", *gating.OPTIONS)
+        gating.skip_gates(given, from_config, "needs --summary")
         check_choice("--format without --summary", given["format_name"], LINE_FORMATS)
 
 

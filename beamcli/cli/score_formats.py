@@ -1,21 +1,21 @@
 """Printing what `score` found: each line's scores, or their summary."""
 
-import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, get_args
 
+from beamcli.cli.reports import ReportFormat, render_record, signature_line
 from beamcli.results import EMPTY_HYPOTHESIS, Hypothesis, Result
 from beamcli.text.formats import as_jsonl, as_text, moses_line
 from beamcli.text.nbest.records import Entry
 from beamcli.text.requests import Request
-from beamcli.text.tables import as_csv, as_markdown, markdown_text, signature_line, signed
+from beamcli.text.tables import as_csv
 from beamcli.text.targets import on_one_line
 
 LINE_FORMATS = ("text", "jsonl", "moses", "csv")
-SUMMARY_FORMATS = ("table", "json", "csv", "markdown")
+SUMMARY_FORMATS = get_args(ReportFormat)
 _OUR_FEATURES = re.compile(r"(?<!\S)(logprob|length)= *\S+ *")
 
 
@@ -79,11 +79,7 @@ def _as_moses(list_id: int, scored: Hypothesis, entry: Entry) -> str:
 
 
 def render_summary(record: Mapping[str, Any], figures: dict[str, Any], format_name: str) -> str:
-    if format_name == "json":
-        return json.dumps(record, allow_nan=False) + "\n"
-    if format_name == "csv":
-        return as_csv(signed([figures], record))
-    if format_name == "markdown":
-        return f"{as_markdown([figures])}\n{markdown_text(signature_line(record))}\n"
+    if format_name != "table":
+        return render_record(record, [figures], format_name)
     lines = [f"{name.replace('_', ' '):18}{value:>14}" for name, value in figures.items()]
     return "".join(f"{line}\n" for line in (*lines, "", signature_line(record)))

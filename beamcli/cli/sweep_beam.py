@@ -1,9 +1,8 @@
 """`beamcli sweep-beam`."""
 
-import json
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from typer import Context, Option
 
@@ -13,6 +12,7 @@ from beamcli.cli.config import Config, pinned
 from beamcli.cli.notices import warn_of_line
 from beamcli.cli.progress import ProgressBar
 from beamcli.cli.reporting import on_terminal, reporting
+from beamcli.cli.reports import ReportFormat, render_record
 from beamcli.cli.streams import check_output, input_name, open_output, read_parallel
 from beamcli.errors import UsageError
 from beamcli.files import make_folder
@@ -23,7 +23,6 @@ from beamcli.runtime.relevance import unused_by_strategy, without
 from beamcli.sweep.grid import Grid
 from beamcli.sweep.plot import check_plot, save_plot
 from beamcli.sweep.run import SweepReport
-from beamcli.text.tables import as_csv, as_markdown, markdown_text, signature_line, signed
 
 
 def sweep_beam(
@@ -95,9 +94,7 @@ def sweep_beam(
     select: flags.Select = DecodeOptions.select,
     distinct: flags.Distinct = False,
     tokenize: flags.Tokenize = DEFAULT_TOKENIZE,
-    format_name: Annotated[
-        Literal["table", "json", "csv", "markdown"], Option("--format", "-f", help="How to print.")
-    ] = "table",
+    format_name: Annotated[ReportFormat, Option("--format", "-f", help="How to print.")] = "table",
     output: flags.Output = None,
     save: Annotated[
         Path | None,
@@ -204,14 +201,10 @@ def _items(
 
 
 def _render(report: SweepReport, format_name: str, is_terminal: bool) -> str:
-    record = report.record()
-    if format_name == "json":
-        return json.dumps(record, allow_nan=False) + "\n"
-    if format_name == "csv":
-        return as_csv(signed(record["rows"], record))
-    if format_name == "markdown":
-        signature = markdown_text(signature_line(record))
-        return f"{as_markdown(record['rows'])}\n{signature}\n\n{report.verdict}\n"
+    if format_name != "table":
+        record = report.record()
+        verdict = f"\n{report.verdict}\n" if format_name == "markdown" else ""
+        return render_record(record, record["rows"], format_name) + verdict
     from beamcli.cli.sweep_table import render_sweep
 
     return render_sweep(report, is_terminal)

@@ -10,7 +10,11 @@ from typing import Any
 from beamcli.errors import InputError, last_line
 
 MAX_BYTES = 1 << 30
-_DATA = {"input": "other input", "sources": "other sources", "references": "other references"}
+_OTHERS = {
+    "bleu": "another --tokenize",
+    "oracle": "another --oracle",
+    "lists": "more or fewer lists",
+}
 
 
 @contextmanager
@@ -59,7 +63,7 @@ def data_of(signature: Mapping[str, Any], *names: str) -> dict[str, Any]:
 def check_same_data(path: Path, saved: Mapping[str, Any], data: Mapping[str, Any]) -> None:
     for name, value in data.items():
         if None not in (value, saved[name]) and value != saved[name]:
-            other = _DATA.get(name, "another --tokenize" if name == "bleu" else f"other {name}")
+            other = _OTHERS.get(name, f"other {name}")
             raise InputError(
                 f"the baseline {path} was made with {other}, so its figures cannot be compared; "
                 "use the same data, or save a new baseline"

@@ -49,16 +49,16 @@ def worst_sentences(
     too_low: bool,
     quote: Callable[[int], list[str]] = lambda index: [],
 ) -> list[str]:
-    """Values are by line, from 0. With `before`, those that got worst; else those that are."""
+    """Values are by line, from 0. Those that got worst, or if none did, those that are."""
     sign = 1 if too_low else -1
-    if before is None:
-        ranks = {index: sign * value for index, value in now.items()}
-    else:
-        changes = {index: sign * (now[index] - before[index]) for index in now if index in before}
-        ranks = {index: change for index, change in changes.items() if change < 0}
+    before = before or {}
+    changes = {index: sign * (now[index] - before[index]) for index in now if index in before}
+    ranks = {index: change for index, change in changes.items() if change < 0}
+    if not ranks:
+        before, ranks = {}, {index: sign * value for index, value in now.items()}
     lines = []
     for index in heapq.nsmallest(SHOWN_SENTENCES, ranks, ranks.__getitem__):
-        earlier = "" if before is None else f"{before[index]:.4g} to "
+        earlier = f"{before[index]:.4g} to " if before else ""
         lines += [f"line {index + 1}: {label} {earlier}{now[index]:.4g}"]
         lines += [f"  {text}" for text in quote(index)]
     return lines

@@ -25,6 +25,7 @@ class _SavedFile:
     data: dict[str, Any]
     figures: dict[str, float]
     sentences: BySentence
+    ks: list[int]
 
 
 class ListGates:
@@ -39,11 +40,17 @@ class ListGates:
             self._saved *= files
         if baseline is not None and len(self._saved) != files:
             raise UsageError(f"the baseline {baseline} is of {len(self._saved)} files, not {files}")
+        # Its oracles are those to measure, whatever the lists' size now.
+        self.ks = self._saved[0].ks or None if self._saved else None
+        if self.ks and not has_references:
+            raise UsageError(f"the baseline {baseline} was made with references; add --ref")
         self._sentences: defaultdict[str, BySentence] = defaultdict(dict)
 
     def note(self, sentence: SentenceStats) -> None:
         if self._gates:
-            _add_row(self._sentences[sentence.file], sentence.row(None))
+            _add_row(
+                self._sentences[sentence.file], sentence.row(list(sentence.figures.oracle_bleu))
+            )
 
     def judge(self, report: DiversityReport) -> list[Check]:
         checks: list[Check] = []
@@ -78,7 +85,9 @@ def _read(path: Path) -> list[_SavedFile]:
         for row in report.get("rows", []):
             _add_row(sentences[row["file"]], row)
         return [
-            _SavedFile(_data(record), own, sentences[record["file"]])
+            _SavedFile(
+                _data(record), own, sentences[record["file"]], list(map(int, record["oracle_bleu"]))
+            )
             for record, own in zip(records, figures, strict=True)
         ]
 
@@ -87,7 +96,10 @@ def _data(record: Mapping[str, Any]) -> dict[str, Any]:
     """Not the input: the lists are what is expected to change."""
     signature = record["signature"] | {"bleu": record["signature"]["self_bleu"]}
     data = data_of(signature, "sources", "references", "bleu")
-    return data | {"lists": record["lists"]}
+    return data | {
+        "lists": record["lists"],
+        "oracle": max(map(int, record["oracle_bleu"]), default=None),
+    }
 
 
 def _figures(record: Mapping[str, Any]) -> dict[str, float]:

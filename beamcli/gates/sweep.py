@@ -24,7 +24,7 @@ _CELL = ("method", "beam", "stop", "prune", "strategy", "groups", "diversity", "
 @dataclass(frozen=True)
 class _SavedCell:
     figures: dict[str, float]
-    outputs: list[str] | None  # a report of beamcli 0.1.0 has none
+    outputs: list[str] | None  # older reports have none
 
 
 class SweepGates:
@@ -115,8 +115,8 @@ class SweepGates:
             verdict = "significance needs a baseline that holds its outputs; save it again"
         else:
             verdict = evidence.NO_BASELINE
-        before = None if earlier in (None, outputs) else scores(earlier or [])
-        quote = partial(self._quote, outputs, earlier if before else None)
+        before = scores(earlier) if earlier else None
+        quote = partial(self._quote, outputs, earlier)
         return [verdict, *evidence.worst_sentences(label, scores(outputs), before, too_low, quote)]
 
     def _on_length(self, outputs: list[str], too_low: bool) -> list[str]:
@@ -127,7 +127,7 @@ class SweepGates:
         }
         quote = partial(self._quote, outputs, None)
         return evidence.worst_sentences(
-            "words over the reference's:", surplus, None, too_low, quote
+            "its words less the reference's are", surplus, None, too_low, quote
         )
 
     def _references_by_line(self) -> dict[int, Sequence[str]]:

@@ -43,6 +43,8 @@ class ScoreJob:
     """Making one checks the options against the model; nothing is read until `run` is iterated."""
 
     def __init__(self, model: LoadedModel, options: ScoreOptions) -> None:
+        if not isinstance(options, ScoreOptions):
+            raise TypeError(f"scoring takes ScoreOptions, not {type(options).__name__}")
         check_scorable(options)
         self._model, self._options = model, options.for_decoding()
         self._plan = make_plan(self._options, model)

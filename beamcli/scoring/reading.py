@@ -26,7 +26,7 @@ Item = TypeVar("Item")
 
 _FIRST_RECORDS: dict[ScoreFormat, re.Pattern[str]] = {
     "jsonl": re.compile(r'\s*\{[^\t]*"hypotheses"\s*:'),
-    "moses": re.compile(r"\s*[0-9]+\s*\|\|\|"),
+    "moses": re.compile(r"\s*[0-9]+\s*\|\|\|.*\|\|\|"),
 }
 
 
@@ -63,13 +63,19 @@ def read_records(
         first = next(windows, [])
         text = next((line.text for line in not_blank(first)), "")
         told = (name for name, pattern in _FIRST_RECORDS.items() if pattern.match(text))
-        input_format = next(told, "text" if sources is None else "moses")
+        input_format = next(
+            told,
+            "moses" if sources and ("|||" in text or not text or NOT_TEXT.search(text)) else "text",
+        )
         windows = chain([first], windows)
     if input_format == "moses" and sources is None:
-        raise UsageError("a Moses list does not hold its sources; give them with --source")
+        raise UsageError(
+            f"{file.name} is read as a Moses list, which holds no sources; "
+            "give them with --source, or else see --input-format"
+        )
     if input_format == "text":
         if sources is not None:
-            raise UsageError("for plain text beside --source, use --target")
+            raise UsageError(f"{file.name} is not a Moses list; give plain text as --target")
         return "text", ([_tab_request(line) for line in window] for window in windows)
     aligned = None if sources is None else AlignedLines(sources, [file])
     read = _read_jsonl if input_format == "jsonl" else _read_moses

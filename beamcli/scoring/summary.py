@@ -18,8 +18,12 @@ _LARGEST_EXPONENT = 700  # beyond it, exp overflows
 class ScoreSummary:
     """Sums over the results that it is given. `by_line` also keeps three numbers for each."""
 
-    def __init__(self, decoder: Decoder, options: ScoreOptions, by_line: bool = True) -> None:
-        self._signature = decoder.signature() | {"options": given_options(options)}
+    def __init__(
+        self, decoder: Decoder, options: ScoreOptions | None = None, by_line: bool = True
+    ) -> None:
+        self._signature = decoder.signature() | {
+            "options": given_options(options or ScoreOptions())
+        }
         self._vocabulary = ""
         self._data = hashlib.sha256()
         self._lines = self._targets = self._skipped = self._tokens = self._words = 0

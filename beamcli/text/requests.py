@@ -1,6 +1,6 @@
 """What is to be scored: a source with its targets, from each kind of input."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -8,7 +8,7 @@ from beamcli.errors import InputError
 from beamcli.results import Result
 from beamcli.text.nbest.records import Entry, Line, NBestList
 
-Pair = tuple[str, str | Sequence[str]] | Result
+Pair = tuple[str, str | Iterable[str]] | Result
 
 
 class Target(NamedTuple):
@@ -37,8 +37,8 @@ def from_pair(place: int, pair: Pair) -> Request:
         targets = tuple(Target(h.text, h.ids, h.finished, h.group) for h in pair.hypotheses)
         decoded = pair.prompt, pair.vocabulary, pair.truncated, pair.error
         return Request(pair.id, place + 1, pair.source, targets, *decoded)
-    if isinstance(pair, tuple | list) and len(pair) == 2:
-        source, texts = pair[0], [pair[1]] if isinstance(pair[1], str) else pair[1]
+    if isinstance(pair, tuple | list) and len(pair) == 2 and isinstance(pair[1], Iterable):
+        source, texts = pair[0], [pair[1]] if isinstance(pair[1], str) else list(pair[1])
         if all(isinstance(text, str) for text in (source, *texts)):
             return Request(place, place + 1, source, tuple(map(Target, texts)))
     raise TypeError(f"item {place + 1} is not a Result, or a source with its target or targets")
@@ -50,6 +50,8 @@ def from_tab_line(line: Line) -> Request:
         targets = [""]
     elif not targets:
         raise InputError("has no tab; write source<TAB>target, or see --input-format", line.number)
+    elif len(targets) > 1 and "\r" in line.text:
+        raise InputError("has several tabs, and a lone \\r, which does not end a line", line.number)
     elif len(targets) > 1:
         raise InputError(
             f"has {len(targets)} tabs, so its target is unclear; pick two columns with `cut -f`, "

@@ -74,3 +74,10 @@ def test_a_sweep_takes_lists_and_paths_from_the_files_folder(run, config, echo, 
 def test_a_bad_file_is_refused_by_name(decode, config, content, message):
     code, out, err = decode(TEXT, *config(content))
     assert (code, out, "beamcli.toml: " in err, message in err) == (2, "", True, True), err
+
+
+def test_flags_replace_a_pinned_input_and_an_idle_gate_is_named(run, config, echo, tmp_path):
+    pins = config("[score]\nsource = 'a'\ntarget = 'b'\nsummary = true\nmax-perplexity = 1")
+    (tmp_path / "pairs").write_text("a\tb\n")
+    code, out, err = run("score", tmp_path / "pairs", "-m", echo, "--no-summary", *pins)
+    assert (code, float(out) < 0, "--max-perplexity is not checked" in err) == (0, True, True)

@@ -111,6 +111,7 @@ def test_a_baseline_that_does_not_fit_is_refused(sweep, saved, file, content, ar
 def test_gates_need_what_they_judge(run, sweep):
     assert "add --ref" in run("sweep-beam", "source", "--min-bleu", 0).err
     assert "needs --baseline" in sweep("--max-drop", 1).err
+    assert "needs a gate" in sweep("--junit", "gates.xml").err
 
 
 def test_junit_has_a_case_for_each_gate_and_cell(sweep):
@@ -149,4 +150,15 @@ def test_perplexity_is_held_to_its_baseline(run, transformer, tmp_path):
     assert (code, ": perplexity rose by" in err, "is significant" in err) == (1, True, True), err
     assert "word perplexity rose" in summary("-m", "sample:en-de", "--baseline", "baseline").err
     assert "other input" in summary("--baseline", "baseline", target="source").err
-    assert summary("--max-perplexity", 1).code == 1
+    code, _, err = summary("-m", transformer, "--baseline", "baseline", "--max-perplexity", 1)
+    assert (code, "not significant" in err, err.count("  line ")) == (1, True, 3)
+
+
+def test_oracles_are_compared_at_the_baselines_k(run):
+    run("decode", "source", "-n", 5, "-f", "jsonl", "-o", "lists")
+    stats = ("diversity-stats", "lists", "--ref", "ref")
+    run(*stats, "--oracle", 2, "-f", "json", "-o", "baseline")
+    code, out, _ = run(*stats, "--baseline", "baseline", "-f", "json")
+    assert (code, list(json.loads(out)["oracle_bleu"])) == (0, ["2"])
+    assert "another --oracle" in run(*stats, "--baseline", "baseline", "--oracle", 1).err
+    assert "from 0 to 1" in run(*stats, "--min-unique", 50).err

@@ -116,7 +116,7 @@ def test_a_source_is_encoded_once_for_a_list_of_many_chunks(transformer, monkeyp
     encode = kind.encode
     monkeypatch.setattr(kind, "encode", lambda m, s, k: sizes.append(len(s)) or encode(m, s, k))
     targets = ["a", "b c d a b c", "", "é é"]
-    (result,) = beamcli.load(transformer, device="cpu").score([("a b", targets)])
+    (result,) = beamcli.load(transformer, device="cpu").score([("a b", iter(targets))])
     assert sizes == [1]
     expected = [sum(plainly("a b", target)) for target in targets]
     assert [one.logprob for one in result.hypotheses] == pytest.approx(expected, abs=1e-4)
