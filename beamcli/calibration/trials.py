@@ -32,6 +32,7 @@ class Trials:
     ) -> None:
         self._model, self._pairs, self._options, self._progress = model, pairs, options, progress
         self.references = References(reference_lists(pairs), tokenize)
+        model.engine.prepare_to_search()
         encoder = model.source_encoder(options)
         self._sources = [encoder.encode(pair.source, pair.number) for pair in pairs]
         for pair, source in zip(pairs, self._sources, strict=True):

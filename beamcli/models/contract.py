@@ -56,9 +56,14 @@ class EmbeddingModel(Model, Protocol):
 
 class ForcingModel(Model, Protocol):
     def teacher_force(
-        self, tokens: Tensor, mask: Tensor, memory: list[Tensor], state: list[Tensor]
+        self,
+        inputs: Tensor,  # [N,T]: the start token, then each output but the last
+        outputs: Tensor,  # [N,T]
+        mask: Tensor,  # [N,T]
+        memory: list[Tensor],
+        state: list[Tensor],
     ) -> Tensor:
-        """All steps at once: tokens [N,T] -> the logits [M,V] of the M places that `mask` marks."""
+        """All steps at once -> the log-probabilities of `outputs[mask]`."""
 
 
 class Stepper(Protocol):
@@ -120,9 +125,15 @@ def embeddings(model: Model) -> Tensor:
 def teacher_force(
     model: Model, tokens: Tensor, mask: Tensor, memory: list[Tensor], state: list[Tensor]
 ) -> Tensor:
-    logits = cast(ForcingModel, model).teacher_force(tokens, mask, memory, state)
-    _check_logits(logits, tokens[mask])
-    return logits
+    """tokens [N,T+1] begin with the start token."""
+    inputs, outputs = tokens[:, :-1], tokens[:, 1:]
+    logprobs = cast(ForcingModel, model).teacher_force(inputs, outputs, mask, memory, state)
+    if logprobs.shape != outputs[mask].shape:
+        raise ModelError(
+            "the model breaks its contract: `teacher_force` must return one log-probability "
+            "for each output that the mask marks"
+        )
+    return logprobs.float()
 
 
 def start_stepper(model: Model, memory: list[Tensor], state: list[Tensor]) -> Stepper:

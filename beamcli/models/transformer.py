@@ -27,6 +27,20 @@ def _offsets(tokens: Tensor) -> Tensor:
     return (position[None, :] - position[:, None])[None]
 
 
+def _logprobs_of(tokens: Tensor, hidden: Tensor, weight: Tensor) -> Tensor:
+    """tokens [M], hidden [M,D] and the output layer [V,D] -> [M]
+
+    The logits come in slices of the vocabulary that stay in the cache, and never all at once.
+    """
+    sums: list[Tensor] = []
+    for part in weight.split(1024):
+        logits = (hidden @ part.T).float()
+        highest = logits.amax(1, keepdim=True)
+        sums.append(logits.sub_(highest).exp_().sum(1).log() + highest[:, 0])
+    own = (hidden.float() * weight[tokens].float()).sum(1)
+    return (own - torch.stack(sums).logsumexp(0)).clamp(max=0)  # rounding may exceed 0
+
+
 class Transformer(nn.Module):
     """Meets the model contract, with every optional method.
 
@@ -115,13 +129,19 @@ class Transformer(nn.Module):
         return self.embedding
 
     def teacher_force(
-        self, tokens: Tensor, mask: Tensor, memory: list[Tensor], state: list[Tensor]
+        self,
+        inputs: Tensor,
+        outputs: Tensor,
+        mask: Tensor,
+        memory: list[Tensor],
+        state: list[Tensor],
     ) -> Tensor:
-        return self._read_all(tokens, mask, memory)
+        hidden = self._normed(self._read_all(inputs, mask, memory))  # [M,D]
+        return _logprobs_of(outputs[mask], hidden, self.output.weight)
 
     def forward(self, source: Tensor, mask: Tensor, inputs: Tensor) -> Tensor:
         """For training: the logits [B,T,V] that follow each of the decoder's inputs [B,T]."""
-        return self._read_all(inputs, None, self.encode(source, mask)[0])
+        return self._logits(self._read_all(inputs, None, self.encode(source, mask)[0]))
 
     def _read_all(self, tokens: Tensor, used: Tensor | None, memory: list[Tensor]) -> Tensor:
         offsets = _offsets(tokens)
@@ -129,10 +149,13 @@ class Transformer(nn.Module):
         hidden = torch.embedding(self.embedding, tokens if used is None else tokens[used])
         for index, layer in enumerate(self.decoder):
             hidden, _ = layer(hidden, bias, memory[index + 2], memory[1], None, used)
-        return self._logits(hidden)
+        return hidden
+
+    def _normed(self, hidden: Tensor) -> Tensor:
+        return self.decoder_norm(hidden) * self.output_scale
 
     def _logits(self, hidden: Tensor) -> Tensor:
-        return self.output(self.decoder_norm(hidden) * self.output_scale)
+        return self.output(self._normed(hidden))
 
 
 def build_transformer(config: TransformerConfig, weights: dict[str, Tensor]) -> Transformer:

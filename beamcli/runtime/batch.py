@@ -15,6 +15,7 @@ from torch import Tensor
 from beamcli.errors import RunError
 from beamcli.models.contract import Model, encode, encoder_states, start_stepper
 from beamcli.models.predictor import LengthPredictor
+from beamcli.runtime.batching import Budget
 from beamcli.runtime.forcing import Encoded, Forcing
 from beamcli.runtime.plan import Plan
 from beamcli.search.beam import Searched, beam_search
@@ -32,7 +33,7 @@ class PlacedModel:
     device: torch.device
     dtype: torch.dtype
     pad_id: int
-    most_rows: int  # of logits at once
+    budget: Budget
 
 
 @dataclass(frozen=True)
@@ -102,7 +103,7 @@ class Batch:
             plan.search.start_id,
             Encoded(self._memory, self._state, self._own_tokens, self._tensor(expected)),
         )
-        lists = forcing.score(targets, self._model.most_rows, self._before_step)
+        lists = forcing.score(targets, self._model.budget, self._before_step)
         return [
             Outcome(own, length if plan.expected_length else None, [])
             if all(math.isfinite(one.score) for one in own)

@@ -12,13 +12,18 @@ class Budget:
     window: int  # lines that are sorted together
     rows: int  # sentences x beam in a batch: bounds the logits
     tokens: int  # rows x source length in a batch: bounds the caches
+    forced_tokens: int  # of the targets that are scored in one pass
 
 
 def choose_budget(on_cpu: bool, vocabulary_size: int) -> Budget:
     if on_cpu:
         # Past 32 MB, glibc gives each step's logits fresh pages, and the faults cost a tenth.
-        return Budget(window=256, rows=8_000_000 // vocabulary_size, tokens=7_000)
-    return Budget(window=2048, rows=128_000_000 // vocabulary_size, tokens=100_000)
+        return Budget(
+            window=256, rows=8_000_000 // vocabulary_size, tokens=7_000, forced_tokens=1_500
+        )
+    return Budget(
+        window=2048, rows=128_000_000 // vocabulary_size, tokens=100_000, forced_tokens=30_000
+    )
 
 
 def typical_rows(beam: int, prune: float | None) -> int:

@@ -47,8 +47,6 @@ class Engine:
             module.to(self.device, self.dtype)
         except RuntimeError as error:
             raise RunError(f"cannot put the model on {self.device}: {last_line(error)}") from error
-        if on_cpu and isinstance(module, Transformer) and can_prepack(self.dtype):
-            prepack(module)
         self.gives_attention = hasattr(module, "attention")
         self.gives_encoder_states = hasattr(module, "encoder_states")
         self._model = PlacedModel(
@@ -57,12 +55,22 @@ class Engine:
             self.device,
             self.dtype,
             metadata.pad_id,
-            self._budget.rows,
+            self._budget,
         )
 
     @property
     def window_size(self) -> int:
         return self._budget.window * self._worker_count
+
+    def prepare_to_search(self) -> None:
+        """Packed weights pay in a search's many small products, but not in scoring's large ones."""
+        module = self._model.module
+        if (
+            self.device.type == "cpu"
+            and isinstance(module, Transformer)
+            and can_prepack(self.dtype)
+        ):
+            prepack(module)
 
     def embeddings(self) -> torch.Tensor | None:
         module = self._model.module

@@ -3,7 +3,6 @@
 Shapes: B sources, N targets, T tokens of the longest, S source tokens.
 """
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -11,11 +10,10 @@ import torch
 from torch import Tensor
 
 from beamcli.models.contract import Model, select_rows, start_stepper, teacher_force
+from beamcli.runtime.batching import Budget
 from beamcli.search.bonuses import coverage
 from beamcli.search.methods import Method
 from beamcli.search.pools import Found
-
-_SOURCE_TOKENS_PER_ROW = 8  # whose memory takes about as much room as one row of logits
 
 
 class Encoded(NamedTuple):
@@ -36,15 +34,16 @@ class Forcing:
         self._in_one_pass = hasattr(model, "teacher_force") and not method.coverage_weight
 
     def score(
-        self, targets: Sequence[list[list[int]]], most_rows: int, before_chunk: Callable[[], None]
+        self, targets: Sequence[list[list[int]]], budget: Budget, before_chunk: Callable[[], None]
     ) -> list[list[Found]]:
-        """Each source's targets, in chunks that need at most `most_rows` of logits at once."""
+        """Each source's targets, in chunks of similar length."""
         flat = [(owner, ids) for owner, own in enumerate(targets) for ids in own]
         order = sorted(range(len(flat)), key=lambda index: -len(flat[index][1]))
-        for_memory = math.ceil(self._sources.own_tokens.size(1) / _SOURCE_TOKENS_PER_ROW)
-        sizes = [max(len(flat[i][1]) if self._in_one_pass else 1, for_memory) for i in order]
+        # Each target has its own copy of its source's memory.
+        sizes = [max(len(flat[index][1]), self._sources.own_tokens.size(1)) for index in order]
+        limit = budget.forced_tokens if self._in_one_pass else budget.tokens
         found: dict[int, Found] = {}
-        for chunk in chunks(sizes, most_rows):
+        for chunk in chunks(sizes, limit):
             before_chunk()
             owners, ids = zip(*(flat[index] for index in order[chunk]), strict=True)
             found.update(zip(order[chunk], self._score_chunk(owners, ids), strict=True))
@@ -63,8 +62,7 @@ class Forcing:
         logprobs = torch.zeros_like(mask, dtype=torch.float32)
         bonus: Tensor | float = 0.0
         if self._in_one_pass:
-            logits = teacher_force(self._model, tokens[:, :-1], mask, sources.memory, sources.state)
-            logprobs[mask] = _logprobs_of(logits, tokens[:, 1:][mask])
+            logprobs[mask] = teacher_force(self._model, tokens, mask, sources.memory, sources.state)
         else:
             bonus = self._step_by_step(sources, tokens, mask, logprobs)
         totals = logprobs.sum(1)
@@ -88,7 +86,8 @@ class Forcing:
                 stepper.keep(rows)
             last = tokens[:count, position, None]
             logits = stepper.step(last, torch.zeros_like(last), rows, position)
-            logprobs[:count, position] = _logprobs_of(logits, tokens[:count, position + 1])
+            own = logits.log_softmax(1, dtype=torch.float32)
+            logprobs[:count, position] = own[rows, tokens[:count, position + 1]]
             if self._method.coverage_weight:
                 received[:count] += stepper.attention()[:, 0]
         return self._method.coverage_weight * coverage(received, sources.own_tokens)
@@ -104,7 +103,3 @@ def chunks(sizes: Sequence[int], limit: int) -> Iterator[slice]:
         total += size
     if total:
         yield slice(start, len(sizes))
-
-
-def _logprobs_of(logits: Tensor, tokens: Tensor) -> Tensor:
-    return logits.log_softmax(1, dtype=torch.float32).gather(1, tokens[:, None])[:, 0]

@@ -51,6 +51,7 @@ class DecodeJob:
     def __init__(self, model: LoadedModel, options: DecodeOptions) -> None:
         self._engine, self._options = model.engine, options
         self._plan = make_plan(options, model)
+        model.engine.prepare_to_search()
         self._prompt = model.prompt(options)
         self._sources = model.source_encoder(options)
         self._targets = model.targets

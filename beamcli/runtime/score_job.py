@@ -23,7 +23,9 @@ if TYPE_CHECKING:
     from beamcli.runtime.batch import Batch, Outcome
     from beamcli.runtime.workers import Workers
 
-_ROWS = 4  # batches as large as those of this beam keep the encoder's products efficient
+# Batches the size of this beam's: large enough for efficient products, and small enough that
+# little is padding and the workers finish together.
+_ROWS = 9
 
 
 @dataclass

@@ -247,3 +247,11 @@ def test_the_pad_id_changes_nothing(score, tmp_path):
 def test_what_cannot_be_used_is_refused(score, arguments, message):
     code, out, err = score(TSV, *arguments)
     assert (code, out, message in err) == (2, "", True), err
+
+
+def test_a_search_before_changes_no_score():
+    decoder, pairs = beamcli.load(device="cpu"), [("I am tired.", "Ich bin ein Hund.")]
+    (before,) = decoder.score(pairs)
+    list(decoder.decode(["Hello."]))
+    (after,) = decoder.score(pairs)
+    assert after.hypotheses[0].logprob == pytest.approx(before.hypotheses[0].logprob, abs=1e-4)
