@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 # Batches the size of this beam's: large enough for efficient products, and small enough that
 # little is padding and the workers finish together.
-_ROWS = 9
+_ROWS = 14
 
 
 @dataclass
