@@ -27,18 +27,13 @@ def _offsets(tokens: Tensor) -> Tensor:
     return (position[None, :] - position[:, None])[None]
 
 
-def _logprobs_of(tokens: Tensor, hidden: Tensor, weight: Tensor) -> Tensor:
-    """tokens [M], hidden [M,D] and the output layer [V,D] -> [M]
-
-    The logits come in slices of the vocabulary that stay in the cache, and never all at once.
-    """
-    sums: list[Tensor] = []
-    for part in weight.split(1024):
-        logits = (hidden @ part.T).float()
-        highest = logits.amax(1, keepdim=True)
-        sums.append(logits.sub_(highest).exp_().sum(1).log() + highest[:, 0])
-    own = (hidden.float() * weight[tokens].float()).sum(1)
-    return (own - torch.stack(sums).logsumexp(0)).clamp(max=0)  # rounding may exceed 0
+def _logprobs_of(tokens: Tensor, logits: Tensor, rows: int) -> Tensor:
+    """By the search's own kernel: any other rounds differently, which adds up over an output."""
+    parts: list[Tensor] = []
+    for start in range(0, len(tokens), rows):
+        logprobs = logits[start : start + rows].log_softmax(1, dtype=torch.float32)
+        parts.append(logprobs.gather(1, tokens[start : start + rows, None])[:, 0])
+    return torch.cat(parts)
 
 
 class Transformer(nn.Module):
@@ -136,8 +131,14 @@ class Transformer(nn.Module):
         memory: list[Tensor],
         state: list[Tensor],
     ) -> Tensor:
-        hidden = self._normed(self._read_all(inputs, mask, memory))  # [M,D]
-        return _logprobs_of(outputs[mask], hidden, self.output.weight)
+        hidden, tokens = self._read_all(inputs, mask, memory), outputs[mask]  # [M,D], [M]
+        # On a CPU, all logits at once would take fresh pages and miss the cache.
+        rows = 240 if hidden.is_cpu else 4096
+        logprobs: list[Tensor] = []
+        for start in range(0, len(tokens), rows):
+            logits = self._logits(hidden[start : start + rows])
+            logprobs.append(_logprobs_of(tokens[start : start + rows], logits, rows // 30))
+        return torch.cat(logprobs)
 
     def forward(self, source: Tensor, mask: Tensor, inputs: Tensor) -> Tensor:
         """For training: the logits [B,T,V] that follow each of the decoder's inputs [B,T]."""
@@ -151,11 +152,8 @@ class Transformer(nn.Module):
             hidden, _ = layer(hidden, bias, memory[index + 2], memory[1], None, used)
         return hidden
 
-    def _normed(self, hidden: Tensor) -> Tensor:
-        return self.decoder_norm(hidden) * self.output_scale
-
     def _logits(self, hidden: Tensor) -> Tensor:
-        return self.output(self._normed(hidden))
+        return self.output(self.decoder_norm(hidden) * self.output_scale)
 
 
 def build_transformer(config: TransformerConfig, weights: dict[str, Tensor]) -> Transformer:
