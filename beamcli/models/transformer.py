@@ -27,13 +27,24 @@ def _offsets(tokens: Tensor) -> Tensor:
     return (position[None, :] - position[:, None])[None]
 
 
-def _logprobs_of(tokens: Tensor, logits: Tensor, rows: int) -> Tensor:
-    """By the search's own kernel: any other rounds differently, which adds up over an output."""
-    parts: list[Tensor] = []
-    for start in range(0, len(tokens), rows):
-        logprobs = logits[start : start + rows].log_softmax(1, dtype=torch.float32)
-        parts.append(logprobs.gather(1, tokens[start : start + rows, None])[:, 0])
-    return torch.cat(parts)
+def _logprobs_of(tokens: Tensor, hidden: Tensor, weight: Tensor) -> Tensor:
+    """tokens [M], hidden [M,D] and the output layer [V,D] -> [M]
+
+    In pieces that stay in a CPU's cache, but each row's softmax whole, as in the search: any other
+    way rounds differently, which adds up over an output.
+    """
+    rows, columns, softmax_rows = (240, 1024, 8) if hidden.is_cpu else (4096, len(weight), 4096)
+    buffer = hidden.new_empty([min(rows, len(hidden)), len(weight)])
+    found: list[Tensor] = []
+    for start in range(0, len(hidden), rows):
+        own, wanted = hidden[start : start + rows], tokens[start : start + rows, None]
+        logits = buffer[: len(own)]
+        for left in range(0, len(weight), columns):
+            torch.mm(own, weight[left : left + columns].T, out=logits[:, left : left + columns])
+        for top in range(0, len(own), softmax_rows):
+            logprobs = logits[top : top + softmax_rows].log_softmax(1, dtype=torch.float32)
+            found.append(logprobs.gather(1, wanted[top : top + softmax_rows])[:, 0])
+    return torch.cat(found)
 
 
 class Transformer(nn.Module):
@@ -131,14 +142,8 @@ class Transformer(nn.Module):
         memory: list[Tensor],
         state: list[Tensor],
     ) -> Tensor:
-        hidden, tokens = self._read_all(inputs, mask, memory), outputs[mask]  # [M,D], [M]
-        # On a CPU, all logits at once would take fresh pages and miss the cache.
-        rows = 240 if hidden.is_cpu else 4096
-        logprobs: list[Tensor] = []
-        for start in range(0, len(tokens), rows):
-            logits = self._logits(hidden[start : start + rows])
-            logprobs.append(_logprobs_of(tokens[start : start + rows], logits, rows // 30))
-        return torch.cat(logprobs)
+        hidden = self._normed(self._read_all(inputs, mask, memory))  # [M,D]
+        return _logprobs_of(outputs[mask], hidden, self.output.weight)
 
     def forward(self, source: Tensor, mask: Tensor, inputs: Tensor) -> Tensor:
         """For training: the logits [B,T,V] that follow each of the decoder's inputs [B,T]."""
@@ -152,8 +157,11 @@ class Transformer(nn.Module):
             hidden, _ = layer(hidden, bias, memory[index + 2], memory[1], None, used)
         return hidden
 
+    def _normed(self, hidden: Tensor) -> Tensor:
+        return self.decoder_norm(hidden) * self.output_scale
+
     def _logits(self, hidden: Tensor) -> Tensor:
-        return self.output(self.decoder_norm(hidden) * self.output_scale)
+        return self.output(self._normed(hidden))
 
 
 def build_transformer(config: TransformerConfig, weights: dict[str, Tensor]) -> Transformer:

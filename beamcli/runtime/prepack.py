@@ -12,6 +12,10 @@ class PackedLinear(nn.Module):
         self.packed = torch.ops.mkldnn._reorder_linear_weight(linear.weight, _TYPICAL_ROWS)
         self.bias = linear.bias
 
+    @property
+    def weight(self) -> Tensor:
+        return self.packed.to_dense()
+
     def forward(self, hidden: Tensor) -> Tensor:
         return torch.ops.mkldnn._linear_pointwise(hidden, self.packed, self.bias, "none", [], "")
 

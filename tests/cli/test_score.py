@@ -40,6 +40,11 @@ def score(run, transformer, tmp_path, monkeypatch):
     return score
 
 
+def numbers(result):
+    assert (result.code, result.err) == (0, "")
+    return [float(line) if line else None for line in result.out.splitlines()]
+
+
 def records(result):
     assert result.code == 0, result.err
     return [json.loads(line) for line in result.out.splitlines()]
@@ -67,10 +72,11 @@ def test_each_form_of_input_gives_the_same_however_it_is_saved(score, save):
         json.dumps({"source": source, "hypotheses": [{"text": text}]}, ensure_ascii=False) + "\n"
         for source, text in PAIRS
     )
-    clean = score(TSV)
-    assert score(save(TSV)) == score(save(jsonl)) == clean
-    assert score(save(TARGETS), flag=["--target"], source=save(SOURCES)) == clean
-    assert score(save(moses), flag=["--n-best-file"], source=save(SOURCES)) == clean
+    clean = pytest.approx(numbers(score(TSV)), abs=1e-4)  # batches differ, and so rounding
+    assert numbers(score(save(TSV))) == clean
+    assert numbers(score(save(jsonl))) == clean
+    assert numbers(score(save(TARGETS), flag=["--target"], source=save(SOURCES))) == clean
+    assert numbers(score(save(moses), flag=["--n-best-file"], source=save(SOURCES))) == clean
 
 
 @pytest.mark.parametrize("one_pass", [True, False])
@@ -255,3 +261,15 @@ def test_a_search_before_changes_no_score():
     list(decoder.decode(["Hello."]))
     (after,) = decoder.score(pairs)
     assert after.hypotheses[0].logprob == pytest.approx(before.hypotheses[0].logprob, abs=1e-4)
+
+
+def test_rounding_does_not_add_up_over_long_outputs():
+    decoder = beamcli.load(device="cpu")
+    options = beamcli.DecodeOptions(
+        method="word-reward", reward=9, stop="never", max_length=100, n_best=5
+    )
+    (decoded,) = decoder.decode(["I know that Tom is not alone."], options)
+    (scored,) = decoder.score([decoded])
+    assert sum(one.length for one in scored.hypotheses) > 400
+    for old, new in zip(decoded.hypotheses, scored.hypotheses, strict=True):
+        assert new.logprob == pytest.approx(old.logprob, abs=3e-4)
