@@ -30,7 +30,8 @@ def load_beamcli(task: Task) -> Translate:
     return lambda lines: [result.text for result in decoder.decode(lines, options)]
 
 
-def load_ctranslate2(task: Task, workers: int, batch_size: int) -> Translate:
+def open_ctranslate2(task: Task, workers: int, **settings: Any) -> tuple[Any, Any]:
+    """-> its tokenizer and its translator"""
     import sys
 
     # Its converters import torch if they can, which its users need not pay for in time or memory.
@@ -38,14 +39,18 @@ def load_ctranslate2(task: Task, workers: int, batch_size: int) -> Translate:
     import ctranslate2
     import tokenizers
 
-    tokenizer: Any = tokenizers.Tokenizer.from_file(f"{task.ctranslate2_model}/tokenizer.json")
-    translator = ctranslate2.Translator(
+    tokenizer = tokenizers.Tokenizer.from_file(f"{task.ctranslate2_model}/tokenizer.json")
+    return tokenizer, ctranslate2.Translator(
         task.ctranslate2_model,
         compute_type="float32",
         inter_threads=workers,
         intra_threads=task.cores // workers,
-        max_queued_batches=-1,
+        **settings,
     )
+
+
+def load_ctranslate2(task: Task, workers: int, batch_size: int) -> Translate:
+    tokenizer, translator = open_ctranslate2(task, workers, max_queued_batches=-1)
 
     def translate(lines: list[str]) -> list[str]:
         pending: dict[int, Any] = {}

@@ -6,16 +6,14 @@ python -m benchmarks.scoring SOURCE TARGET
 import argparse
 import os
 import statistics
-import sys
 import tempfile
 import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from benchmarks.compare import in_new_process, peak_bytes, read_lines
-from benchmarks.contenders import Task, convert_models
+from benchmarks.contenders import Task, convert_models, open_ctranslate2
 
 Pairs = list[tuple[str, str]]
 Score = Callable[[Pairs], list[list[float]]]  # -> each target's tokens' log-probabilities
@@ -32,17 +30,7 @@ def load_beamcli(task: Task) -> Score:
 
 
 def load_ctranslate2(task: Task, workers: int, batch_tokens: int) -> Score:
-    sys.modules.update(dict.fromkeys(["torch", "transformers"]))  # type: ignore[arg-type]
-    import ctranslate2
-    import tokenizers
-
-    tokenizer: Any = tokenizers.Tokenizer.from_file(f"{task.ctranslate2_model}/tokenizer.json")
-    translator = ctranslate2.Translator(
-        task.ctranslate2_model,
-        compute_type="float32",
-        inter_threads=workers,
-        intra_threads=task.cores // workers,
-    )
+    tokenizer, translator = open_ctranslate2(task, workers)
 
     def score(pairs: Pairs) -> list[list[float]]:
         sources = [tokenizer.encode(task.prompt + source).tokens for source, _ in pairs]

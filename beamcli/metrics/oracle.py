@@ -40,8 +40,7 @@ class Oracle:
             raise UsageError("--oracle must be numbers from 1 up, such as 1,5,20")
         self._bleu = bleu
         self._given_ks = None if ks is None else sorted(set(ks))
-        self._sums = [_NO_PICKS]  # at k - 1, up to the longest list
-        self._judged = False
+        self._sums: list[Picks] = []  # at k - 1, up to the longest list
 
     @property
     def longest(self) -> int:
@@ -53,12 +52,12 @@ class Oracle:
         """The picks by k of a list that has at least one output."""
         best = list(accumulate(self._judge(texts, counted, references), Picks.improved_by))
         ks = range(1, max(len(best), self.longest) + 1)
-        self._sums, self._judged = [_at(self._sums, k) + _at(best, k) for k in ks], True
+        self._sums = [_at(self._sums or [_NO_PICKS], k) + _at(best, k) for k in ks]
         return {k: _at(best, k) for k in self._ks(len(best))}
 
     def sums(self, longest: int | None) -> dict[int, Picks]:
         """`longest` replaces its own longest list's size among the default ks."""
-        ks = self._ks(longest or self.longest) if self._judged else []
+        ks = self._ks(longest or self.longest) if self._sums else []
         return {k: _at(self._sums, k) for k in ks}
 
     def _ks(self, longest: int) -> list[int]:
