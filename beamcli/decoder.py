@@ -9,7 +9,7 @@ from pathlib import Path
 
 from beamcli.models.locate import export_archive
 from beamcli.models.metadata import archive_hash
-from beamcli.options import DEFAULT_MODEL, DecodeOptions, DType, ScoreOptions
+from beamcli.options import DEFAULT_MODEL, FAST_PRUNE, DecodeOptions, DType, ScoreOptions
 from beamcli.results import Hypothesis, Result
 from beamcli.runtime.job import DecodeJob
 from beamcli.runtime.loaded import LoadedModel, load_model
@@ -72,9 +72,14 @@ class Decoder:
     def default_method(self) -> str:
         return default_method(self._model.metadata)
 
-    def signature(self) -> dict[str, object]:
-        """What every report says of the program and the model."""
-        return self._model.signature()
+    @property
+    def fast_prune(self) -> float:
+        """The threshold of `--fast`: the one that `calibrate` recommended, or else a default."""
+        return self._model.metadata.recommended.get("prune") or FAST_PRUNE
+
+    def signature(self, options: DecodeOptions | ScoreOptions | None = None) -> dict[str, object]:
+        """What every report says of the program, the model and its options."""
+        return self._model.signature(options)
 
     def decode(
         self, lines: Iterable[str], options: DecodeOptions | None = None
@@ -82,7 +87,8 @@ class Decoder:
         """One result per line, in order. A bad line raises after the results before it."""
         if isinstance(lines, str):
             raise TypeError("decode takes an iterable of lines; put a single line in a list")
-        answers = self.decode_windows(windows(lines, self.window_size), options)
+        at_hand = isinstance(lines, Sequence)
+        answers = self.decode_windows(windows(lines, self.window_size), options, read_ahead=at_hand)
         return (result for results in answers for result in results)
 
     def decode_windows(
@@ -90,12 +96,16 @@ class Decoder:
         line_windows: Iterable[Sequence[str]],
         options: DecodeOptions | None = None,
         progress: Callable[[int], None] = lambda lines: None,
+        *,
+        read_ahead: bool = False,
     ) -> Iterator[list[Result]]:
         """As `decode`, but each window of lines is answered before the next is read.
 
-        `progress` is called with each further number of lines done.
+        `progress` is called with each further number of lines done. `read_ahead` starts the next
+        window before one is given out, so that the device never waits.
         """
-        return DecodeJob(self._model, options or DecodeOptions()).run(line_windows, progress)
+        job = DecodeJob(self._model, options or DecodeOptions())
+        return job.run(line_windows, progress, read_ahead)
 
     def score(self, pairs: Iterable[Pair], options: ScoreOptions | None = None) -> Iterator[Result]:
         """One result per pair, in order. A bad pair raises after the results before it.

@@ -15,13 +15,14 @@ StrategyName = Literal["beam", "diverse", "sample"]
 DiversityName = Literal["hamming", "cumulative", "ngram", "embedding"]
 Selection = Literal["best", "mbr"]
 OnError = Literal["stop", "skip"]
-DType = Literal["auto", "float32", "bfloat16", "float16"]
+DType = Literal["auto", "fastest", "float32", "bfloat16", "float16", "int8"]
 
 DEFAULT_MODEL = "sample:en-de"
 DEFAULT_DIVERSITY: DiversityName = "hamming"
 DEFAULT_STRENGTH = 0.5
 MAX_BEAM = 1024
 MAX_THREADS = 1024
+FAST_PRUNE = 1.0
 STARTING_PRUNE = 1.5  # what messages suggest for a model that has not been calibrated
 
 

@@ -13,9 +13,10 @@ import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from importlib.metadata import version
+from itertools import product
 from pathlib import Path
 from typing import TypeVar
 
@@ -53,13 +54,15 @@ def in_new_process(function: Callable[[], Value]) -> Value:
 
 
 def line_up(task: Task, arguments: argparse.Namespace) -> dict[str, Callable[[], Translate]]:
-    loaders: dict[str, Callable[[], Translate]] = {
-        "beamcli": partial(contenders.load_beamcli, task)
-    }
-    for workers in sorted({task.cores, 1}, reverse=True):
-        for size in arguments.ctranslate2_batch:
-            name = f"CTranslate2, {workers} x {task.cores // workers} threads, batch {size}"
-            loaders[name] = partial(contenders.load_ctranslate2, task, workers, size)
+    loaders: dict[str, Callable[[], Translate]] = {}
+    for mode in arguments.modes:
+        own = task if mode == "fast" else replace(task, dtype=mode)
+        loaders[f"beamcli, {mode}"] = partial(contenders.load_beamcli, own, fast=mode == "fast")
+        for workers, size in product(arguments.ctranslate2_workers, arguments.ctranslate2_batch):
+            if mode != "fast":
+                layout = f"{workers} x {task.cores // workers} threads, batch {size}"
+                load = partial(contenders.load_ctranslate2, own, workers, size)
+                loaders[f"CTranslate2, {mode}, {layout}"] = load
     for size in arguments.transformers_batch:
         loaders[f"transformers, batch {size}"] = partial(contenders.load_transformers, task, size)
     return loaders
@@ -68,9 +71,9 @@ def line_up(task: Task, arguments: argparse.Namespace) -> dict[str, Callable[[],
 def report(runs: dict[str, list[Measurement]], references: list[str]) -> None:
     import sacrebleu
 
-    print("| Decoder | Sentences/s | BLEU | Same text as beamcli | Peak memory | Start-up |")
+    print("| Decoder | Sentences/s | BLEU | Same text as the first | Peak memory | Start-up |")
     print("|---|--:|--:|--:|--:|--:|")
-    ours = runs["beamcli"][0].outputs
+    ours = next(iter(runs.values()))[0].outputs
     for name, repeats in runs.items():
         outputs = repeats[0].outputs
         speed = len(outputs) / statistics.median(run.search for run in repeats)
@@ -102,12 +105,19 @@ def main() -> None:
     parser.add_argument("--beam", type=int, default=10)
     parser.add_argument("--cores", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--repeats", type=int, default=1, help="times are the median")
+    modes = ["float32", "int8", "fast"]
+    parser.add_argument("--modes", nargs="+", choices=modes, default=modes)
+    parser.add_argument(
+        "--ctranslate2-workers", type=int, nargs="*", metavar="N", help="default: the cores, and 1"
+    )
     parser.add_argument("--ctranslate2-batch", type=int, nargs="*", default=[16], metavar="N")
     parser.add_argument("--transformers-batch", type=int, nargs="*", default=[8], metavar="N")
     arguments = parser.parse_args()
     lines, references = read_lines(arguments.source), read_lines(arguments.reference)
     if len(lines) != len(references):
         parser.error(f"{len(lines)} sources, but {len(references)} references")
+    if arguments.ctranslate2_workers is None:
+        arguments.ctranslate2_workers = sorted({arguments.cores, 1}, reverse=True)
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: arguments.cores])
 
     with tempfile.TemporaryDirectory() as folder:
@@ -121,7 +131,7 @@ def main() -> None:
                 print(f"{name}: {runs[name][-1].search:.1f} s", file=sys.stderr)
 
     libraries = (f"{name} {version(name)}" for name in ("torch", "ctranslate2", "transformers"))
-    print(f"{task.model}, {len(lines)} lines, beam {task.beam}, float32")
+    print(f"{task.model}, {len(lines)} lines, beam {task.beam}")
     print(f"{task.cores} cores of {_proc_field('cpuinfo', 'model name')}; {', '.join(libraries)}\n")
     report(runs, references)
 

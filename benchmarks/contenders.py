@@ -1,4 +1,4 @@
-"""Each decoder, set up for the same search: float32, length normalisation, stop at b finished.
+"""Each decoder, set up for the same search: length normalisation, stop at b finished.
 
 The peers get batches sorted by length too. They take one length cap per batch, so they get
 beamcli's cap for its longest line.
@@ -18,14 +18,25 @@ class Task:
     prompt: str
     beam: int
     cores: int
+    dtype: str = "float32"
+    device: str = "cpu"
+    cap: int | None = None  # on every output's tokens
 
 
-def load_beamcli(task: Task) -> Translate:
+def load_beamcli(task: Task, fast: bool = False, batch_size: int | None = None) -> Translate:
     import beamcli
 
-    decoder = beamcli.load(task.model, device="cpu", dtype="float32", threads=task.cores)
+    dtype: Any = "fastest" if fast else task.dtype
+    decoder = beamcli.load(task.model, device=task.device, dtype=dtype, threads=task.cores)
+    prune = decoder.fast_prune if fast else None
     options = beamcli.DecodeOptions(
-        beam=task.beam, method="length-norm", stop="beam", prompt=task.prompt
+        beam=task.beam,
+        method="length-norm",
+        stop="beam",
+        prune=prune,
+        prompt=task.prompt,
+        max_length=task.cap,
+        batch_size=batch_size,
     )
     return lambda lines: [result.text for result in decoder.decode(lines, options)]
 
@@ -42,7 +53,8 @@ def open_ctranslate2(task: Task, workers: int, **settings: Any) -> tuple[Any, An
     tokenizer = tokenizers.Tokenizer.from_file(f"{task.ctranslate2_model}/tokenizer.json")
     return tokenizer, ctranslate2.Translator(
         task.ctranslate2_model,
-        compute_type="float32",
+        device=task.device,
+        compute_type=task.dtype,
         inter_threads=workers,
         intra_threads=task.cores // workers,
         **settings,
@@ -58,7 +70,7 @@ def load_ctranslate2(task: Task, workers: int, batch_size: int) -> Translate:
             results = translator.translate_batch(
                 [tokenizer.encode(task.prompt + lines[index]).tokens for index in batch],
                 beam_size=task.beam,
-                max_decoding_length=cap - 1,
+                max_decoding_length=(task.cap or cap) - 1,
                 asynchronous=True,
             )
             pending.update(zip(batch, results, strict=True))
@@ -74,7 +86,8 @@ def load_transformers(task: Task, batch_size: int) -> Translate:
 
     torch.set_num_threads(task.cores)
     tokenizer = transformers.AutoTokenizer.from_pretrained(task.model)
-    model = transformers.AutoModelForSeq2SeqLM.from_pretrained(task.model, dtype=torch.float32)
+    model = transformers.AutoModelForSeq2SeqLM.from_pretrained(task.model, dtype=task.dtype)
+    model.to(task.device)
     search = {"num_beams": task.beam, "early_stopping": True} if task.beam > 1 else {}
 
     @torch.inference_mode()
@@ -82,8 +95,8 @@ def load_transformers(task: Task, batch_size: int) -> Translate:
         texts: dict[int, str] = {}
         for batch, cap in _batches(list(map(len, tokenizer(lines).input_ids)), batch_size):
             prompted = [task.prompt + lines[index] for index in batch]
-            inputs = tokenizer(prompted, padding=True, return_tensors="pt")
-            outputs = model.generate(**inputs, **search, max_new_tokens=cap - 1)
+            inputs = tokenizer(prompted, padding=True, return_tensors="pt").to(task.device)
+            outputs = model.generate(**inputs, **search, max_new_tokens=(task.cap or cap) - 1)
             decoded = tokenizer.batch_decode(
                 outputs, skip_special_tokens=True, clean_up_tokenization_spaces=False
             )

@@ -1,6 +1,8 @@
+import os
 from typing import NamedTuple
 
 import pytest
+import torch
 from hypothesis import settings
 
 from beamcli.cli.app import app
@@ -8,6 +10,8 @@ from tests.toy_models import EchoModel, random_transformer, save_toy
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"  # before anything imports Triton
 
 
 class Run(NamedTuple):

@@ -15,7 +15,7 @@ from beamcli.errors import UsageError
 from beamcli.files import check_writable
 from beamcli.metrics.quality import DEFAULT_TOKENIZE, Quality, data_signature
 from beamcli.models.metadata import METADATA_FILE, PREDICTOR_FILE
-from beamcli.options import DecodeOptions, DType, given_options
+from beamcli.options import DecodeOptions, DType
 from beamcli.runtime.loaded import LoadedModel, load_model
 from beamcli.runtime.plan import default_method
 from beamcli.stages import StageProgress
@@ -87,7 +87,7 @@ def calibrate(
     recommended = {"method": tuning.method, "prune": tuning.prune}
     _write(loaded, path, loaded.prompt(options), fit, tuning, recommended)
 
-    signature = loaded.signature() | {"options": given_options(options)}
+    signature = loaded.signature(options)
     signature |= data_signature(
         tidied(sources), list(map(tidied, references)), held_side.references
     )

@@ -32,7 +32,6 @@ class Trials:
     ) -> None:
         self._model, self._pairs, self._options, self._progress = model, pairs, options, progress
         self.references = References(reference_lists(pairs), tokenize)
-        model.engine.prepare_to_search()
         encoder = model.source_encoder(options)
         self._sources = [encoder.encode(pair.source, pair.number) for pair in pairs]
         for pair, source in zip(pairs, self._sources, strict=True):
@@ -89,9 +88,9 @@ class Trials:
     ) -> list[Answer]:
         advance = start_stage(self._progress, stage, len(self._sources))
         with self._model.engine.workers() as workers:
-            answers = self._model.engine.run(
-                work, self._sources, plan.rows, plan.batch_size, workers, advance
-            )
+            answers = self._model.engine.start(
+                work, self._sources, plan.rows, plan.batch_size, workers
+            )(advance)
         for pair, answer in zip(self._pairs, answers, strict=True):
             if isinstance(answer, RunError):
                 raise RunError(answer.message, pair.number)

@@ -1,6 +1,7 @@
 """`beamcli decode`."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from io import BufferedReader
 from typing import Annotated
 
@@ -67,6 +68,7 @@ def decode(
     encoding: flags.Encoding = "utf-8",
     truncate: flags.Truncate = False,
     on_error: flags.ErrorPolicy = DecodeOptions.on_error,
+    fast: flags.Fast = False,
     device: flags.Device = "auto",
     dtype: flags.NumberType = "auto",
     threads: flags.Threads = None,
@@ -75,10 +77,10 @@ def decode(
     quiet: flags.Quiet = False,
 ) -> None:
     """Decode sentences, one per line, and print their outputs in the same order."""
-    name = input_name(file)
+    arguments, name = locals(), input_name(file)
     with reporting(quiet, name):
         # All that needs no model is checked before the wait for one.
-        options, from_config = flags.decode_options(locals()), pinned(context)
+        options, from_config = flags.decode_options(arguments), pinned(context)
         options = without(options, from_config & unused_by_strategy(strategy, diversity).keys())
         check_strategy(options)
         if method is not None:
@@ -87,11 +89,15 @@ def decode(
         check_encoding(encoding)
 
         with open_input(file) as stream:
-            decoder = beamcli.load(model, device=device, dtype=dtype, threads=threads)
+            decoder = flags.load_decoder(arguments)
             options = _for_method(options, method or decoder.default_method, from_config)
+            if fast and prune is None and "prune" not in unused_by_strategy(strategy, diversity):
+                options = replace(options, prune=decoder.fast_prune)
             bar = _progress_bar(stream, encoding, quiet)
             windows = read_windows(stream, encoding, decoder.window_size)
-            answers = decoder.decode_windows(windows, options, bar.advance)
+            answers = decoder.decode_windows(
+                windows, options, bar.advance, read_ahead=is_regular_file(stream)
+            )
             in_use: InUse = {stream.fileno(): "input", decoder.archive: "model"}
             if embeddings:
                 in_use[embeddings] = "file of vectors"

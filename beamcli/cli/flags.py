@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from beamcli.decoder import Decoder, load
 from beamcli.errors import UsageError
 from beamcli.options import (
     DecodeOptions,
@@ -157,7 +158,17 @@ ErrorPolicy = Annotated[
 ]
 Encoding = Annotated[str, Option(metavar="NAME", help="The input's encoding. Output is UTF-8.")]
 Device = Annotated[str, Option(metavar="<auto|cpu|cuda|cuda:N>", help="Where the model runs.")]
-NumberType = Annotated[DType, Option(help="auto is float32 on a CPU and bfloat16 on a GPU.")]
+NumberType = Annotated[
+    DType,
+    Option(help="auto is float32 on a CPU and bfloat16 on a GPU; fastest is int8 where it can be."),
+]
+Fast = Annotated[
+    bool,
+    Option(
+        "--fast/--no-fast",
+        help="Default to --dtype fastest and, in a beam search, to pruning.",
+    ),
+]
 Threads = Annotated[
     int | None, Option(metavar="N", help="CPU cores to use. Default: the physical ones.")
 ]
@@ -172,6 +183,16 @@ Output = Annotated[
 ]
 Archive = Annotated[Path, Option("--output", "-o", metavar="FILE", help="The archive to write.")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Print nothing on stderr but errors.")]
+
+
+def load_decoder(arguments: Mapping[str, Any]) -> Decoder:
+    fast = arguments["fast"] and arguments["dtype"] == "auto"
+    return load(
+        arguments["model"],
+        device=arguments["device"],
+        dtype="fastest" if fast else arguments["dtype"],
+        threads=arguments["threads"],
+    )
 
 
 def decode_options(arguments: Mapping[str, Any]) -> DecodeOptions:

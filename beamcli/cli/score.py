@@ -113,6 +113,7 @@ def score(
     encoding: flags.Encoding = "utf-8",
     truncate: flags.Truncate = False,
     on_error: flags.ErrorPolicy = ScoreOptions.on_error,
+    fast: flags.Fast = False,
     device: flags.Device = "auto",
     dtype: flags.NumberType = "auto",
     threads: flags.Threads = None,
@@ -147,7 +148,7 @@ def score(
             judge = ScoreGates(gates, baseline)
             gating.check_files(arguments, in_use)
 
-        decoder = beamcli.load(model, device=device, dtype=dtype, threads=threads)
+        decoder = flags.load_decoder(arguments)
         in_use[decoder.archive] = "model"
         check_output(output, in_use)
         sources = None if source is None else InputFile(path_or_stdin(source), encoding)

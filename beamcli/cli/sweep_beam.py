@@ -1,6 +1,7 @@
 """`beamcli sweep-beam`."""
 
 from collections.abc import Callable, Mapping
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -35,8 +36,9 @@ def sweep_beam(
         str, Option("--stop", metavar="LIST", help="Stop rules; `default` is each method's own.")
     ] = "default",
     prunes: Annotated[
-        str, Option("--prune", metavar="LIST", help="Thresholds, such as off,1.5.")
-    ] = "off",
+        str | None,
+        Option("--prune", metavar="LIST", help="Thresholds, such as off,1.5. Default: off."),
+    ] = None,
     strategies: Annotated[
         str | None,
         Option(
@@ -113,6 +115,7 @@ def sweep_beam(
     encoding: flags.Encoding = "utf-8",
     truncate: flags.Truncate = False,
     on_error: flags.ErrorPolicy = DecodeOptions.on_error,
+    fast: flags.Fast = False,
     device: flags.Device = "auto",
     dtype: flags.NumberType = "auto",
     threads: flags.Threads = None,
@@ -123,7 +126,8 @@ def sweep_beam(
     """Compare quality, length, diversity and speed over beams, methods and strategies."""
     arguments, from_config = locals(), pinned(context)
     with reporting(quiet, input_name(file)):
-        grid, options = _grid(arguments, from_config), flags.decode_options(arguments)
+        load = cache(lambda: flags.load_decoder(arguments))  # late, unless --fast needs it
+        grid, options = _grid(arguments, from_config, load), flags.decode_options(arguments)
         unused = from_config.intersection(*(cell.unused() for cell in grid.cells()))
         options = without(options, unused)
         sources, references, in_use = read_parallel(file, ref or [], encoding)
@@ -135,7 +139,7 @@ def sweep_beam(
             check_plot(plot)
             if output and output.resolve() == plot.resolve():
                 raise UsageError(f"--plot and --output are both {plot}")
-        decoder = beamcli.load(model, device=device, dtype=dtype, threads=threads)
+        decoder = load()
         in_use[decoder.archive] = "model"
         if embeddings:
             in_use[embeddings] = "file of vectors"
@@ -166,7 +170,9 @@ def sweep_beam(
         gating.conclude("sweep-beam", judge.judge(report.rows), report.record(), junit)
 
 
-def _grid(given: Mapping[str, Any], from_config: set[str]) -> Grid:
+def _grid(
+    given: Mapping[str, Any], from_config: set[str], load: Callable[[], beamcli.Decoder]
+) -> Grid:
     strategies = _items("--strategy", given["strategies"], str)
 
     def items(parameter: str, option: str, convert: Callable[[str], object], none: str = "") -> Any:
@@ -174,11 +180,14 @@ def _grid(given: Mapping[str, Any], from_config: set[str]) -> Grid:
         text = None if unused and parameter in from_config else given[parameter]
         return _items(flag_name(option), text, convert, none or None)
 
+    prunes = items("prunes", "prune", float, "off")
+    if given["fast"] and given["prunes"] is None and set(strategies) != {"sample"}:
+        prunes = [load().fast_prune]
     return Grid(
         beams=_items("--beams", given["beams"], int),
         methods=_items("--methods", given["methods"], str),
         stops=items("stops", "stop", str, "default"),
-        prunes=items("prunes", "prune", float, "off"),
+        prunes=prunes,
         strategies=strategies,
         groups=items("group_counts", "groups", int, "beam"),
         diversities=items("diversities", "diversity", str),

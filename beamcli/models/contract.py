@@ -70,7 +70,7 @@ class Stepper(Protocol):
     """One search's pass through the decoder."""
 
     def step(self, tokens: Tensor, parents: Tensor, rows: Tensor, position: int) -> Tensor:
-        """As `step_beams` -> logits [N,V]. K is 1 at position 0, and may change in any step."""
+        """As `step_beams` -> float32 log-probabilities [N,V]. K is 1 at first, and may change."""
 
     def attention(self) -> Tensor:
         """The last step's weights on the source, [B,K,S] in float32."""
@@ -80,7 +80,7 @@ class Stepper(Protocol):
 
 
 @contextmanager
-def _running_the_model() -> Iterator[None]:
+def running_the_model() -> Iterator[None]:
     try:
         yield
     except ModelError:
@@ -89,15 +89,16 @@ def _running_the_model() -> Iterator[None]:
         raise RunError(f"the model failed: {last_line(error)}") from error
 
 
-def _check_logits(logits: Tensor, rows: Tensor) -> None:
+def _logprobs(logits: Tensor, rows: Tensor) -> Tensor:
     if logits.shape[:-1] != rows.shape:
         raise ModelError(
             f"the model breaks its contract: for {len(rows)} tokens it returned logits "
             f"of shape {list(logits.shape)}, not one row of logits for each"
         )
+    return logits.log_softmax(1, dtype=torch.float32)
 
 
-@_running_the_model()
+@running_the_model()
 def encode(model: Model, source: Tensor, mask: Tensor) -> tuple[list[Tensor], list[Tensor]]:
     memory, state = model.encode(source, mask)
     if any(tensor.shape[:1] != source.shape[:1] for tensor in memory + state):
@@ -105,7 +106,7 @@ def encode(model: Model, source: Tensor, mask: Tensor) -> tuple[list[Tensor], li
     return memory, state
 
 
-@_running_the_model()
+@running_the_model()
 def encoder_states(model: Model, memory: list[Tensor], mask: Tensor) -> Tensor:
     states = cast(EncoderStateModel, model).encoder_states(memory)
     if states.shape[:-1] != mask.shape:
@@ -113,7 +114,7 @@ def encoder_states(model: Model, memory: list[Tensor], mask: Tensor) -> Tensor:
     return states.float()
 
 
-@_running_the_model()
+@running_the_model()
 def embeddings(model: Model) -> Tensor:
     table = cast(EmbeddingModel, model).embeddings().detach()
     if table.dim() != 2:
@@ -121,7 +122,7 @@ def embeddings(model: Model) -> Tensor:
     return table
 
 
-@_running_the_model()
+@running_the_model()
 def teacher_force(
     model: Model, tokens: Tensor, mask: Tensor, memory: list[Tensor], state: list[Tensor]
 ) -> Tensor:
@@ -148,16 +149,15 @@ class _SentenceStepper:
     def __init__(self, model: BeamModel, memory: list[Tensor], state: list[Tensor]) -> None:
         self._model, self._memory, self._state = model, memory, state
 
-    @_running_the_model()
+    @running_the_model()
     def step(self, tokens: Tensor, parents: Tensor, rows: Tensor, position: int) -> Tensor:
         positions = tokens.new_full([len(tokens)], position)
         logits, self._state = self._model.step_beams(
             tokens, parents, rows, positions, self._memory, self._state
         )
-        _check_logits(logits, rows)
-        return logits
+        return _logprobs(logits, rows)
 
-    @_running_the_model()
+    @running_the_model()
     def attention(self) -> Tensor:
         return cast(AttentionModel, self._model).attention(self._memory, self._state).float()
 
@@ -174,7 +174,7 @@ class _RowStepper:
         self._row_of: Tensor | None = None  # [B,K]: each beam's row of memory and state
         self._owners: Tensor | None = None  # [N]: each row's sentence, until a sentence leaves
 
-    @_running_the_model()
+    @running_the_model()
     def step(self, tokens: Tensor, parents: Tensor, rows: Tensor, position: int) -> Tensor:
         owners = rows // tokens.size(1)
         if self._row_of is not None:
@@ -188,10 +188,9 @@ class _RowStepper:
         logits, self._state = self._model.step(
             tokens.take(rows), torch.full_like(rows, position), self._memory, self._state
         )
-        _check_logits(logits, rows)
-        return logits
+        return _logprobs(logits, rows)
 
-    @_running_the_model()
+    @running_the_model()
     def attention(self) -> Tensor:
         weights = cast(AttentionModel, self._model).attention(self._memory, self._state)
         return weights.flatten(1).float()[self._row_of]

@@ -49,9 +49,7 @@ class RMSNorm(nn.Module):
         self.epsilon = config.norm_epsilon
 
     def forward(self, hidden: Tensor) -> Tensor:
-        wide = hidden.float()  # squares overflow half precision
-        scale = torch.rsqrt((wide * wide).mean(-1, keepdim=True) + self.epsilon)
-        return (wide * scale).to(hidden.dtype) * self.weight
+        return torch.rms_norm(hidden, [hidden.size(-1)], self.weight, self.epsilon)
 
 
 class RelativeBias(nn.Module):
@@ -82,8 +80,37 @@ def _distance_buckets(count: int, reach: int, bidirectional: bool) -> list[int]:
     return (bucket + per_side * (offset > 0) if bidirectional else bucket).tolist()
 
 
+class LogSoftmax(nn.Module):
+    def forward(self, logits: Tensor) -> Tensor:
+        return logits.log_softmax(1, dtype=torch.float32)
+
+
+class Mixer(nn.Module):
+    def __init__(self, scale: float) -> None:
+        super().__init__()
+        self.scale = scale
+
+    def forward(
+        self, query: Tensor, keys_values: Tensor, bias: Tensor, used: Tensor | None
+    ) -> Tensor:
+        """query [B,H,Q,E], keys_values [B,2,H,M,E], bias [B,H,Q,M] -> [B,Q,H*E] or [N,H*E]"""
+        keys, values = keys_values.unbind(1)
+        mixed = F.scaled_dot_product_attention(query, keys, values, bias, scale=self.scale)
+        mixed = mixed.transpose(1, 2).flatten(2)
+        return mixed if used is None else mixed[used]
+
+
+def spread(rows: Tensor, used: Tensor | None) -> Tensor:
+    """[N,D] -> [B,Q,D], with zeros where `used` [B,Q] is false."""
+    if used is None:
+        return rows
+    places = used.flatten().nonzero()[:, 0]
+    padded = rows.new_zeros([used.numel(), rows.size(1)]).index_copy_(0, places, rows)
+    return padded.view(used.size(0), used.size(1), -1)
+
+
 class Attention(nn.Module):
-    """Pre-norm attention. `project` makes `parts` of (query, key, value) in one product."""
+    """Pre-norm attention. `fuse` makes `parts` of (query, key, value) in one product."""
 
     def __init__(self, config: TransformerConfig, parts: int) -> None:
         super().__init__()
@@ -93,7 +120,7 @@ class Attention(nn.Module):
         self.output = nn.Linear(inner, config.width, bias=False)
         self.heads = config.heads
         self.head_width = config.head_width
-        self.scale = config.attention_scale
+        self.mixer = Mixer(config.attention_scale)
 
     def split_heads(self, fused: Tensor) -> Tensor:
         """[B,Q,parts*H*E] -> [B,parts,H,Q,E]"""
@@ -101,25 +128,23 @@ class Attention(nn.Module):
 
     def project(self, hidden: Tensor, used: Tensor | None = None) -> Tensor:
         """hidden is [B,Q,D], or [N,D] for the queries that `used` [B,Q] marks."""
-        fused = self.projection(self.norm(hidden))
-        if used is not None:
-            spread = fused.new_zeros([used.size(0), used.size(1), fused.size(1)])
-            fused = spread.index_put_([used], fused)
-        return self.split_heads(fused)
+        return self.split_heads(spread(self.fuse(hidden), used))
+
+    def fuse(self, hidden: Tensor) -> Tensor:
+        return self.projection(self.norm(hidden))
+
+    def merge(self, hidden: Tensor, mixed: Tensor) -> Tensor:
+        return hidden + self.output(mixed)
 
     def weights(self, query: Tensor, keys_values: Tensor, bias: Tensor) -> Tensor:
         """The mean over the heads, [B,Q,M]."""
-        scores = query @ keys_values[:, 0].transpose(2, 3) * self.scale + bias
+        scores = query @ keys_values[:, 0].transpose(2, 3) * self.mixer.scale + bias
         return scores.float().softmax(3).mean(1)
 
     def forward(
-        self, query: Tensor, keys_values: Tensor, bias: Tensor, used: Tensor | None = None
+        self, hidden: Tensor, query: Tensor, keys_values: Tensor, bias: Tensor, used: Tensor | None
     ) -> Tensor:
-        """query [B,H,Q,E], keys_values [B,2,H,M,E], bias [B,H,Q,M] -> [B,Q,D] or [N,D]"""
-        keys, values = keys_values.unbind(1)
-        mixed = F.scaled_dot_product_attention(query, keys, values, bias, scale=self.scale)
-        mixed = mixed.transpose(1, 2).flatten(2)
-        return self.output(mixed if used is None else mixed[used])
+        return self.merge(hidden, self.mixer(query, keys_values, bias, used))
 
 
 class FeedForward(nn.Module):
@@ -136,8 +161,8 @@ class FeedForward(nn.Module):
         inner = self.projection(self.norm(hidden))
         if self.gated:
             gate, linear = inner.chunk(2, -1)
-            return self.output(self.activation(gate.contiguous()) * linear)
-        return self.output(self.activation(inner))
+            return hidden + self.output(self.activation(gate.contiguous()) * linear)
+        return hidden + self.output(self.activation(inner))
 
 
 class EncoderLayer(nn.Module):
@@ -146,10 +171,9 @@ class EncoderLayer(nn.Module):
         self.attention = Attention(config, parts=3)
         self.feed_forward = FeedForward(config)
 
-    def forward(self, hidden: Tensor, bias: Tensor) -> Tensor:
-        fused = self.attention.project(hidden)
-        hidden = hidden + self.attention(fused[:, 0], fused[:, 1:], bias)
-        return hidden + self.feed_forward(hidden)
+    def forward(self, hidden: Tensor, bias: Tensor, used: Tensor | None) -> Tensor:
+        fused = self.attention.project(hidden, used)
+        return self.feed_forward(self.attention(hidden, fused[:, 0], fused[:, 1:], bias, used))
 
 
 class DecoderLayer(nn.Module):
@@ -162,13 +186,10 @@ class DecoderLayer(nn.Module):
         )
         self.feed_forward = FeedForward(config)
 
-    def read_source(self, encoded: Tensor) -> Tensor:
-        """[B,S,D] -> cross-attention keys and values [B,2,H,S,E]"""
-        return self.cross_attention.split_heads(self.source_projection(encoded)).contiguous()
-
-    def weigh_source(self, query: Tensor, source: Tensor, source_bias: Tensor) -> Tensor:
-        """The cross-attention [B,Q,M] of a query that `forward` returned."""
-        return self.cross_attention.weights(query, source, source_bias)
+    def read_source(self, encoded: Tensor, used: Tensor | None) -> Tensor:
+        """[B,S,D] or [N,D] -> cross-attention keys and values [B,2,H,S,E]"""
+        fused = spread(self.source_projection(encoded), used)
+        return self.cross_attention.split_heads(fused).contiguous()
 
     def forward(
         self,
@@ -188,7 +209,7 @@ class DecoderLayer(nn.Module):
         if cache is not None:
             cache[:, :, :, -fused.size(3) :] = keys_values
             keys_values = cache
-        hidden = hidden + self.attention(fused[:, 0], keys_values, bias, used)
+        hidden = self.attention(hidden, fused[:, 0], keys_values, bias, used)
         query = self.cross_attention.project(hidden, used)[:, 0]
-        hidden = hidden + self.cross_attention(query, source, source_bias, used)
-        return hidden + self.feed_forward(hidden), query
+        hidden = self.cross_attention(hidden, query, source, source_bias, used)
+        return self.feed_forward(hidden), query

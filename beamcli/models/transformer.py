@@ -11,9 +11,11 @@ from beamcli.models.beam_cache import append_slots, make_room
 from beamcli.models.layers import (
     DecoderLayer,
     EncoderLayer,
+    LogSoftmax,
     RelativeBias,
     RMSNorm,
     TransformerConfig,
+    spread,
 )
 
 
@@ -25,26 +27,6 @@ def _offsets(tokens: Tensor) -> Tensor:
     """Key position minus query position, [1,T,T]."""
     position = torch.arange(tokens.size(1), device=tokens.device)
     return (position[None, :] - position[:, None])[None]
-
-
-def _logprobs_of(tokens: Tensor, hidden: Tensor, weight: Tensor) -> Tensor:
-    """tokens [M], hidden [M,D] and the output layer [V,D] -> [M]
-
-    In pieces that stay in a CPU's cache, but each row's softmax whole, as in the search: any other
-    way rounds differently, which adds up over an output.
-    """
-    rows, columns, softmax_rows = (240, 1024, 8) if hidden.is_cpu else (4096, len(weight), 4096)
-    buffer = hidden.new_empty([min(rows, len(hidden)), len(weight)])
-    found: list[Tensor] = []
-    for start in range(0, len(hidden), rows):
-        own, wanted = hidden[start : start + rows], tokens[start : start + rows, None]
-        logits = buffer[: len(own)]
-        for left in range(0, len(weight), columns):
-            torch.mm(own, weight[left : left + columns].T, out=logits[:, left : left + columns])
-        for top in range(0, len(own), softmax_rows):
-            logprobs = logits[top : top + softmax_rows].log_softmax(1, dtype=torch.float32)
-            found.append(logprobs.gather(1, wanted[top : top + softmax_rows])[:, 0])
-    return torch.cat(found)
 
 
 class Transformer(nn.Module):
@@ -69,22 +51,25 @@ class Transformer(nn.Module):
         self.output = nn.Linear(config.width, config.vocabulary_size, bias=False)
         if config.tied_output:
             self.output.weight = self.embedding
+        self.log_softmax = LogSoftmax()
         self.output_scale = config.output_scale
         self.config = config
 
     def encode(self, source: Tensor, mask: Tensor) -> tuple[list[Tensor], list[Tensor]]:
-        hidden = torch.embedding(self.embedding, source)  # [B,S,D]
+        # On a GPU, finding the padding would cost more than multiplying it.
+        used: Tensor | None = mask if source.is_cpu else None
+        hidden = self.embed(source if used is None else source[used])
         visible = mask[:, None, None, :]
         bias = _hide(self.encoder_bias(_offsets(source)), visible)
         for layer in self.encoder:
-            hidden = layer(hidden, bias)
+            hidden = layer(hidden, bias, used)
         hidden = self.encoder_norm(hidden)
 
-        memory = [hidden, _hide(hidden.new_zeros([1]), visible)]
+        memory = [spread(hidden, used), _hide(hidden.new_zeros([1]), visible)]
         batch = len(source)
-        state = [mask.new_zeros([batch, 1, 0]), source.new_zeros([batch, 0]), hidden[:, :0]]
+        state = [mask.new_zeros([batch, 1, 0]), source.new_zeros([batch, 0]), memory[0][:, :0]]
         for decoder_layer in self.decoder:
-            keys_values = decoder_layer.read_source(hidden)  # type: ignore[operator]
+            keys_values = decoder_layer.read_source(hidden, used)  # type: ignore[operator]
             memory.append(keys_values)
             state.append(keys_values[:, :, :, :0])  # a cache of no slots
         return memory, state
@@ -116,17 +101,16 @@ class Transformer(nn.Module):
             used = torch.zeros_like(tokens, dtype=torch.bool)
             used.view(-1).index_fill_(0, rows, 1)
             tokens = tokens.take(rows)
-        hidden = torch.embedding(self.embedding, tokens)  # [B,K,D], or [N,D] given `used`
+        hidden = self.embed(tokens)  # [B,K,D], or [N,D] given `used`
         query = state[2]
         for index, layer in enumerate(self.decoder):
             cache = caches[index][:, :, :, : positions.size(1)]
             hidden, query = layer(hidden, bias, memory[index + 2], memory[1], cache, used)
         state = [ancestry, positions, query] + caches  # noqa: RUF005 (TorchScript)
-        return self._logits(hidden).flatten(0, -2), state
+        return self.logits(hidden).flatten(0, -2), state
 
     def attention(self, memory: list[Tensor], state: list[Tensor]) -> Tensor:
-        """The last layer's, [B,K,S]."""
-        return self.decoder[-1].weigh_source(state[2], memory[-1], memory[1])  # type: ignore[operator]
+        return self.weigh_source(state[2], memory[-1], memory[1])
 
     def encoder_states(self, memory: list[Tensor]) -> Tensor:
         return memory[0]
@@ -142,26 +126,39 @@ class Transformer(nn.Module):
         memory: list[Tensor],
         state: list[Tensor],
     ) -> Tensor:
-        hidden = self._normed(self._read_all(inputs, mask, memory))  # [M,D]
-        return _logprobs_of(outputs[mask], hidden, self.output.weight)
+        hidden, wanted = self._read_all(inputs, mask, memory), outputs[mask][:, None]
+        size = 96 if hidden.is_cpu else 4096  # a piece's logits stay in a CPU's cache
+        found: list[Tensor] = []
+        for start in range(0, len(hidden), size):
+            logprobs = self.log_softmax(self.logits(hidden[start : start + size]))
+            found.append(logprobs.gather(1, wanted[start : start + size])[:, 0])
+        return torch.cat(found)
 
     def forward(self, source: Tensor, mask: Tensor, inputs: Tensor) -> Tensor:
         """For training: the logits [B,T,V] that follow each of the decoder's inputs [B,T]."""
-        return self._logits(self._read_all(inputs, None, self.encode(source, mask)[0]))
+        return self.logits(self._read_all(inputs, None, self.encode(source, mask)[0]))
 
     def _read_all(self, tokens: Tensor, used: Tensor | None, memory: list[Tensor]) -> Tensor:
-        offsets = _offsets(tokens)
-        bias = _hide(self.decoder_bias(offsets), offsets <= 0)
-        hidden = torch.embedding(self.embedding, tokens if used is None else tokens[used])
+        bias = self.target_bias(_offsets(tokens))
+        hidden = self.embed(tokens if used is None else tokens[used])
         for index, layer in enumerate(self.decoder):
             hidden, _ = layer(hidden, bias, memory[index + 2], memory[1], None, used)
         return hidden
 
-    def _normed(self, hidden: Tensor) -> Tensor:
-        return self.decoder_norm(hidden) * self.output_scale
+    def embed(self, tokens: Tensor) -> Tensor:
+        return torch.embedding(self.embedding, tokens)
 
-    def _logits(self, hidden: Tensor) -> Tensor:
-        return self.output(self._normed(hidden))
+    def target_bias(self, offsets: Tensor) -> Tensor:
+        """Key position minus query position [1,Q,T] -> [1,H,Q,T], with the future hidden."""
+        return _hide(self.decoder_bias(offsets), offsets <= 0)
+
+    def weigh_source(self, query: Tensor, source: Tensor, source_bias: Tensor) -> Tensor:
+        """The last layer's attention, [B,K,S]."""
+        last = self.decoder[-1].cross_attention
+        return last.weights(query, source, source_bias)  # type: ignore
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        return self.output(self.decoder_norm(hidden) * self.output_scale)
 
 
 def build_transformer(config: TransformerConfig, weights: dict[str, Tensor]) -> Transformer:

@@ -13,27 +13,16 @@ import torch
 from torch import Tensor
 
 from beamcli.errors import RunError
-from beamcli.models.contract import Model, encode, encoder_states, start_stepper
-from beamcli.models.predictor import LengthPredictor
-from beamcli.runtime.batching import Budget
+from beamcli.models.contract import encode, encoder_states
 from beamcli.runtime.forcing import Encoded, Forcing
+from beamcli.runtime.placement import PlacedModel
 from beamcli.runtime.plan import Plan
-from beamcli.search.beam import Searched, beam_search
 from beamcli.search.methods import Raw
 from beamcli.search.pools import Found, Sentences
 from beamcli.search.settings import Ranking
+from beamcli.search.state import Searched
 from beamcli.search.strategies import Beam
 from beamcli.text.sources import Source
-
-
-@dataclass(frozen=True)
-class PlacedModel:
-    module: Model
-    predictor: LengthPredictor | None
-    device: torch.device
-    dtype: torch.dtype
-    pad_id: int
-    budget: Budget
 
 
 @dataclass(frozen=True)
@@ -84,8 +73,9 @@ class Batch:
         """The plan's search under these rankings, each given with its expected lengths."""
         caps = self._tensor([plan.cap(length) for length in self._lengths])
         seeds = self._tensor([_line_seed(plan.seed, ids) for ids in self._ids])
-        answers = beam_search(
-            start_stepper(self._model.module, self._memory, self._state),
+        answers = self._model.search(
+            self._memory,
+            self._state,
             plan.search,
             plan.strategy,
             Sentences.start(caps, self._own_tokens, seeds),

@@ -13,17 +13,29 @@ class Budget:
     rows: int  # sentences x beam in a batch: bounds the logits
     tokens: int  # rows x source length in a batch: bounds the caches
     forced_tokens: int  # of the targets that are scored in one pass
+    bucketed: bool = False  # a batch is padded to the next bucket, so it should fill one
 
 
-def choose_budget(on_cpu: bool, vocabulary_size: int) -> Budget:
-    if on_cpu:
+def choose_budget(gpu_bytes: int | None, vocabulary_size: int) -> Budget:
+    if gpu_bytes is None:
         # Past 32 MB, glibc gives each step's logits fresh pages, and the faults cost a tenth.
         return Budget(
             window=256, rows=8_000_000 // vocabulary_size, tokens=7_000, forced_tokens=1_500
         )
-    return Budget(
-        window=2048, rows=128_000_000 // vocabulary_size, tokens=100_000, forced_tokens=30_000
-    )
+    share = min(1, gpu_bytes / 40e9)
+    rows, tokens = int(share * 128e6 / vocabulary_size), int(share * 100_000)
+    return Budget(window=4096, rows=rows, tokens=tokens, forced_tokens=tokens // 3, bucketed=True)
+
+
+def bucket_above(size: int) -> int:
+    """The least of 1, 2, 3, 4, 6, 8, 12, ... that holds `size`."""
+    power = 1 << (size - 1).bit_length()
+    return power * 3 // 4 if size <= power * 3 // 4 else power
+
+
+def bucket_below(size: int) -> int:
+    power = 1 << max(size, 1).bit_length() - 1
+    return power * 3 // 2 if size >= power * 3 // 2 else power
 
 
 def typical_rows(beam: int, prune: float | None) -> int:
@@ -47,7 +59,8 @@ def make_batches(
         if room <= 0:
             batches.append([])
             rows = min(budget.rows, budget.tokens // lengths[index])
-            room = min(batch_size or rows // beam, math.ceil(share / lengths[index]))
+            size = bucket_below(rows // beam) if budget.bucketed else rows // beam
+            room = min(batch_size or size, math.ceil(share / lengths[index]))
         batches[-1].append(index)
         room -= 1
     return batches

@@ -6,6 +6,7 @@ from typing import get_args
 import torch
 
 from beamcli.errors import UsageError
+from beamcli.kernels.cpu import cpu_kernels
 from beamcli.options import MAX_THREADS, DType, check_choice, check_count
 
 
@@ -26,13 +27,30 @@ def choose_device(name: str) -> torch.device:
     return torch.device("cuda", index)
 
 
-def choose_dtype(name: DType, device: torch.device) -> torch.dtype:
+def choose_dtype(name: DType, device: torch.device, built_in: bool) -> torch.dtype:
+    """`built_in` tells whether the model is the built-in Transformer."""
     check_choice("--dtype", name, get_args(DType))
-    if name != "auto":
+    if name in ("int8", "fastest"):
+        obstacle = _obstacle_to_int8(device, built_in)
+        if obstacle is None:
+            return torch.int8
+        if name == "int8":
+            raise UsageError(f"--dtype int8 {obstacle}")
+    elif name != "auto":
         return getattr(torch, name)
     # Not float16 on older GPUs: T5 overflows it.
     has_bfloat16 = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
     return torch.bfloat16 if has_bfloat16 else torch.float32
+
+
+def _obstacle_to_int8(device: torch.device, built_in: bool) -> str | None:
+    if device.type != "cpu":
+        return "is for a CPU; add --device cpu, or leave it out"
+    if not built_in:
+        return "is for converted checkpoints, not for a model with code of its own; leave it out"
+    if cpu_kernels() is None:
+        return "needs the CPU kernels, which pip builds on Linux and macOS; install beamcli again"
+    return None
 
 
 def choose_threads(threads: int | None) -> int:

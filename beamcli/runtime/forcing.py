@@ -85,8 +85,7 @@ class Forcing:
                 rows = rows[:count]
                 stepper.keep(rows)
             last = tokens[:count, position, None]
-            logits = stepper.step(last, torch.zeros_like(last), rows, position)
-            own = logits.log_softmax(1, dtype=torch.float32)
+            own = stepper.step(last, torch.zeros_like(last), rows, position)
             logprobs[:count, position] = own[rows, tokens[:count, position + 1]]
             if self._method.coverage_weight:
                 received[:count] += stepper.attention()[:, 0]

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from itertools import islice
+from typing import TYPE_CHECKING, TypeVar
 
 from beamcli.errors import BeamcliError, InputError, RunError
 from beamcli.options import DecodeOptions
@@ -16,9 +17,11 @@ from beamcli.text.lines import NOT_TEXT
 from beamcli.text.sources import Source, tidy
 
 if TYPE_CHECKING:
-    from beamcli.runtime.batch import Batch, Outcome
+    from beamcli.runtime.batch import Outcome
     from beamcli.runtime.workers import Workers
     from beamcli.search.pools import Found
+
+Item = TypeVar("Item")
 
 
 @dataclass
@@ -45,13 +48,24 @@ def up_to_an_error(
     yield results
 
 
+def _one_ahead(items: Iterator[Item]) -> Iterator[Item]:
+    """Each item once the next has been made. If making one fails, the one before still comes."""
+    held = list(islice(items, 1))
+    while held:
+        try:
+            held += islice(items, 1)
+        except Exception:
+            yield held[0]
+            raise
+        yield held.pop(0)
+
+
 class DecodeJob:
     """Making one checks the options against the model; nothing is read until `run` is iterated."""
 
     def __init__(self, model: LoadedModel, options: DecodeOptions) -> None:
         self._engine, self._options = model.engine, options
         self._plan = make_plan(options, model)
-        model.engine.prepare_to_search()
         self._prompt = model.prompt(options)
         self._sources = model.source_encoder(options)
         self._targets = model.targets
@@ -59,18 +73,24 @@ class DecodeJob:
         self._stop_at_error = options.on_error == "stop"
 
     def run(
-        self, windows: Iterable[Sequence[str]], progress: Callable[[int], None]
+        self, windows: Iterable[Sequence[str]], progress: Callable[[int], None], read_ahead: bool
     ) -> Iterator[list[Result]]:
-        first_id = 0
         with self._engine.workers() as workers:
-            for window in windows:
-                if isinstance(window, str):
-                    raise TypeError("a window is a list of lines, not one string")
-                lines = list(self._read(window, first_id))
-                first_id += len(window)
-                self._search(lines, workers, progress)
+            started = self._start_each(windows, workers, progress)
+            for wait in _one_ahead(started) if read_ahead else started:
+                lines = wait()
                 results, errors = list(map(self._result, lines)), [line.error for line in lines]
                 yield from up_to_an_error(results, errors, self._stop_at_error)
+
+    def _start_each(
+        self, windows: Iterable[Sequence[str]], workers: Workers, progress: Callable[[int], None]
+    ) -> Iterator[Callable[[], list[_Line]]]:
+        first_id = 0
+        for window in windows:
+            if isinstance(window, str):
+                raise TypeError("a window is a list of lines, not one string")
+            yield self._start(list(self._read(window, first_id)), workers, progress)
+            first_id += len(window)
 
     def _read(self, window: Sequence[str], first_id: int) -> Iterator[_Line]:
         for line_id, text in enumerate(window, first_id):
@@ -85,30 +105,36 @@ class DecodeJob:
             if line.error and self._stop_at_error:
                 return
 
-    def _search(
+    def _start(
         self, lines: list[_Line], workers: Workers, progress: Callable[[int], None]
-    ) -> None:
-        searched = [line for line in lines if line.source.ids]
+    ) -> Callable[[], list[_Line]]:
+        """-> what waits for the search, and gives the lines with their answers"""
+        plan, searched = self._plan, [line for line in lines if line.source.ids]
         sources = [line.source for line in searched]
-        rows, batch_size = self._plan.rows, self._plan.batch_size
-        answers = self._engine.run(self._answer, sources, rows, batch_size, workers, progress)
-        progress(len(lines) - len(searched))
-        for line, answer in zip(searched, answers, strict=True):
-            if isinstance(answer, RunError):
-                line.error = RunError(answer.message, line.id + 1)
-            else:
-                outcome, line.hypotheses = answer
-                line.expected_length = outcome.expected_length
-                line.end_steps = tuple(outcome.end_steps)
+        answers = self._engine.start(
+            lambda batch: batch.decode(plan),
+            sources,
+            plan.rows,
+            plan.batch_size,
+            workers,
+            self._select,
+        )
 
-    def _answer(self, batch: Batch) -> list[tuple[Outcome, tuple[Hypothesis, ...]] | RunError]:
-        """In a worker, so that one batch's text and selection overlap another's search."""
-        return [
-            outcome
-            if isinstance(outcome, RunError)
-            else (outcome, select(list(map(self._hypothesis, outcome.found)), self._options))
-            for outcome in batch.decode(self._plan)
-        ]
+        def wait() -> list[_Line]:
+            for line, answer in zip(searched, answers(progress), strict=True):
+                if isinstance(answer, RunError):
+                    line.error = RunError(answer.message, line.id + 1)
+                else:
+                    outcome, line.hypotheses = answer
+                    line.expected_length = outcome.expected_length
+                    line.end_steps = tuple(outcome.end_steps)
+            progress(len(lines) - len(searched))
+            return lines
+
+        return wait
+
+    def _select(self, outcome: Outcome) -> tuple[Outcome, tuple[Hypothesis, ...]]:
+        return outcome, select(list(map(self._hypothesis, outcome.found)), self._options)
 
     def _hypothesis(self, found: Found) -> Hypothesis:
         return Hypothesis(

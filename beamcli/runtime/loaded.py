@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from beamcli._version import __version__
 from beamcli.models.locate import locate_archive
 from beamcli.models.metadata import Metadata, archive_hash, read_metadata, read_tokenizer
-from beamcli.options import DecodeOptions, DType
+from beamcli.options import DecodeOptions, DType, ScoreOptions, given_options
 from beamcli.text.sources import SourceEncoder
 from beamcli.text.targets import TargetDecoder
 from beamcli.text.tokenizers import Tokenizer
@@ -26,12 +26,13 @@ class LoadedModel:
     targets: TargetDecoder
     engine: Engine
 
-    def signature(self) -> dict[str, object]:
+    def signature(self, options: DecodeOptions | ScoreOptions | None) -> dict[str, object]:
         return {
             "beamcli": __version__,
             "model": archive_hash(self.archive),
             "device": str(self.engine.device),
             "dtype": self.engine.dtype_name,
+            **({"options": given_options(options)} if options else {}),
         }
 
     def prompt(self, options: DecodeOptions) -> str:

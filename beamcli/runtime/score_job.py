@@ -120,7 +120,7 @@ class ScoreJob:
             return batch.score(self._plan, [scored[index].ids for index in batch.indices])
 
         sources, batch_size = [line.source for line in scored], self._plan.batch_size
-        outcomes = self._model.engine.run(work, sources, _ROWS, batch_size, workers, progress)
+        outcomes = self._model.engine.start(work, sources, _ROWS, batch_size, workers)(progress)
         progress(len(lines) - len(scored))
         for line, outcome in zip(scored, outcomes, strict=True):
             if isinstance(outcome, RunError):

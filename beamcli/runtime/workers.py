@@ -33,16 +33,16 @@ class Workers:
         if self._closing.is_set():
             raise CancelledError
 
-    def run(
+    def start(
         self, work: Callable[[Job], Answer], jobs: Sequence[Job]
     ) -> Iterator[tuple[Job, Answer]]:
         """Each job with its answer, as they complete. Few jobs get several cores each."""
 
         def run_one(job: Job) -> tuple[Job, Answer]:
-            threads = self._cores // min(self._count, len(jobs))
+            threads = max(1, self._cores // min(self._count, len(jobs)))
             if torch.get_num_threads() != threads:
                 torch.set_num_threads(threads)  # running threads keep their own
             return job, work(job)
 
-        for future in as_completed([self._pool.submit(run_one, job) for job in jobs]):
-            yield future.result()
+        futures = [self._pool.submit(run_one, job) for job in jobs]
+        return (future.result() for future in as_completed(futures))

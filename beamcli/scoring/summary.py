@@ -8,7 +8,7 @@ from typing import Any
 
 from beamcli.decoder import Decoder
 from beamcli.errors import InputError
-from beamcli.options import ScoreOptions, given_options
+from beamcli.options import ScoreOptions
 from beamcli.results import Result
 
 FORMAT_VERSION = 1
@@ -21,9 +21,7 @@ class ScoreSummary:
     def __init__(
         self, decoder: Decoder, options: ScoreOptions | None = None, by_line: bool = True
     ) -> None:
-        self._signature = decoder.signature() | {
-            "options": given_options(options or ScoreOptions())
-        }
+        self._signature = decoder.signature(options or ScoreOptions())
         self._vocabulary = ""
         self._data = hashlib.sha256()
         self._lines = self._targets = self._skipped = self._tokens = self._words = 0

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from beamcli.search.pools import Step
+    from beamcli.search.pools import Beams, Sentences, Step
 
 # Attention can underflow to 0, and a score of -inf would leave the sentence without an output.
 _LEAST_COVERAGE = 1e-10
@@ -40,28 +40,26 @@ class Bonus:
 class Coverage(Bonus):
     """GNMT's penalty (Wu et al., 2016). It is never above 0."""
 
-    def __init__(self, weight: float) -> None:
+    def __init__(self, weight: float, sentences: Sentences, live: Beams) -> None:
         self._weight = weight
-        self._received: Tensor | None = None  # [B,K,S]: the attention of the live beams so far
+        # [B,K,S]: the attention of the live beams so far
+        self._received = live.totals.new_zeros(*live.totals.shape, sentences.own_tokens.size(1))
 
     def earn(self, step: Step, expected: Tensor) -> Tensor:
-        received = step.attention()
-        if self._received is not None:
-            received = received + self._received
+        received = step.attention() + self._received
         self._received = received.take_along_dim(step.survivors.parents[:, :, None], 1)
         penalties = coverage(received, step.sentences.own_tokens[:, None])
         return self._weight * penalties.gather(1, step.top.parents)
 
     def keep(self, sentences: Tensor) -> None:
-        if self._received is not None:
-            self._received = self._received[sentences]
+        self._received = self._received[sentences]
 
 
 class StepRewards(Bonus):
     """Up to step L, minus the mean log-probability of each step's top tokens."""
 
-    def __init__(self) -> None:
-        self._sum: Tensor | None = None  # [B]
+    def __init__(self, sentences: Sentences) -> None:
+        self._sum = sentences.caps.new_zeros(len(sentences.caps))
 
     def earn(self, step: Step, expected: Tensor) -> Tensor:
         # Over all of a sentence's groups, or their scores could not be compared.
@@ -69,13 +67,11 @@ class StepRewards(Bonus):
         real = step.top.totals.isfinite().reshape(logprobs.shape)
         mean = logprobs.where(real, 0).sum(1) / real.sum(1).clamp(min=1)
         reward = -mean.repeat_interleave(step.groups).where(step.length <= expected, 0)
-        self._sum = reward if self._sum is None else self._sum + reward
+        self._sum = self._sum + reward
         return self._sum[:, None]
 
     def bound(self, step: Step, expected: Tensor) -> Tensor:
-        assert self._sum is not None
         return self._sum.masked_fill(step.length + 1 <= expected, math.inf)
 
     def keep(self, sentences: Tensor) -> None:
-        if self._sum is not None:
-            self._sum = self._sum[sentences]
+        self._sum = self._sum[sentences]

@@ -1,7 +1,6 @@
 """Diverse beam search (Vijayakumar et al., 2016): groups choose in turn, shunning earlier choices.
 
-Shapes: B sentences, G groups, K beams of a group, n one group's live beams in all sentences,
-C candidates, T tokens so far, V vocabulary.
+Shapes: B sentences, K beams of a group, C candidates, V vocabulary.
 """
 
 from collections.abc import Callable
@@ -11,52 +10,64 @@ import torch
 from torch import Tensor
 
 from beamcli.search.candidates import Candidates, best_extensions
-from beamcli.search.similarity import Similarity
+from beamcli.search.pools import entries
+from beamcli.search.similarity import Chosen, Similarity
 from beamcli.search.strategies import Frontier
 
 
 @dataclass(frozen=True)
 class Diverse:
-    start_similarity: Callable[[Tensor], Similarity]  # given zeros [B,V], anew in each step
+    start_similarity: Callable[[Tensor, Tensor], Similarity]  # given zeros [B,V] and the position
     strengths: tuple[float, ...]  # by step; the last holds from then on
 
     def choose(self, frontier: Frontier) -> Candidates:
-        groups, live = frontier.settings.groups, frontier.live
+        groups, live, position = frontier.settings.groups, frontier.live, frontier.position
         batch, vocabulary = len(live.totals) // groups, frontier.logprobs.size(1)
-        strength = self.strengths[min(live.length, len(self.strengths) - 1)]
         count = min(2 * frontier.settings.group_size, live.totals.size(1) * vocabulary)
-        similarity = self.start_similarity(frontier.logprobs.new_zeros(batch, vocabulary))
+        similarity = self.start_similarity(frontier.logprobs.new_zeros(batch, vocabulary), position)
+        strength = live.totals.new_full([1], self.strengths[-1])
+        for step, own in enumerate(self.strengths[:-1]):
+            strength.masked_fill_(position == step, own)
 
         by_group = [Candidates.none(batch, count, live.totals.device)] * groups
-        busy = live.totals.isfinite().view(batch, groups, -1).any(2).any(0).nonzero()[:, 0].tolist()
+        busy = _busy_groups(frontier)
         for index in busy:
-            own = frontier.group(index)
-            by_group[index] = _choose(own, similarity, 0 if index == busy[0] else strength, count)
-            if strength and index != busy[-1]:
-                similarity.add(*_taken(own, by_group[index]))
+            group = frontier.group(index)
+            scores = group.logprobs.index_select(0, group.row_of.flatten())  # [BK,V]
+            if index != busy[0]:
+                scores.view(batch, -1, vocabulary).sub_(similarity.of(group.live.ids) * strength)
+            row_of = torch.arange(len(scores), device=scores.device).view(batch, -1)
+            best = best_extensions(group.live.running, scores, row_of, count)
+            by_group[index] = group.candidates(*best)
+            if index != busy[-1]:
+                similarity.add(_chosen(group, by_group[index]))
         return Candidates(
             *(torch.stack(parts, 1).flatten(0, 1) for parts in zip(*by_group, strict=True))
         )
 
 
-def _choose(group: Frontier, similarity: Similarity, strength: float, count: int) -> Candidates:
-    alive = group.live.totals.isfinite()
-    owners, beams = alive.nonzero(as_tuple=True)  # [n]
-    scores = group.logprobs.index_select(0, group.row_of[owners, beams])  # [n,V]
-    if strength:
-        scores -= similarity.of(owners, group.live.ids[owners, beams]).mul_(strength)
-    row_of = (alive.flatten().cumsum(0) - 1).clamp(min=0).view(alive.shape)
-    return group.candidates(*best_extensions(group.live.running, scores, row_of, count))
+def _busy_groups(frontier: Frontier) -> list[int]:
+    """Those that may have a live beam in some sentence."""
+    groups, totals = frontier.settings.groups, frontier.live.totals
+    if frontier.settings.fixed_shapes:
+        return list(range(groups))
+    alive = totals.isfinite().view(-1, groups, totals.size(1))
+    return alive.any(2).any(0).nonzero()[:, 0].tolist()
 
 
-def _taken(group: Frontier, candidates: Candidates) -> tuple[Tensor, Tensor]:
-    """Those that finish in this step or survive it -> their sentences [n] and ids [n,T+1]."""
+def _chosen(group: Frontier, candidates: Candidates) -> Chosen:
+    """The candidates that finish in this step or survive it. They are the first few."""
     size = group.settings.group_size
     real = candidates.totals.isfinite()
     taken = real & (torch.arange(real.size(1), device=real.device) < size)
+    width = 1
     if size > 1:  # a lone beam that finishes has no survivor
         going = real & (candidates.tokens != group.settings.end_id)
         taken |= going & (going.cumsum(1) <= size)
-    owners, columns = taken.nonzero(as_tuple=True)
-    prefixes = group.live.ids[owners, candidates.parents[owners, columns]]
-    return owners, torch.cat([prefixes, candidates.tokens[owners, columns, None]], 1)
+        width = 2 * size if group.settings.fixed_shapes else _last_column(taken) + 1
+    first = candidates.first(width)
+    return Chosen(entries(group.live.ids, first.parents), first.tokens, taken[:, :width].float())
+
+
+def _last_column(mask: Tensor) -> int:
+    return int((mask * torch.arange(mask.size(1), device=mask.device)).max())

@@ -2,7 +2,7 @@
 
 The groups of a sentence often hold the same hypothesis. It then takes one place, and one row.
 
-Shapes: B sentences, G groups, K beams of a group, M places of a sentence, N rows, S source tokens.
+Shapes: B sentences, G groups, K beams of a group, M places of a sentence, N rows.
 """
 
 from typing import NamedTuple
@@ -10,7 +10,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from beamcli.models.contract import Stepper
 from beamcli.search.candidates import Candidates
 
 _TOKEN_BITS = 32
@@ -29,6 +28,14 @@ class Layout(NamedTuple):
         rows, places = torch.arange(batch, device=device), tokens.new_zeros(batch * groups, 1)
         return Layout(groups, tokens, torch.zeros_like(tokens), rows, places)
 
+    @staticmethod
+    def full(batch: int, groups: int, size: int, start_id: int, device: torch.device) -> "Layout":
+        """A place and a row for every beam, alive or not."""
+        tokens = torch.full((batch, groups * size), start_id, device=device)
+        rows = torch.arange(tokens.numel(), device=device)
+        places = rows.view(-1, size) % (groups * size)
+        return Layout(groups, tokens, torch.zeros_like(tokens), rows, places)
+
     def owners(self) -> Tensor:
         """Each row's sentence, [N]."""
         return self.rows // self.tokens.size(1)
@@ -36,11 +43,13 @@ class Layout(NamedTuple):
     def row_of(self) -> Tensor:
         """Each beam's row, [BG,K]. An empty beam gets another's."""
         numbers = torch.arange(len(self.rows), device=self.rows.device)
-        return self._by_beam(torch.zeros_like(self.tokens).put_(self.rows, numbers))
+        by_place = numbers.new_zeros(self.tokens.numel()).scatter_(0, self.rows, numbers)
+        return self.by_beam(by_place.view_as(self.tokens))
 
-    def attention(self, stepper: Stepper) -> Tensor:
-        """-> [BG,K,S]"""
-        return self._by_beam(stepper.attention())
+    def follow_in_full(self, survivors: Candidates) -> "Layout":
+        """The next step's, after a full one."""
+        shape, parents = self.tokens.shape, self.places.gather(1, survivors.parents)
+        return self._replace(tokens=survivors.tokens.reshape(shape), parents=parents.view(shape))
 
     def follow(self, survivors: Candidates, places: Tensor) -> "Layout":
         """The next step's. `places` holds the rows of `self.places` that `survivors` still has."""
@@ -70,6 +79,7 @@ class Layout(NamedTuple):
             places=torch.empty_like(ranks).scatter_(1, order, ranks).view(alive.shape),
         )
 
-    def _by_beam(self, by_place: Tensor) -> Tensor:
+    def by_beam(self, by_place: Tensor) -> Tensor:
+        """[B,M,...] -> [BG,K,...]"""
         sentences = torch.arange(len(self.places), device=self.places.device) // self.groups
         return by_place[sentences[:, None], self.places]

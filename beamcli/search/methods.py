@@ -17,6 +17,8 @@ from beamcli.search.bonuses import Bonus, Coverage, StepRewards
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from beamcli.search.pools import Beams, Sentences
+
 
 @dataclass(frozen=True)
 class Method(ABC):
@@ -45,9 +47,9 @@ class Method(ABC):
     def coverage_weight(self) -> float:
         return 0.0
 
-    def start_bonus(self) -> Bonus:
+    def start_bonus(self, sentences: Sentences, live: Beams) -> Bonus:
         """The part of the score that depends on the course of one search."""
-        return Coverage(self.coverage_weight) if self.coverage_weight else Bonus()
+        return Coverage(self.coverage_weight, sentences, live) if self.coverage_weight else Bonus()
 
 
 @dataclass(frozen=True)
@@ -109,8 +111,8 @@ class AdaptiveReward(Raw):
     uses_expected_length = True
     needs_a_beam = True
 
-    def start_bonus(self) -> Bonus:
-        return StepRewards()
+    def start_bonus(self, sentences: Sentences, live: Beams) -> Bonus:
+        return StepRewards(sentences)
 
 
 @dataclass(frozen=True)

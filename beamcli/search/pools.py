@@ -1,6 +1,6 @@
 """The state of a search: its sentences, and their live and finished hypotheses.
 
-Shapes: B sentences, K beams, N list entries, S source tokens, T tokens so far, R the longest cap.
+Shapes: B sentences, K beams, N list entries, S source tokens, R room for the longest output.
 """
 
 import math
@@ -40,23 +40,20 @@ class Beams(NamedTuple):
 
     totals: Tensor  # [B,K]
     running: Tensor  # [B,K]: the totals less all diversity penalties so far
-    ids: Tensor  # [B,K,T]
-    token_logprobs: Tensor  # [B,K,T]
+    ids: Tensor  # [B,K,R], with zeros after the tokens so far
+    token_logprobs: Tensor  # [B,K,R]
 
     @staticmethod
-    def empty(batch: int, device: torch.device) -> "Beams":
-        """The one hypothesis of no tokens that each sentence starts from."""
-        history = torch.zeros(batch, 1, 0, dtype=torch.float32, device=device)
-        totals = history.new_zeros(batch, 1)
-        return Beams(totals, totals, history.long(), history)
+    def start(batch: int, width: int, room: int, device: torch.device) -> "Beams":
+        """The one hypothesis of no tokens that each sentence starts from, in `width` places."""
+        history = torch.zeros(batch, width, room, dtype=torch.float32, device=device)
+        totals = history.new_zeros(batch, width)
+        totals[:, 1:] = -math.inf
+        return Beams(totals, totals.clone(), history.long(), history)
 
-    @property
-    def length(self) -> int:
-        return self.ids.size(2)
-
-    def extend(self, chosen: Candidates) -> "Beams":
+    def extend(self, chosen: Candidates, position: Tensor) -> "Beams":
         def grown(history: Tensor, last: Tensor) -> Tensor:
-            return torch.cat([_entries(history, chosen.parents), last[:, :, None]], 2)
+            return entries(history, chosen.parents).index_copy_(2, position, last[:, :, None])
 
         return Beams(
             chosen.totals,
@@ -72,12 +69,12 @@ class Beams(NamedTuple):
 class Step(NamedTuple):
     """What one step found."""
 
-    length: int
+    length: Tensor  # [1], as a float
     groups: int  # so many neighbouring rows are in truth one sentence
     sentences: Sentences
     top: Candidates  # the best K
     ends: Tensor  # [B,K]: which of them finish
-    ending: Tensor  # the sentences in which any does
+    ending: Tensor  # the sentences in which any may
     ended: Beams  # those sentences' top candidates, as whole hypotheses
     survivors: Candidates
     attention: Callable[[], Tensor]  # -> [B,K,S], of the beams that the step extended
@@ -98,33 +95,35 @@ class Found:
 class FinishedPool:
     """Each sentence's best N finished hypotheses. A sentence keeps its row to the end."""
 
-    def __init__(self, caps: Tensor, size: int) -> None:
-        batch, longest, device = len(caps), int(caps.max()), caps.device
+    def __init__(self, caps: Tensor, size: int, room: int) -> None:
+        batch, device = len(caps), caps.device
         self._caps = caps
         self.scores = torch.full((batch, size), -math.inf, dtype=torch.float32, device=device)
         self.counts = torch.zeros(batch, dtype=torch.long, device=device)  # all that ever finished
         self._totals = torch.zeros_like(self.scores)
         self._lengths = self.counts.new_zeros(batch, size)
-        self._ids = self.counts.new_zeros(batch, size, longest)
-        self._token_logprobs = self.scores.new_zeros(batch, size, longest)
+        self._ids = self.counts.new_zeros(batch, size, room)
+        self._token_logprobs = self.scores.new_zeros(batch, size, room)
 
-    def add(self, rows: Tensor, ended: Beams, scores: Tensor, fixed: Tensor) -> None:
+    def add(
+        self, rows: Tensor, ended: Beams, length: Tensor, scores: Tensor, fixed: Tensor
+    ) -> None:
         """Merge in the hypotheses whose score [rows,K] is finite. At a tie the earlier one wins.
 
         `fixed` [rows] marks the lists whose first entry stays first.
         """
-        size, length = self.scores.size(1), ended.length
+        size = self.scores.size(1)
         priority = torch.cat([self.scores[rows], scores], 1)
         priority[:, 0].masked_fill_(fixed, math.inf)
         order = priority.argsort(dim=1, descending=True, stable=True)[:, :size]
         for kept, new in (
             (self.scores, scores),
             (self._totals, ended.totals),
-            (self._lengths, torch.full_like(scores, length, dtype=torch.long)),
-            (self._ids[:, :, :length], ended.ids),
-            (self._token_logprobs[:, :, :length], ended.token_logprobs),
+            (self._lengths, length.long().expand_as(scores)),
+            (self._ids, ended.ids),
+            (self._token_logprobs, ended.token_logprobs),
         ):
-            kept[rows] = _entries(torch.cat([kept[rows], new], 1), order)
+            kept[rows] = entries(torch.cat([kept[rows], new], 1), order)
         self.counts[rows] += scores.isfinite().sum(1)
 
     def lists(self, groups: int) -> list[list[Found]]:
@@ -142,6 +141,6 @@ class FinishedPool:
         ]
 
 
-def _entries(tensor: Tensor, columns: Tensor) -> Tensor:
+def entries(tensor: Tensor, columns: Tensor) -> Tensor:
     """tensor [B,K,...] at each sentence's own columns [B,C] -> [B,C,...]"""
     return tensor[torch.arange(len(tensor), device=tensor.device)[:, None], columns]

@@ -10,7 +10,7 @@ from typing import assert_never
 import torch
 from torch import Tensor
 
-from beamcli.search.pools import FinishedPool, Found, Step
+from beamcli.search.pools import Beams, FinishedPool, Found, Sentences, Step
 from beamcli.search.settings import Ranking, SearchSettings
 
 
@@ -18,16 +18,21 @@ class Ranker:
     """Watches one search. It steers no group's own beams, so several can watch a plain search."""
 
     def __init__(
-        self, ranking: Ranking, settings: SearchSettings, caps: Tensor, expected: Tensor
+        self,
+        ranking: Ranking,
+        expected: Tensor,
+        settings: SearchSettings,
+        sentences: Sentences,
+        live: Beams,
     ) -> None:
         self._method, self._stop, self._n_best = ranking.method, ranking.stop, ranking.n_best
         self._groups, self._beam = settings.groups, settings.group_size
         # A group's stop changes the later groups' penalties, so it must not depend on n.
         self._size = ranking.n_best if self._groups == 1 else self._beam
         self._expected = expected.float().repeat_interleave(self._groups)
-        self._bonus = ranking.method.start_bonus()
-        self._pool = FinishedPool(caps, self._size)
-        self._decided = torch.zeros_like(caps, dtype=torch.bool)  # the stop rule has fired
+        self._bonus = ranking.method.start_bonus(sentences, live)
+        self._pool = FinishedPool(sentences.caps, self._size, live.ids.size(2))
+        self._decided = torch.zeros_like(sentences.rows).bool()  # the stop rule has fired
 
     def observe(self, step: Step) -> Tensor:
         """Take in a step. -> whether each group may stop"""
@@ -61,13 +66,14 @@ class Ranker:
     def _add_finished(self, step: Step) -> None:
         bonus = self._bonus.earn(step, self._expected)
         if len(step.ending):
-            totals = step.top.totals
-            lengths = torch.full_like(totals, step.length)
-            scores = self._method.score(totals, lengths, self._expected[:, None]) + bonus
+            scores = (
+                self._method.score(step.top.totals, step.length, self._expected[:, None]) + bonus
+            )
             scores = scores.where(step.ends, -math.inf)[step.ending]
             rows = step.sentences.rows[step.ending]
             # The lists of several groups are merged by score, so none of them has a winner.
-            self._pool.add(rows, step.ended, scores, self._decided[rows] & (self._groups == 1))
+            fixed = self._decided[rows] & (self._groups == 1)
+            self._pool.add(rows, step.ended, step.length, scores, fixed)
 
     def _rule_fires(self, step: Step) -> Tensor:
         """Whether the stop rule holds after this step. It never looks at the list's size."""
@@ -88,6 +94,6 @@ class Ranker:
                 assert_never(self._stop)
 
     def _bound(self, step: Step, horizon: Tensor) -> Tensor:
-        soonest = torch.full_like(horizon, step.length + 1)
-        bound = self._method.bound(step.survivors.totals.amax(1), soonest, horizon, self._expected)
+        best = step.survivors.totals.amax(1)
+        bound = self._method.bound(best, step.length + 1, horizon, self._expected)
         return bound + self._bonus.bound(step, self._expected)

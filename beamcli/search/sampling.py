@@ -27,18 +27,20 @@ class Sampling:
     def choose(self, frontier: Frontier) -> Candidates:
         live, sentences = frontier.live, frontier.sentences
         samples = sentences.rows % frontier.settings.groups
-        keys = _mix(_mix(_mix(sentences.seeds) + samples) + live.length)
-        tokens = _draw(self.weights(frontier.logprobs), frontier.row_of[:, 0], keys)[:, None]
+        keys = _mix(_mix(_mix(sentences.seeds) + samples) + frontier.position)
+        weights = self.weights(frontier.logprobs, frontier.settings.fixed_shapes)
+        tokens = _draw(weights, frontier.row_of[:, 0], keys)[:, None]
         totals = live.totals + frontier.logprobs[frontier.row_of, tokens]
         return frontier.candidates(totals, torch.zeros_like(tokens), tokens)
 
-    def weights(self, logprobs: Tensor) -> Tensor:
+    def weights(self, logprobs: Tensor, fixed_shapes: bool = False) -> Tensor:
         """[N,V], in proportion to the chance of each token. A row's likeliest has 1."""
         weights = (logprobs - logprobs.amax(1, keepdim=True)).div_(self.temperature).exp_()
         if self.top_k is not None and self.top_k < weights.size(1):
             weights.masked_fill_(weights < weights.topk(self.top_k).values[:, -1:], 0)
         if self.top_p is not None and self.top_p < 1:
-            floors = _nucleus_floors(weights, self.top_p * weights.sum(1, keepdim=True))
+            size = weights.size(1) if fixed_shapes else _FIRST_NUCLEUS
+            floors = _nucleus_floors(weights, self.top_p * weights.sum(1, keepdim=True), size)
             weights.masked_fill_(weights < floors, 0)
         if self.epsilon:
             floors = (self.epsilon * weights.sum(1, keepdim=True)).clamp(max=1)
@@ -46,14 +48,13 @@ class Sampling:
         return weights
 
 
-def _nucleus_floors(weights: Tensor, masses: Tensor, size: int = _FIRST_NUCLEUS) -> Tensor:
+def _nucleus_floors(weights: Tensor, masses: Tensor, size: int) -> Tensor:
     """The least weight [N,1] among the fewest tokens that make up each row's mass [N,1]."""
     size = min(size, weights.size(1))
     top = weights.topk(size).values
     short = (top.cumsum(1) < masses).sum(1, keepdim=True)
     floors = top.gather(1, short.clamp(max=size - 1))
-    wider = (short[:, 0] == size).nonzero()[:, 0]
-    if len(wider) and size < weights.size(1):
+    if size < weights.size(1) and len(wider := (short[:, 0] == size).nonzero()[:, 0]):
         floors[wider] = _nucleus_floors(weights[wider], masses[wider], 16 * size)
     return floors
 

@@ -16,6 +16,7 @@ class SearchSettings:
     start_id: int
     end_id: int
     forbidden_ids: tuple[int, ...] = ()
+    fixed_shapes: bool = False  # no step may read a value on the host, not even to save work
 
     @property
     def group_size(self) -> int:

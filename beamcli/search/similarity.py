@@ -1,94 +1,107 @@
 """The diversity functions: how much a candidate resembles what earlier groups have just chosen.
 
-One is made for each step. `owners` gives the sentence of each beam.
+One is made for each step, from zeros [B,V] and the position [1] that the step fills.
 
-Shapes: B sentences, n beams, E earlier beams of all sentences, P pairs of a beam and an earlier one
-of its sentence, T tokens so far, V vocabulary, D the vectors' width.
+Shapes: B sentences, K beams of a group, C choices of a group, E choices of all earlier groups,
+R room for an output's tokens, V vocabulary, D the vectors' width.
 """
 
 import math
 from collections.abc import Callable
-from functools import partial
-from typing import Protocol
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from beamcli.options import DiversityName
 
 _LEAST_NORM = 1e-12
 
 
-class Similarity(Protocol):
-    def add(self, owners: Tensor, ids: Tensor) -> None:
-        """Take in the beams [n,T+1] that a group has chosen."""
+class Chosen(NamedTuple):
+    prefixes: Tensor  # [B,C,R]
+    tokens: Tensor  # [B,C]
+    weights: Tensor  # [B,C]: 1, or 0 in a place that holds no choice
 
-    def of(self, owners: Tensor, prefixes: Tensor) -> Tensor:
-        """Of the beams [n,T], extended by each token -> a new tensor [n,V], nowhere below 0."""
+
+class Similarity(Protocol):
+    def add(self, chosen: Chosen) -> None:
+        """Take in what a group has chosen."""
+
+    def of(self, prefixes: Tensor) -> Tensor:
+        """Of the beams [B,K,R], extended by each token -> [B,K,V] or [B,1,V], nowhere below 0."""
 
 
 class Hamming:
     """The number of earlier beams that chose the same token."""
 
-    def __init__(self, zeros: Tensor) -> None:
-        self._counts = zeros  # [B,V]
+    def __init__(self, zeros: Tensor, position: Tensor) -> None:
+        self._counts = zeros
 
-    def add(self, owners: Tensor, ids: Tensor) -> None:
-        self._counts.index_put_((owners, ids[:, -1]), self._counts.new_ones(1), accumulate=True)
+    def add(self, chosen: Chosen) -> None:
+        self._counts.scatter_add_(1, chosen.tokens, chosen.weights)
 
-    def of(self, owners: Tensor, prefixes: Tensor) -> Tensor:
-        return self._counts.index_select(0, owners)
+    def of(self, prefixes: Tensor) -> Tensor:
+        return self._counts[:, None]
 
 
 class _Historic:
     """For functions that compare whole beams."""
 
-    def __init__(self, zeros: Tensor) -> None:
-        self._zeros = zeros
-        self._owners: list[Tensor] = []
-        self._ids: list[Tensor] = []
+    def __init__(self, zeros: Tensor, position: Tensor) -> None:
+        self._zeros, self._position = zeros, position
+        self._chosen: list[Chosen] = []
 
-    def add(self, owners: Tensor, ids: Tensor) -> None:
-        self._owners.append(owners)
-        self._ids.append(ids)
+    def add(self, chosen: Chosen) -> None:
+        self._chosen.append(chosen)
 
-    def _pairs(self, owners: Tensor) -> tuple[Tensor, Tensor]:
-        """-> each pair's beam [P], and its earlier beam's ids [P,T+1]"""
-        beams, earlier = (owners[:, None] == torch.cat(self._owners)).nonzero(as_tuple=True)
-        return beams, torch.cat(self._ids)[earlier]
+    def _earlier(self) -> Chosen:
+        return Chosen(*(torch.cat(parts, 1) for parts in zip(*self._chosen, strict=True)))
 
-    def _sum_at(self, count: int, beams: Tensor, tokens: Tensor, values: Tensor) -> Tensor:
-        sums = self._zeros.new_zeros(count, self._zeros.size(1))
-        return sums.index_put_((beams, tokens), values, accumulate=True)
+    def _sum_at(self, tokens: Tensor, values: Tensor) -> Tensor:
+        """tokens [B,E], values [B,K,E] -> [B,K,V]"""
+        sums = self._zeros.new_zeros(*values.shape[:2], self._zeros.size(1))
+        return sums.scatter_add_(2, tokens[:, None].expand_as(values), values)
 
 
 class Cumulative(_Historic):
     """The sum over earlier beams of exp(-the positions at which they differ)."""
 
-    def of(self, owners: Tensor, prefixes: Tensor) -> Tensor:
-        beams, earlier = self._pairs(owners)
-        if_same = (-(prefixes[beams] != earlier[:, :-1]).sum(1).float()).exp()  # [P]
+    def of(self, prefixes: Tensor) -> Tensor:
+        earlier = self._earlier()
+        differences = (prefixes[:, :, None] != earlier.prefixes[:, None]).sum(3)  # [B,K,E]
+        if_same = (-differences.float()).exp() * earlier.weights[:, None]
         if_other = if_same / math.e
-        for_all = if_other.new_zeros(len(owners)).index_add_(0, beams, if_other)
-        extra = self._sum_at(len(owners), beams, earlier[:, -1], if_same - if_other)
-        return extra.add_(for_all[:, None])
+        return self._sum_at(earlier.tokens, if_same - if_other).add_(if_other.sum(2, keepdim=True))
 
 
 class Ngram(_Historic):
     """How often the n-gram that the token completes occurs in earlier beams."""
 
-    def __init__(self, order: int, zeros: Tensor) -> None:
-        super().__init__(zeros)
+    def __init__(self, order: int, zeros: Tensor, position: Tensor) -> None:
+        super().__init__(zeros, position)
         self._order = order
 
-    def of(self, owners: Tensor, prefixes: Tensor) -> Tensor:
-        start = prefixes.size(1) + 1 - self._order
-        if start < 0:
-            return self._zeros.index_select(0, owners)
-        beams, earlier = self._pairs(owners)
-        ngrams = earlier.unfold(1, self._order, 1)  # [P,positions,order]
-        matches = (ngrams[:, :, :-1] == prefixes[beams, None, start:]).all(2)
-        return self._sum_at(len(owners), beams[:, None], ngrams[:, :, -1], matches.float())
+    def of(self, prefixes: Tensor) -> Tensor:
+        room = prefixes.size(2)
+        if room < self._order:
+            return self._zeros[:, None]
+        earlier = self._earlier()
+        ids = earlier.prefixes.index_copy_(2, self._position, earlier.tokens[:, :, None])
+        ngrams = ids.unfold(2, self._order, 1)  # [B,E,starts,order]
+        whole = torch.arange(self._order - 1, room, device=ids.device) <= self._position
+        context, _ = last_tokens(prefixes, self._position, self._order - 1)
+        matches = (ngrams[:, None, :, :, :-1] == context[:, :, None, None]).all(4)
+        counts = (matches & whole) * earlier.weights[:, None, :, None]
+        return self._sum_at(ngrams[..., -1].flatten(1), counts.flatten(2))
+
+
+def last_tokens(prefixes: Tensor, position: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """-> [B,K,count], and which of them exist [count]. The others repeat the first token."""
+    places = position + torch.arange(-count, 0, device=position.device)
+    return prefixes.index_select(2, places.clamp(min=0)), places >= 0
 
 
 class Vectors:
@@ -105,10 +118,6 @@ class Vectors:
             return Vectors(torch.nn.functional.pad(self.table, (0, 0, 0, missing)))
         return self
 
-    def directions(self, ids: Tensor) -> Tensor:
-        """The sum of each row's vectors [n,k], at length 1 -> [n,D]"""
-        return torch.nn.functional.normalize(self.table[ids].sum(1), dim=1, eps=_LEAST_NORM)
-
 
 class TokenCosine:
     """As Hamming, with max(0, cosine) in place of equality."""
@@ -116,57 +125,75 @@ class TokenCosine:
     def __init__(self, vectors: Vectors, zeros: Tensor) -> None:
         self._vectors, self._sums = vectors.fit(zeros.size(1)), zeros
 
-    def add(self, owners: Tensor, ids: Tensor) -> None:
-        vectors, tokens = self._vectors, ids[:, -1:]
-        cosines = vectors.directions(tokens) @ vectors.table.T  # [n,V]
-        cosines.div_(vectors.norms.clamp(min=_LEAST_NORM)).relu_().scatter_(1, tokens, 1.0)
-        self._sums.index_add_(0, owners, cosines)
+    def add(self, chosen: Chosen) -> None:
+        table, norms = self._vectors.table, self._vectors.norms.clamp(min=_LEAST_NORM)
+        cosines = normalize(table[chosen.tokens], dim=2, eps=_LEAST_NORM) @ table.T  # [B,C,V]
+        cosines.div_(norms).relu_().scatter_(2, chosen.tokens[:, :, None], 1.0)
+        self._sums += cosines.mul_(chosen.weights[:, :, None]).sum(1)
 
-    def of(self, owners: Tensor, prefixes: Tensor) -> Tensor:
-        return self._sums.index_select(0, owners)
+    def of(self, prefixes: Tensor) -> Tensor:
+        return self._sums[:, None]
 
 
 class NgramCosine:
     """The same for the summed vectors of the last `order` tokens."""
 
-    def __init__(self, vectors: Vectors, order: int, zeros: Tensor) -> None:
-        self._vectors, self._order = vectors.fit(zeros.size(1)), order
-        self._earlier: list[tuple[Tensor, Tensor, Tensor, Tensor]] = []
+    def __init__(self, vectors: Vectors, order: int, zeros: Tensor, position: Tensor) -> None:
+        self._vectors, self._order, self._position = vectors.fit(zeros.size(1)), order, position
+        self._earlier: list[tuple[Tensor, ...]] = []  # one for each choice; [B,1,...] each
 
-    def add(self, owners: Tensor, ids: Tensor) -> None:
-        ngrams = ids[:, -self._order :]
-        directions = self._vectors.directions(ngrams)
-        self._earlier.append((owners, ngrams, directions, directions @ self._vectors.table.T))
+    def add(self, chosen: Chosen) -> None:
+        table, (context, parts) = self._vectors.table, self._context(chosen.prefixes)
+        directions = normalize(parts + table[chosen.tokens], dim=2, eps=_LEAST_NORM)
+        tokens, weights = chosen.tokens[:, :, None], chosen.weights[:, :, None]
+        columns = context, tokens, weights, directions, directions @ table.T
+        self._earlier += zip(*(one.split(1, 1) for one in columns), strict=True)
 
-    def of(self, owners: Tensor, prefixes: Tensor) -> Tensor:
+    def of(self, prefixes: Tensor) -> Tensor:
         # With p the prefix's part and v a token's, cos(p + v, q) = (p·q + v·q) / |p + v|.
-        table, starts = self._vectors.table, prefixes[:, 1 - self._order :]
-        parts = table[starts].sum(1)  # [n,D]
-        squares = (parts * parts).sum(1, keepdim=True) + 2 * parts @ table.T
-        norms = squares.add_(self._vectors.norms**2).clamp_(min=_LEAST_NORM).sqrt_()  # [n,V]
+        context, parts = self._context(prefixes)
+        squares = (parts * parts).sum(2, keepdim=True) + 2 * parts @ self._vectors.table.T
+        norms = squares.add_(self._vectors.norms**2).clamp_(min=_LEAST_NORM).sqrt_()  # [B,K,V]
         sums = torch.zeros_like(norms)
-        for others, ngrams, directions, token_dots in self._earlier:
-            beams, earlier = (owners[:, None] == others).nonzero(as_tuple=True)
-            dots = (parts[beams] * directions[earlier]).sum(1, keepdim=True)  # [P,1]
-            overlaps = token_dots[earlier].add_(dots).relu_()  # [P,V]
-            same = (starts[beams] == ngrams[earlier, :-1]).all(1).nonzero()[:, 0]
-            tokens = ngrams[earlier[same], -1]
-            overlaps[same, tokens] = norms[beams[same], tokens]  # a cosine of 1, even for zeros
-            sums.index_add_(0, beams, overlaps)
+        for other_context, token, weight, direction, token_dots in self._earlier:
+            overlaps = (token_dots + (parts * direction).sum(2, keepdim=True)).relu_()
+            # The same n-gram has a cosine of 1, even if its vectors are zeros.
+            same = (context == other_context).all(2, keepdim=True)
+            at = token.expand_as(same)
+            overlaps.scatter_(2, at, norms.gather(2, at).where(same, overlaps.gather(2, at)))
+            sums.addcmul_(overlaps, weight)
         return sums.div_(norms)
+
+    def _context(self, prefixes: Tensor) -> tuple[Tensor, Tensor]:
+        """The n-gram's tokens before its last, and the sum of their vectors [B,K,D]."""
+        context, exists = last_tokens(prefixes, self._position, self._order - 1)
+        return context, (self._vectors.table[context] * exists[:, None]).sum(2)
+
+
+@dataclass(frozen=True)
+class _Starter:
+    """Equal for equal settings, so that searches can share a CUDA graph."""
+
+    name: DiversityName
+    order: int | None
+    vectors: Vectors | None
+
+    def __call__(self, zeros: Tensor, position: Tensor) -> Similarity:
+        match self.name:
+            case "hamming":
+                return Hamming(zeros, position)
+            case "cumulative":
+                return Cumulative(zeros, position)
+            case "ngram":
+                return Ngram(self.order or 2, zeros, position)
+            case "embedding":
+                assert self.vectors is not None
+                if self.order is None or self.order == 1:
+                    return TokenCosine(self.vectors, zeros)
+                return NgramCosine(self.vectors, self.order, zeros, position)
 
 
 def similarity_starter(
     name: DiversityName, order: int | None, vectors: Callable[[], Vectors]
-) -> Callable[[Tensor], Similarity]:
-    match name:
-        case "hamming":
-            return Hamming
-        case "cumulative":
-            return Cumulative
-        case "ngram":
-            return partial(Ngram, order or 2)
-        case "embedding" if order is None or order == 1:
-            return partial(TokenCosine, vectors())
-        case "embedding":
-            return partial(NgramCosine, vectors(), order or 1)
+) -> Callable[[Tensor, Tensor], Similarity]:
+    return _Starter(name, order, vectors() if name == "embedding" else None)

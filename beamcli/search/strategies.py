@@ -21,6 +21,7 @@ class Frontier(NamedTuple):
     """What a strategy chooses from. A sentence's groups follow one another."""
 
     settings: SearchSettings
+    position: Tensor  # [1]: how many tokens each beam has
     sentences: Sentences  # [BG]
     live: Beams  # [BG,K]
     logprobs: Tensor  # [N,V]; groups may share a row
@@ -54,6 +55,7 @@ class Strategy(Protocol):
         """Each group's candidates [BG,C], best first. 2K leave K survivors however many end."""
 
 
+@dataclass(frozen=True)
 class Beam:
     def choose(self, frontier: Frontier) -> Candidates:
         count = 2 * frontier.settings.beam

@@ -57,7 +57,7 @@ def sweep_beam(
     sources, references = tidied(sources), [tidied(lines) for lines in references]
     scorer = References(references, tokenize) if references else None
     shared, cells = options or DecodeOptions(), (grid or Grid()).cells()
-    signature = decoder.signature() | {"options": given_options(shared)}
+    signature = decoder.signature(shared)
     signature |= data_signature(sources, references, scorer)
 
     # Whatever can be refused is refused before the first cell is decoded.
@@ -93,7 +93,7 @@ def _decode(
     advance = start_stage(progress, stage, len(sources))
     started = time.perf_counter()
     answers = decoder.decode_windows(
-        windows(sources, decoder.window_size), cell.options(shared), advance
+        windows(sources, decoder.window_size), cell.options(shared), advance, read_ahead=True
     )
     outputs = [Winner.of(result, cell.n_best) for results in answers for result in results]
     return outputs, time.perf_counter() - started

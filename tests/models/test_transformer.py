@@ -1,11 +1,14 @@
 import pytest
 import torch
 
+from beamcli.kernels.cpu import cpu_kernels
+from beamcli.kernels.plain import Kernels
 from beamcli.models.archive import load_module, load_scripted
 from beamcli.models.contract import start_stepper
 from beamcli.models.metadata import read_metadata
+from beamcli.models.native import use_kernels
+from beamcli.models.slots import SlotStepper
 from beamcli.models.transformer import Transformer
-from beamcli.runtime.prepack import can_prepack, prepack
 from tests.toy_models import WORDS, random_transformer
 
 
@@ -19,40 +22,43 @@ def by_route(route, archive):
         return load_scripted(archive)
     model = load_module(archive, read_metadata(archive))
     assert isinstance(model, Transformer)
-    if route == "prepacked":
-        if not can_prepack(torch.float32):
-            pytest.skip("no oneDNN kernels for this processor")
-        prepack(model)
+    if route.endswith("native"):
+        use_kernels(model, cpu_kernels(), int8=False)
     return PlainOnly(model) if route == "plain" else model
 
 
 def teacher_forced(model, source, inputs):
-    """The last position's logits, and its weights in the last cross-attention."""
+    """The last position's log-probabilities, and its weights in the last cross-attention."""
     layer, seen = model.decoder[-1].cross_attention, []
     hook = layer.register_forward_pre_hook(lambda _, arguments: seen.extend(arguments))
     sources = source.expand(len(inputs), -1)
     logits = model(sources, torch.ones_like(sources, dtype=torch.bool), inputs)
     hook.remove()
-    scores = torch.einsum("bhe,bhse->bhs", seen[0][:, :, -1], seen[1][:, 0])
-    return logits[:, -1], scores.softmax(2).mean(1)
+    scores = torch.einsum("bhe,bhse->bhs", seen[1][:, :, -1], seen[2][:, 0])
+    return logits[:, -1].log_softmax(1), scores.softmax(2).mean(1)
 
 
-@pytest.mark.parametrize("route", ["rebuilt", "scripted", "prepacked", "plain"])
+@pytest.mark.parametrize(
+    "route", ["rebuilt", "scripted", "native", "plain", "slots", "slots, native"]
+)
 @pytest.mark.parametrize("beams", [1, 5])
 @torch.inference_mode()
 def test_steps_through_the_shared_cache_equal_teacher_forcing(transformer, route, beams):
     model, reference = by_route(route, transformer), random_transformer()
     source = torch.randint(3, len(WORDS), (3, 7))
     mask = torch.arange(7) < torch.tensor([[7], [2], [5]])
-    stepper = start_stepper(model, *model.encode(source, mask))
+    memory, state = model.encode(source, mask)
+    stepper = start_stepper(model, memory, state)
+    if route.startswith("slots"):
+        stepper = SlotStepper(model, Kernels() if route == "slots" else cpu_kernels(), memory)
     inputs = torch.zeros(3, 1, 1, dtype=torch.long)  # [B,K,T]
     parents = torch.zeros(3, 1, dtype=torch.long)
     live = torch.ones(3, 1, dtype=torch.bool)
 
     for position in range(40):  # long enough to compact the cache several times
-        logits = stepper.step(inputs[:, :, -1], parents, live.flatten().nonzero()[:, 0], position)
+        logprobs = stepper.step(inputs[:, :, -1], parents, live.flatten().nonzero()[:, 0], position)
         attention = stepper.attention()
-        for row, own in enumerate(logits.split(live.sum(1).tolist())):
+        for row, own in enumerate(logprobs.split(live.sum(1).tolist())):
             forced, weights = teacher_forced(reference, source[row][mask[row]], inputs[row])
             torch.testing.assert_close(own, forced[live[row]], atol=1e-4, rtol=0)
             own_weights = attention[row][live[row]][:, mask[row]]

@@ -1,3 +1,4 @@
+import logging
 from typing import get_args
 
 import pytest
@@ -5,15 +6,24 @@ import torch
 
 import beamcli
 from beamcli.options import DiversityName
+from beamcli.search.methods import METHODS
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+@pytest.fixture(autouse=True)
+def _no_fallback(monkeypatch):
+    logger = logging.getLogger("beamcli.runtime.graphs")
+    monkeypatch.setattr(logger, "warning", lambda message, *values: pytest.fail(message % values))
+
+
 LINES = ["I am tired.", "Where is the station?", "", "She bought a new car yesterday."]
 
 
 @pytest.mark.parametrize(
     "given",
     [
-        *({"method": method} for method in ("raw", "length-norm", "bp-norm")),
+        *({"method": method} for method in METHODS),
         *({"strategy": "diverse", "diversity": name} for name in get_args(DiversityName)),
         {"strategy": "sample", "seed": 1, "top_p": 0.9},
         {"sibling_penalty": 1},
@@ -34,7 +44,14 @@ def test_float32_equals_the_cpu(given):
 
 
 def test_the_default_dtype_translates():
-    assert next(beamcli.load(device="cuda").decode(LINES)).text == "Ich bin müde."
+    decoder, options = beamcli.load(device="cuda"), beamcli.DecodeOptions(batch_size=3)
+    texts = [result.text for result in decoder.decode(LINES * 9, options)]
+    assert texts[::4] == ["Ich bin müde."] * 9
+
+
+def test_a_scripted_lstm_translates():
+    (result,) = beamcli.load("sample:zh-en", device="cuda").decode(["我很累。"])
+    assert "tired" in result.text
 
 
 def test_a_plain_torchscript_model_runs(echo):

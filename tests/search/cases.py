@@ -21,6 +21,10 @@ from tests import oracle
 from tests.toy_models import TableModel
 
 
+def ordinary_search(model, memory, state, *arguments):
+    return beam_search(start_stepper(model, memory, state), *arguments)
+
+
 @dataclass(frozen=True)
 class Case:
     table: torch.Tensor
@@ -36,6 +40,7 @@ class Case:
     strategy: object = None
     groups: int = 1
     seed: int = 0
+    search_with: object = ordinary_search
 
     def ranking(self):
         kind = METHODS[self.method]
@@ -47,7 +52,7 @@ class Case:
         sources, caps, _ = map(torch.tensor, zip(*self.sentences, strict=True))
         model = model or TableModel(self.table)
         mask = torch.ones(len(sources), 3, dtype=torch.bool)
-        stepper = start_stepper(model, *model.encode(pad(sources[:, None], (0, 2)), mask))
+        encoded = model.encode(pad(sources[:, None], (0, 2)), mask)
         search = SearchSettings(
             beam=self.beam,
             groups=self.groups,
@@ -57,7 +62,9 @@ class Case:
             forbidden_ids=self.forbidden,
         )
         sentences = Sentences.start(caps, mask, sources + 1000 * self.seed)
-        return beam_search(stepper, search, self.strategy or Beam(), sentences, rankings)
+        return self.search_with(
+            model, *encoded, search, self.strategy or Beam(), sentences, rankings
+        )
 
     def search(self, **changes):
         case = replace(self, **changes)

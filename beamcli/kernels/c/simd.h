@@ -1,0 +1,86 @@
+// Vectors as wide as the target's registers. Only `add_pair_products` names an instruction.
+#pragma once
+#include <stdint.h>
+
+#if defined(__AVX512BW__)
+#include <immintrin.h>
+enum { LANES = 16, REGISTERS = 32 };
+#elif defined(__AVX2__)
+#include <immintrin.h>
+enum { LANES = 8, REGISTERS = 16 };
+#elif defined(__SSE2__)
+#include <emmintrin.h>
+enum { LANES = 4, REGISTERS = 16 };
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+enum { LANES = 4, REGISTERS = 32 };
+#endif
+
+#define INLINE static inline __attribute__((always_inline))
+#define EXPORT __attribute__((visibility("default")))
+#define UNROLL _Pragma("clang loop unroll(full)")
+
+// Each may lie at any address, and over memory of any type.
+#define VECTOR(type, count) type __attribute__((ext_vector_type(count), aligned(1), may_alias))
+typedef VECTOR(float, LANES) floats;
+typedef VECTOR(int32_t, LANES) ints;
+typedef VECTOR(int16_t, 2 * LANES) shorts;
+typedef VECTOR(int8_t, 2 * LANES) bytes;
+
+INLINE int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
+INLINE int64_t pieces(int64_t count, int64_t size) { return (count + size - 1) / size; }
+
+// The first `count` values, with `filler` in any lanes beyond them.
+INLINE floats load(const float *from, int64_t count, float filler) {
+    if (count >= LANES) return *(const floats *)from;
+    floats vector = filler;
+    for (int lane = 0; lane < count; lane++) vector[lane] = from[lane];
+    return vector;
+}
+
+INLINE void store(float *to, int64_t count, floats vector) {
+    if (count >= LANES) *(floats *)to = vector;
+    else for (int lane = 0; lane < count; lane++) to[lane] = vector[lane];
+}
+
+INLINE float sum_of(floats vector) {
+#pragma clang fp reassociate(on)
+    float sum = 0;
+    UNROLL for (int lane = 0; lane < LANES; lane++) sum += vector[lane];
+    return sum;
+}
+
+INLINE floats greater(floats a, floats b) { return a > b ? a : b; }
+
+INLINE float max_of(floats vector) {
+    float most = vector[0];
+    UNROLL for (int lane = 1; lane < LANES; lane++) most = vector[lane] > most ? vector[lane] : most;
+    return most;
+}
+
+// sums[i] + a[2i] b[2i] + a[2i+1] b[2i+1], exactly.
+INLINE ints add_pair_products(ints sums, shorts a, shorts b) {
+#if defined(__AVX512VNNI__)
+    return (ints)_mm512_dpwssd_epi32((__m512i)sums, (__m512i)a, (__m512i)b);
+#elif defined(__AVX512BW__)
+    return sums + (ints)_mm512_madd_epi16((__m512i)a, (__m512i)b);
+#elif defined(__AVX2__)
+    return sums + (ints)_mm256_madd_epi16((__m256i)a, (__m256i)b);
+#elif defined(__SSE2__)
+    return sums + (ints)_mm_madd_epi16((__m128i)a, (__m128i)b);
+#else
+    int32x4_t low = vmull_s16(vget_low_s16((int16x8_t)a), vget_low_s16((int16x8_t)b));
+    return sums + (ints)vpaddq_s32(low, vmull_high_s16((int16x8_t)a, (int16x8_t)b));
+#endif
+}
+
+// torch's own loop over its threads, so that two pools do not fight for the cores.
+typedef void (*Work)(int64_t begin, int64_t end, void *task);
+extern int32_t (*parallel_for)(int64_t begin, int64_t end, int64_t grain, Work work, void *task);
+
+// Waking a thread costs about as much as this many multiplications.
+enum { LEAST_WORK = 1 << 15 };
+
+INLINE void share_out(int64_t count, int64_t work_of_each, Work work, void *task) {
+    parallel_for(0, count, pieces(LEAST_WORK, work_of_each + 1), work, task);
+}

@@ -1,0 +1,94 @@
+"""The Triton kernels. Triton comes with torch's CUDA builds on Linux."""
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from beamcli.kernels.plain import Kernels
+
+_KEYS_AT_ONCE, _LOGITS_AT_ONCE = 32, 2048
+
+
+@triton.jit
+def attend_kernel(
+    query, keys_values, bias, places, slots, output,
+    query_stride, group_stride, head_stride, row_stride, capacity, queries, scale,
+    HEADS: tl.constexpr, WIDTH: tl.constexpr, LENGTH: tl.constexpr,
+    PADDED_WIDTH: tl.constexpr, BLOCK: tl.constexpr,
+):  # fmt: skip
+    """One program for each row and head, with a running softmax over blocks of keys."""
+    row, head = tl.program_id(0).to(tl.int64), tl.program_id(1).to(tl.int64)
+    place = tl.load(places + row)
+    group, lanes = place // queries, tl.arange(0, PADDED_WIDTH)
+    in_head = lanes < WIDTH
+    own = tl.load(query + row * query_stride + head * WIDTH + lanes, in_head, 0).to(tl.float32)
+    keys = keys_values + (2 * group * HEADS + head) * capacity * WIDTH
+    values = keys_values + ((2 * group + 1) * HEADS + head) * capacity * WIDTH
+    own_bias = bias + group * group_stride + head * head_stride + place % queries * row_stride
+
+    most, total = tl.full([], float("-inf"), tl.float32), tl.full([], 0, tl.float32)
+    mixed = tl.zeros([PADDED_WIDTH], tl.float32)
+    for start in range(0, LENGTH, BLOCK):
+        at = start + tl.arange(0, BLOCK)
+        scores = tl.load(own_bias + at, at < LENGTH, float("-inf")).to(tl.float32)
+        if tl.max(scores) > float("-inf"):  # most blocks of an output lie in its future
+            visible = scores > float("-inf")
+            where = (
+                at.to(tl.int64) if slots is None else tl.load(slots + row * LENGTH + at, visible, 0)
+            )
+            offsets, mask = where[:, None] * WIDTH + lanes[None], visible[:, None] & in_head[None]
+            scores += tl.sum(tl.load(keys + offsets, mask, 0).to(tl.float32) * own[None], 1) * scale
+            new_most = tl.maximum(most, tl.max(scores))
+            weights, fade = tl.exp(scores - new_most), tl.exp(most - new_most)
+            block = tl.load(values + offsets, mask, 0).to(tl.float32)
+            mixed = mixed * fade + tl.sum(block * weights[:, None], 0)
+            most, total = new_most, total * fade + tl.sum(weights)
+    tl.store(output + (row * HEADS + head) * WIDTH + lanes, mixed / total, in_head)
+
+
+@triton.jit
+def log_softmax_kernel(logits, output, WIDTH: tl.constexpr, BLOCK: tl.constexpr):
+    """Reads the narrow logits twice, where torch would first write a float32 copy of them."""
+    first = tl.program_id(0).to(tl.int64) * WIDTH
+    most, totals = tl.full([BLOCK], -3e38, tl.float32), tl.zeros([BLOCK], tl.float32)
+    for start in range(0, WIDTH, BLOCK):
+        at = start + tl.arange(0, BLOCK)
+        own = tl.load(logits + first + at, at < WIDTH, float("-inf")).to(tl.float32)
+        new_most = tl.maximum(most, own)
+        most, totals = new_most, totals * tl.exp(most - new_most) + tl.exp(own - new_most)
+    row_most = tl.max(most)
+    log_total = tl.log(tl.sum(totals * tl.exp(most - row_most)))
+    for start in range(0, WIDTH, BLOCK):
+        at = start + tl.arange(0, BLOCK)
+        own = tl.load(logits + first + at, at < WIDTH, 0).to(tl.float32)
+        tl.store(output + first + at, own - row_most - log_total, at < WIDTH)
+
+
+class GpuKernels(Kernels):
+    def attend(
+        self,
+        query: Tensor,
+        keys_values: Tensor,
+        bias: Tensor,
+        places: Tensor,
+        scale: float,
+        slots: Tensor | None = None,
+    ) -> Tensor:
+        rows, heads, width = query.shape
+        groups, _, _, capacity, _ = keys_values.shape
+        bias = bias.contiguous().expand(groups, heads, -1, -1)
+        output = query.new_empty(rows, heads * width)
+        attend_kernel[rows, heads](
+            *(query, keys_values, bias, places, slots, output),
+            *(query.stride(0), *bias.stride()[:3], capacity, bias.size(2), scale),
+            *(heads, width, bias.size(3), triton.next_power_of_2(width), _KEYS_AT_ONCE),
+            num_warps=2,
+        )
+        return output
+
+    def log_softmax(self, logits: Tensor) -> Tensor:
+        rows, width = logits.shape
+        output = torch.empty_like(logits, dtype=torch.float32)
+        log_softmax_kernel[(rows,)](logits, output, width, _LOGITS_AT_ONCE, num_warps=8)
+        return output

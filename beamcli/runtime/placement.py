@@ -1,0 +1,100 @@
+"""A model on its device, in its number type, and the quickest way to search with it there."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from pathlib import Path
+from typing import cast
+
+import torch
+from torch import Tensor
+
+from beamcli.errors import RunError, last_line
+from beamcli.kernels.cpu import cpu_kernels
+from beamcli.kernels.plain import Kernels
+from beamcli.models.archive import load_module
+from beamcli.models.contract import Model, start_stepper
+from beamcli.models.metadata import Metadata
+from beamcli.models.native import use_kernels
+from beamcli.models.predictor import LengthPredictor, read_predictor
+from beamcli.models.slots import SlotStepper
+from beamcli.models.transformer import Transformer
+from beamcli.runtime.batching import Budget
+from beamcli.runtime.capture import CudaRecorder
+from beamcli.runtime.graphs import Graphs
+from beamcli.search.beam import beam_search
+from beamcli.search.pools import Sentences
+from beamcli.search.settings import SearchSettings
+from beamcli.search.state import Rankings, Searched
+from beamcli.search.strategies import Strategy
+
+
+@dataclass(frozen=True)
+class PlacedModel:
+    module: Model
+    predictor: LengthPredictor | None
+    device: torch.device
+    dtype: torch.dtype
+    pad_id: int
+    budget: Budget
+    kernels: Kernels | None = None  # for the built-in Transformer on a CPU
+    graphs: Graphs | None = None  # for the same on a GPU
+
+    def search(
+        self,
+        memory: list[Tensor],
+        state: list[Tensor],
+        settings: SearchSettings,
+        strategy: Strategy,
+        sentences: Sentences,
+        rankings: Rankings,
+        before_step: Callable[[], None],
+    ) -> list[Searched]:
+        arguments = settings, strategy, sentences, rankings, before_step
+        if self.graphs and (answers := self.graphs.search(memory, *arguments)):
+            return answers
+        if self.kernels:
+            module = cast(Transformer, self.module)
+            return beam_search(SlotStepper(module, self.kernels, memory), *arguments)
+        return beam_search(start_stepper(self.module, memory, state), *arguments)
+
+
+def place_model(
+    archive: Path, metadata: Metadata, device: torch.device, dtype: torch.dtype, budget: Budget
+) -> PlacedModel:
+    module = load_module(archive, metadata)
+    predictor = read_predictor(archive).to(device) if metadata.length_predictor else None
+    int8 = dtype == torch.int8
+    try:
+        module.to(device, torch.float32 if int8 else dtype)
+    except RuntimeError as error:
+        raise RunError(f"cannot put the model on {device}: {last_line(error)}") from error
+    placed = PlacedModel(cast(Model, module), predictor, device, dtype, metadata.pad_id, budget)
+    if not isinstance(module, Transformer):
+        return placed
+    if device.type == "cuda":
+        load_kernels = partial(checked_gpu_kernels, device, dtype)
+        return replace(placed, graphs=Graphs(module, load_kernels, CudaRecorder(device)))
+    if dtype in (torch.float32, torch.int8) and (kernels := cpu_kernels()):
+        use_kernels(module, kernels, int8)
+        return replace(placed, kernels=kernels)
+    return placed
+
+
+@cache
+def checked_gpu_kernels(device: torch.device, dtype: torch.dtype) -> Kernels:
+    """Triton compiles them for this device and driver, so they are tried before they are used."""
+    from beamcli.kernels.gpu import GpuKernels
+
+    kernels, plain = GpuKernels(), Kernels()
+    values = torch.arange(2 * 2 * 40 * 64, device=device).sin().to(dtype).view(1, 2, 2, 40, 64)
+    slots = torch.arange(3 * 40, device=device).view(3, 40) * 7 % 40
+    query, bias = values.view(-1, 2, 64)[:3], values[:, 0, :, :3, :40].contiguous()
+    attention = query, values, bias, torch.arange(3, device=device), 0.5, slots
+    logits = values.view(2, -1)
+    if not (
+        torch.allclose(kernels.attend(*attention), plain.attend(*attention), atol=0.02)
+        and torch.allclose(kernels.log_softmax(logits), plain.log_softmax(logits), atol=1e-3)
+    ):
+        raise RuntimeError("the Triton kernels give wrong results on this device")
+    return kernels

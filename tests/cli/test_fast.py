@@ -1,0 +1,78 @@
+import json
+
+import pytest
+
+import beamcli
+from beamcli.runtime import device, placement
+
+LINES = [
+    "I am tired.",
+    "She bought a new car yesterday, although she has no money and cannot drive.",
+    "Where is the station?",
+    "Go.",
+]
+TEXT = "".join(f"{line}\n" for line in LINES)
+
+
+def signature_and_row(run, tmp_path, *arguments):
+    (tmp_path / "in.txt").write_text("Go.\n")
+    flags = "--beams", 2, "--methods", "raw", "-f", "json"
+    report = json.loads(run("sweep-beam", tmp_path / "in.txt", *flags, *arguments).out)
+    return report["signature"]["dtype"], report["rows"][0]["prune"]
+
+
+def test_fast_is_int8_with_the_models_own_pruning(decode):
+    def printed(*arguments):
+        return decode(TEXT, "-f", "jsonl", "-n", 5, *arguments, model="sample:en-de")
+
+    assert printed("--fast") == printed("--dtype", "int8", "--prune", 2.5) != printed()
+    assert printed("--fast", "--prune", "off", "--dtype", "float32") == printed()
+    assert printed("--fast", "--strategy", "sample").code == 0
+
+
+def test_a_sweep_means_the_same_by_fast(run, tmp_path, echo):
+    assert signature_and_row(run, tmp_path, "--fast") == ("int8", 2.5)
+    assert signature_and_row(run, tmp_path, "--fast", "--prune", "off") == ("int8", None)
+    assert signature_and_row(run, tmp_path, "--fast", "-m", echo) == ("float32", 1.0)
+
+
+def test_int8_is_refused_for_a_model_with_its_own_code(decode):
+    code, out, err = decode("a\n", "--dtype", "int8")
+    assert (code, out, "code of its own" in err) == (2, "", True)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+def test_a_line_has_the_same_bits_in_any_batch_and_on_any_threads(dtype):
+    def hypotheses(lines, threads):
+        decoder = beamcli.load(device="cpu", dtype=dtype, threads=threads)
+        results = decoder.decode(lines, beamcli.DecodeOptions(n_best=5, method="length-norm"))
+        return [result.hypotheses for result in results]
+
+    assert hypotheses(LINES, 1) == [hypotheses([line], 2)[0] for line in LINES]
+
+
+def test_the_kernels_agree_with_plain_torch(monkeypatch):
+    def outputs(dtype):
+        results = beamcli.load(device="cpu", dtype=dtype).decode(LINES)
+        return zip(*((one.text, one.hypotheses[0].score) for one in results), strict=True)
+
+    (texts, scores), (int8_texts, int8_scores) = outputs("float32"), outputs("int8")
+    for module in (device, placement):
+        monkeypatch.setattr(module, "cpu_kernels", lambda: None)
+    plain_texts, plain_scores = outputs("fastest")
+    assert texts == int8_texts == plain_texts
+    assert scores == pytest.approx(plain_scores, abs=1e-5)
+    assert int8_scores == pytest.approx(plain_scores, abs=0.02)
+    with pytest.raises(beamcli.UsageError, match="install beamcli again"):
+        beamcli.load(device="cpu", dtype="int8")
+
+
+def test_reading_ahead_loses_no_window_before_a_failure(echo):
+    def windows():
+        yield from (["a"], ["b"])
+        raise OSError("unreadable")
+
+    answers = beamcli.load(echo).decode_windows(windows(), read_ahead=True)
+    assert [next(answers)[0].text for _ in range(2)] == ["a", "b"]
+    with pytest.raises(OSError, match="unreadable"):
+        next(answers)

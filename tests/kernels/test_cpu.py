@@ -1,0 +1,93 @@
+"""Every library that this processor runs, against torch in float64."""
+
+import math
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.testing import assert_close
+
+from beamcli.kernels.cpu import CpuKernels
+from beamcli.kernels.libraries import usable_libraries
+from beamcli.kernels.plain import Kernels
+from tests.kernels.cases import attention_cases, generator_of, logits_cases
+
+LIBRARIES = usable_libraries(torch.cpu.get_capabilities())
+sizes = st.integers(1, 70)
+
+
+@pytest.fixture(scope="module", params=LIBRARIES, ids=lambda path: path.name.partition("-")[0])
+def kernels(request):
+    return CpuKernels(request.param)
+
+
+def test_the_installation_built_a_library():
+    assert LIBRARIES, "run `python beamcli/kernels/libraries.py`, or install again"
+
+
+@given(rows=st.integers(0, 30), depth=sizes, columns=sizes, biased=st.booleans())
+def test_a_float_product(kernels, rows, depth, columns, biased):
+    random = generator_of(rows)
+    hidden, weight, bias = random(rows, depth), random(columns, depth), random(columns) * biased
+    found = kernels.pack(weight, bias if biased else None, int8=False).multiply(hidden)
+    assert_close(found, (hidden.double() @ weight.double().T + bias).float(), atol=2e-5, rtol=0)
+
+
+@given(rows=st.integers(1, 30), depth=sizes, columns=sizes)
+def test_an_int8_product_loses_little_but_the_weights_rounding(kernels, rows, depth, columns):
+    random = generator_of(rows)
+    hidden, bias = random(rows, depth), random(columns)
+    hidden[0] = 0
+    integers = (random(columns, depth) * 40).round().clamp(-127, 127)
+    integers[:, 0], scales = 127, random(columns, 1) / 100
+    scales[-1] = 0
+    weight = (integers + 0.3 * (integers.abs() < 127)) * scales
+    found = kernels.pack(weight, bias, int8=True).multiply(hidden)
+    assert_close(found, hidden @ (integers * scales).T + bias, atol=3e-3, rtol=0)
+
+
+@pytest.mark.parametrize("depth", [512, 517, 16384])
+def test_the_largest_int8_sums_do_not_overflow(kernels, depth):
+    weight = torch.tensor([[1.0], [-1.0]]).repeat(1, depth)
+    found = kernels.pack(weight, None, int8=True).multiply(torch.ones(1, depth))
+    assert found[0].tolist() == pytest.approx([depth, -depth], rel=1e-3)
+
+
+@pytest.mark.parametrize("int8", [False, True])
+def test_a_row_has_the_same_bits_in_any_company(kernels, int8):
+    random = generator_of(0)
+    hidden, packed = random(700, 800), kernels.pack(random(90, 800), None, int8)
+    hidden[1, 5], hidden[2, 7], hidden[3] = math.nan, math.inf, 1e20
+    together = packed.multiply(hidden)
+    assert not together[1:3].isfinite().any()
+    for row in (0, 3, 11, 350, 699):
+        assert torch.equal(together[row], packed.multiply(hidden[row]))
+
+
+@pytest.mark.parametrize("int8", [False, True])
+def test_a_broken_weight_shows(kernels, int8):
+    weight = torch.tensor([[1.0, math.nan], [1.0, 1.0]])
+    found = kernels.pack(weight, None, int8).multiply(torch.ones(2))
+    assert found.isnan().tolist() == [True, False]
+
+
+@given(rows=sizes, width=sizes)
+def test_the_norms(kernels, rows, width):
+    random = generator_of(rows)
+    hidden, weight, bias = random(rows, width) * 3 + 1, random(width), random(width)
+    expected = torch.rms_norm(hidden, [width], weight, 1e-3)
+    assert_close(kernels.normalise(hidden, weight, None, 1e-3), expected)
+    expected = torch.layer_norm(hidden, [width], weight, bias, 1e-3)
+    assert_close(kernels.normalise(hidden, weight, bias, 1e-3), expected, atol=1e-4, rtol=0)
+
+
+@given(logits=logits_cases())
+def test_log_softmax(kernels, logits):
+    expected = logits.double().log_softmax(1).float()
+    assert_close(kernels.log_softmax(logits), expected, atol=2e-6, rtol=2e-7, equal_nan=True)
+
+
+@given(case=attention_cases())
+def test_attention(kernels, case):
+    assert_close(kernels.attend(*case), Kernels().attend(*case), atol=2e-5, rtol=0)

@@ -1,0 +1,70 @@
+"""The Triton kernels: on a GPU if there is one, and else under Triton's interpreter."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+from hypothesis import given, settings
+from torch.testing import assert_close
+
+from beamcli.kernels.plain import Kernels
+from beamcli.runtime.placement import checked_gpu_kernels
+from tests.kernels.cases import attention_cases, logits_cases
+
+DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+pytestmark = [
+    pytest.mark.skipif(sys.platform != "linux", reason="Triton is for Linux"),
+    pytest.mark.filterwarnings("ignore::RuntimeWarning"),  # the interpreter's, of the NaN cases
+]
+
+
+@pytest.fixture(scope="module")
+def kernels():
+    return checked_gpu_kernels(DEVICE, torch.float32)
+
+
+@settings(max_examples=25)
+@given(case=attention_cases())
+def test_attention(kernels, case):
+    placed = [one.to(DEVICE) if isinstance(one, torch.Tensor) else one for one in case]
+    assert_close(kernels.attend(*placed).cpu(), Kernels().attend(*case), atol=2e-5, rtol=0)
+
+
+@settings(max_examples=15)
+@given(logits=logits_cases())
+def test_log_softmax(kernels, logits):
+    for own in (logits, logits.half()):
+        found = kernels.log_softmax(own.to(DEVICE)).cpu()
+        assert_close(found, Kernels().log_softmax(own), equal_nan=True)
+
+
+COMPILE = """
+import triton
+from triton.backends.compiler import GPUTarget
+from beamcli.kernels.gpu import attend_kernel, log_softmax_kernel
+
+def size(kernel, types, **constants):
+    types = types | dict.fromkeys(constants, "constexpr")
+    signature = {name: types.get(name, "i32") for name in kernel.arg_names}
+    source = triton.compiler.ASTSource(kernel, signature, constants)
+    return len(triton.compile(source, GPUTarget("cuda", 90, 32)).asm["cubin"])
+
+types = dict.fromkeys(["query", "keys_values", "bias", "output"], "*bf16")
+types |= {"places": "*i64", "slots": "*i64", "scale": "fp32"}
+sizes = dict(HEADS=8, WIDTH=64, LENGTH=96, PADDED_WIDTH=64, BLOCK=32)
+print(size(attend_kernel, types, **sizes))
+print(size(attend_kernel, types, **sizes, slots=None, queries=1))
+print(size(log_softmax_kernel, {"logits": "*bf16", "output": "*fp32"}, WIDTH=32128, BLOCK=2048))
+"""
+
+
+def test_they_compile_for_an_h100(tmp_path):
+    """The interpreter accepts Python that the compiler does not."""
+    (tmp_path / "compile.py").write_text(COMPILE)
+    own = {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path), "PYTHONPATH": os.getcwd()}
+    command = [sys.executable, tmp_path / "compile.py"]
+    done = subprocess.run(command, env=os.environ | own, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert [int(size) > 0 for size in done.stdout.split()] == [True] * 3

@@ -1,0 +1,69 @@
+"""The search in fixed shapes, stepped as a CUDA graph would, equals the ordinary one."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from beamcli.models.contract import select_rows
+from beamcli.runtime.capture import step_in_place
+from beamcli.search.fixed import FixedSearch
+from beamcli.search.strategies import Siblings
+from tests.search.cases import cases
+from tests.search.test_diverse import diverse_cases
+from tests.search.test_sampling import sampled
+
+
+class EveryRow:
+    def __init__(self, model, memory, state, beams):
+        self.model = model
+        self.memory, self.state = (
+            [one.repeat_interleave(beams, 0) for one in own] for own in (memory, state)
+        )
+        self.firsts = torch.arange(len(memory[0]))[:, None] * beams
+
+    def step(self, tokens, parents, position):
+        state = select_rows(self.state, (self.firsts + parents).flatten())
+        logits, self.state = self.model.step(tokens.flatten(), position, self.memory, state)
+        return logits.log_softmax(1)
+
+    def attention(self):
+        return self.model.attention(self.memory, self.state).unflatten(0, (len(self.firsts), -1))
+
+
+def fixed_search(model, memory, state, search, strategy, sentences, rankings):
+    room = int(sentences.caps.max()) + len(sentences.caps) % 2 * 3
+    stepper = EveryRow(model, memory, state, search.beam)
+    state = FixedSearch(stepper, search, strategy, sentences, rankings, room)
+    while not state.done.all():
+        for _ in range(3):  # and so past the end
+            step_in_place(state)
+    return state.search.results()
+
+
+def assert_equals_the_ordinary_search(case):
+    fixed = replace(case, search_with=fixed_search)
+    for own, ordinary in zip(fixed.run([case.ranking()]), case.run([case.ranking()]), strict=True):
+        assert own.end_steps == ordinary.end_steps
+        for one, other in zip(own.lists[0], ordinary.lists[0], strict=True):
+            assert one.score == pytest.approx(other.score, abs=1e-5)
+            assert replace(one, score=0) == replace(other, score=0)
+
+
+@settings(max_examples=200)
+@given(cases(), st.sampled_from([None, None, Siblings(0.25)]))
+def test_beam_search(case, strategy):
+    assert_equals_the_ordinary_search(replace(case, strategy=strategy))
+
+
+@given(diverse_cases())
+def test_diverse_search(case):
+    assert_equals_the_ordinary_search(case)
+
+
+@settings(max_examples=30)
+@given(cases(), st.sampled_from([{}, {"top_p": 0.8}, {"top_k": 2, "epsilon": 0.1}]))
+def test_sampling(case, filters):
+    assert_equals_the_ordinary_search(sampled(case, 3, **filters))
