@@ -1,5 +1,6 @@
 """The options that mean the same in every command that has them."""
 
+import gc
 import re
 from collections.abc import Mapping
 from dataclasses import fields
@@ -187,12 +188,19 @@ Quiet = Annotated[bool, Option("--quiet", "-q", help="Print nothing on stderr bu
 
 def load_decoder(arguments: Mapping[str, Any]) -> Decoder:
     fast = arguments["fast"] and arguments["dtype"] == "auto"
-    return load(
-        arguments["model"],
-        device=arguments["device"],
-        dtype="fastest" if fast else arguments["dtype"],
-        threads=arguments["threads"],
-    )
+    dtype: DType = "fastest" if fast else arguments["dtype"]
+    # Importing torch makes many lasting objects, which the collector need never look at.
+    gc.disable()
+    try:
+        return load(
+            arguments["model"],
+            device=arguments["device"],
+            dtype=dtype,
+            threads=arguments["threads"],
+        )
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def decode_options(arguments: Mapping[str, Any]) -> DecodeOptions:

@@ -101,12 +101,11 @@ class Mixer(nn.Module):
 
 
 def spread(rows: Tensor, used: Tensor | None) -> Tensor:
-    """[N,D] -> [B,Q,D], with zeros where `used` [B,Q] is false."""
+    """[N,D] -> [B,Q,D], with a copy of the row before where `used` [B,Q] is false."""
     if used is None:
         return rows
-    places = used.flatten().nonzero()[:, 0]
-    padded = rows.new_zeros([used.numel(), rows.size(1)]).index_copy_(0, places, rows)
-    return padded.view(used.size(0), used.size(1), -1)
+    sources = (used.flatten().cumsum(0) - 1).clamp(min=0)
+    return rows.index_select(0, sources).view(used.size(0), used.size(1), -1)
 
 
 class Attention(nn.Module):

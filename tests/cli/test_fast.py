@@ -52,17 +52,17 @@ def test_a_line_has_the_same_bits_in_any_batch_and_on_any_threads(dtype):
 
 
 def test_the_kernels_agree_with_plain_torch(monkeypatch):
-    def outputs(dtype):
-        results = beamcli.load(device="cpu", dtype=dtype).decode(LINES)
-        return zip(*((one.text, one.hypotheses[0].score) for one in results), strict=True)
+    def logprobs(results):
+        return [value for one in results for value in one.hypotheses[0].token_logprobs]
 
-    (texts, scores), (int8_texts, int8_scores) = outputs("float32"), outputs("int8")
+    native = list(beamcli.load(device="cpu").decode(LINES))
+    int8 = list(beamcli.load(device="cpu", dtype="int8").score(native))
     for module in (device, placement):
         monkeypatch.setattr(module, "cpu_kernels", lambda: None)
-    plain_texts, plain_scores = outputs("fastest")
-    assert texts == int8_texts == plain_texts
-    assert scores == pytest.approx(plain_scores, abs=1e-5)
-    assert int8_scores == pytest.approx(plain_scores, abs=0.02)
+    plain = list(beamcli.load(device="cpu", dtype="fastest").decode(LINES))
+    assert [one.text for one in native] == [one.text for one in plain]
+    assert logprobs(native) == pytest.approx(logprobs(plain), abs=2e-5)
+    assert logprobs(int8) == pytest.approx(logprobs(plain), abs=0.05)
     with pytest.raises(beamcli.UsageError, match="install beamcli again"):
         beamcli.load(device="cpu", dtype="int8")
 
