@@ -38,19 +38,19 @@ def build_libraries() -> list[Path]:
     paths = {name: _library(name) for name in _processors()}
     for stale in set(SOURCES.glob("*.so")) - set(paths.values()):
         stale.unlink()
-    # On Linux, Zig would spend longer on stubs of the C library, which Python has loaded anyway.
-    flags = ["-shared", "-fPIC", *(["-nostdlib"] if sys.platform == "linux" else [])]
     missing = [name for name, path in paths.items() if not path.exists()]
     with ThreadPoolExecutor() as pool:
-        list(pool.map(lambda name: compile_kernels(paths[name], *flags, f"-mcpu={name}"), missing))
+        list(pool.map(_compile, missing))
     return list(paths.values())
 
 
-def compile_kernels(output: Path, *arguments: str | Path) -> None:
-    flags = ["-O3", "-s", "-fvisibility=hidden", "-fno-math-errno", "-Wall"]
-    sources = sorted(SOURCES.glob("*.c"))
-    command = [sys.executable, "-m", "ziglang", "cc", *arguments, *sources, *flags, "-o", output]
-    subprocess.run(list(map(str, command)), check=True)
+def _compile(processor: str) -> None:
+    flags = ["-shared", "-fPIC", "-O3", "-s", "-fvisibility=hidden", "-fno-math-errno", "-Wall"]
+    if sys.platform == "linux":  # Python has loaded the C library, whose stubs are slow to build
+        flags.append("-nostdlib")
+    files = [*sorted(SOURCES.glob("*.c")), "-o", _library(processor)]
+    compiler = [sys.executable, "-m", "ziglang", "cc", f"-mcpu={processor}"]
+    subprocess.run([*compiler, *flags, *map(str, files)], check=True)
 
 
 def _processors() -> dict[str, tuple[str, ...]]:

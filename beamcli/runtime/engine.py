@@ -58,7 +58,7 @@ class Engine:
         return embeddings(module) if hasattr(module, "embeddings") else None
 
     def workers(self) -> Workers:
-        return Workers(self._worker_count, self._cores)
+        return Workers(self._worker_count, self._cores, elastic=self._model.kernels is not None)
 
     def start(
         self,
@@ -79,7 +79,7 @@ class Engine:
             """If the model raises, halve the batch until the sentence at fault stands alone."""
             try:
                 with self._turn, torch.inference_mode(), interpreted():
-                    return work(Batch(self._model, sources, indices, workers.raise_if_closing))
+                    return work(Batch(self._model, sources, indices, workers.between_steps))
             except (RunError, torch.OutOfMemoryError) as error:
                 if len(indices) == 1:
                     return [RunError(last_line(error))]

@@ -14,8 +14,10 @@ Answer = TypeVar("Answer")
 class Workers:
     """One single-threaded worker per core beats splitting each small product over the cores."""
 
-    def __init__(self, count: int, cores: int) -> None:
-        self._count, self._cores = count, cores
+    def __init__(self, count: int, cores: int, elastic: bool) -> None:
+        """`elastic` lets the last jobs take over idle cores, for work whose rounding allows it."""
+        self._count, self._cores, self._elastic = count, cores, elastic
+        self._unfinished: set[object] = set()
         self._pool = ThreadPoolExecutor(count, thread_name_prefix="beamcli")
         self._closing = threading.Event()
         self._callers_threads = torch.get_num_threads()
@@ -28,10 +30,12 @@ class Workers:
         self._pool.shutdown(cancel_futures=True)
         torch.set_num_threads(self._callers_threads)  # new threads inherit the last value set
 
-    def raise_if_closing(self) -> None:
+    def between_steps(self) -> None:
         """For jobs to call often, so that Ctrl-C does not wait for a whole batch."""
         if self._closing.is_set():
             raise CancelledError
+        if self._elastic:
+            self._share_cores_among(len(self._unfinished))
 
     def start(
         self, work: Callable[[Job], Answer], jobs: Sequence[Job]
@@ -39,10 +43,16 @@ class Workers:
         """Each job with its answer, as they complete. Few jobs get several cores each."""
 
         def run_one(job: Job) -> tuple[Job, Answer]:
-            threads = max(1, self._cores // min(self._count, len(jobs)))
-            if torch.get_num_threads() != threads:
-                torch.set_num_threads(threads)  # running threads keep their own
+            self._share_cores_among(len(jobs))
             return job, work(job)
 
         futures = [self._pool.submit(run_one, job) for job in jobs]
+        self._unfinished.update(futures)
+        for future in futures:
+            future.add_done_callback(self._unfinished.discard)
         return (future.result() for future in as_completed(futures))
+
+    def _share_cores_among(self, jobs: int) -> None:
+        threads = max(1, self._cores // min(self._count, max(jobs, 1)))
+        if torch.get_num_threads() != threads:
+            torch.set_num_threads(threads)  # running threads keep their own

@@ -1,0 +1,39 @@
+"""The kernels as compiled for Arm, under an emulator, against this machine's own."""
+
+import importlib.util
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from beamcli.kernels.cpu import cpu_kernels
+from tests.kernels.cases import generator_of
+
+
+@pytest.mark.skipif(
+    not (shutil.which("qemu-aarch64") and importlib.util.find_spec("ziglang")),
+    reason="needs qemu-aarch64 and ziglang",
+)
+def test_arm_gives_the_same(tmp_path):
+    source, program = Path(__file__).with_name("foreign.c"), tmp_path / "program"
+    compiler = [sys.executable, "-m", "ziglang", "cc", "-target", "aarch64-linux-musl", "-O3"]
+    subprocess.run([*compiler, source, "-o", program], check=True)
+    random, kernels = generator_of(0), cpu_kernels()
+    hidden, weights = random(29, 128), random(45, 128)
+    given = hidden.numpy().tobytes() + weights.numpy().tobytes()
+    found = subprocess.check_output(["qemu-aarch64", program], input=given)
+
+    keys_values, bias = weights.view(1, 2, 1, 45, 64), hidden[0, :45].view(1, 1, 1, 45)
+    expected = [
+        *(kernels.pack(weights, weights[0, :45], int8).multiply(hidden) for int8 in (False, True)),
+        kernels.normalise(hidden, weights[0], weights[0], 1e-5),
+        kernels.attend(hidden[:, None, :64], keys_values, bias, torch.zeros(29).long(), 0.125),
+        kernels.log_softmax(hidden.clone()),
+    ]
+    torch.testing.assert_close(
+        torch.frombuffer(bytearray(found), dtype=torch.float32),
+        torch.cat([one.flatten() for one in expected]),
+    )
