@@ -19,13 +19,13 @@ from beamcli.models.transformer import Transformer, build_transformer
 from beamcli.text.tokenizers import Tokenizer
 
 _REQUIRED_METHODS = ("encode", "step")
-_OPTIONAL_METHODS = ("step_beams", "attention", "encoder_states", "embeddings", "teacher_force")
+OPTIONAL_METHODS = ("step_beams", "attention", "encoder_states", "embeddings", "teacher_force")
 _BUILT_IN = "transformer"
 
 
 def save_archive(path: Path, module: nn.Module, metadata: Metadata, tokenizer: Tokenizer) -> None:
     """Compile `module` and write it. `path` is replaced in one step, or not at all."""
-    methods = [name for name in _REQUIRED_METHODS + _OPTIONAL_METHODS if hasattr(module, name)]
+    methods = [name for name in _REQUIRED_METHODS + OPTIONAL_METHODS if hasattr(module, name)]
     weights = list(module.parameters())
     metadata = replace(
         metadata,
@@ -38,9 +38,7 @@ def save_archive(path: Path, module: nn.Module, metadata: Metadata, tokenizer: T
     extra_files = {METADATA_FILE: metadata.to_json().encode(), tokenizer.file_name: tokenizer.data}
 
     with _without_deprecation_warnings():
-        for name in methods:
-            torch.jit.export(getattr(type(module), name))
-        scripted = torch.jit.script(module.eval())
+        scripted = _compiled(module.eval(), methods)
         try:
             with replacing(path) as partial:
                 torch.jit.save(scripted, partial, _extra_files=extra_files)
@@ -68,13 +66,35 @@ def copy_archive(source: Path, path: Path, extra_files: dict[str, bytes | None])
                 new.writestr(zipfile.ZipInfo(name), data)
 
 
-def load_scripted(path: Path) -> nn.Module:
-    """The TorchScript program as it was saved, on the CPU."""
+def _compiled(module: nn.Module, methods: list[str]) -> nn.Module:
+    if isinstance(module, torch.jit.ScriptModule):
+        return module
+    for name in methods:
+        torch.jit.export(getattr(type(module), name))
+    try:
+        return torch.jit.script(module)
+    except (OSError, RuntimeError, torch.jit.frontend.FrontendError) as error:
+        cause = next(filter(None, map(str.strip, str(error).splitlines())), "").rstrip(":")
+        raise ModelError(
+            f"TorchScript cannot compile the model: {cause}. It needs `encode` and `step`, or "
+            "`forward(source, target)`, which torch.jit.trace may also record"
+        ) from error
+
+
+def load_program(path: Path) -> nn.Module:
+    """Any TorchScript file, on the CPU."""
     try:
         with _without_deprecation_warnings():
-            scripted = torch.jit.load(path, map_location="cpu")
+            return torch.jit.load(path, map_location="cpu")
     except (RuntimeError, ValueError) as error:
-        raise ModelError(f"{path}: its model cannot be loaded: {last_line(error)}") from error
+        raise ModelError(
+            f"{path}: its model cannot be loaded; is it from torch.jit.save? {last_line(error)}"
+        ) from error
+
+
+def load_scripted(path: Path) -> nn.Module:
+    """An archive's program as it was saved."""
+    scripted = load_program(path)
     for name in _REQUIRED_METHODS:
         if not hasattr(scripted, name):
             raise ModelError(f"{path}: its model has no `{name}`; mark it with @torch.jit.export")

@@ -32,6 +32,12 @@ class TransformerConfig:
     norm_epsilon: float = 1e-6
     position_buckets: int = 32
     max_distance: int = 128
+    biased: bool = False  # biases in all products, and layer normalisation in place of RMS
+    post_norm: bool = False  # normalise after each residual sum, and not at a stack's end
+    positions: int = 0  # the size of a table of absolute positions, in place of relative ones
+    embedding_scale: float = 1.0
+    embedding_norm: bool = False
+    source_vocabulary_size: int = 0  # if the source has embeddings of its own
 
 
 ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
@@ -50,6 +56,36 @@ class RMSNorm(nn.Module):
 
     def forward(self, hidden: Tensor) -> Tensor:
         return torch.rms_norm(hidden, [hidden.size(-1)], self.weight, self.epsilon)
+
+
+def make_norm(config: TransformerConfig) -> nn.Module:
+    return nn.LayerNorm(config.width, config.norm_epsilon) if config.biased else RMSNorm(config)
+
+
+class Positions(nn.Module):
+    """What a stack does to its tokens' vectors first."""
+
+    def __init__(self, config: TransformerConfig) -> None:
+        super().__init__()
+        shape = config.positions, config.width
+        self.table = nn.Parameter(torch.zeros(shape)) if config.positions else None
+        self.norm = make_norm(config) if config.embedding_norm else nn.Identity()
+        self.scale = config.embedding_scale
+
+    def forward(self, vectors: Tensor, positions: Tensor) -> Tensor:
+        table = self.table
+        if table is not None:  # a padded batch may step past the table, after all have ended
+            vectors = vectors * self.scale + F.embedding(positions.clamp(max=len(table) - 1), table)
+        return self.norm(vectors)
+
+
+class NoBias(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.zero = nn.Parameter(torch.zeros(1))  # follows the model's device and dtype
+
+    def forward(self, offset: Tensor) -> Tensor:
+        return self.zero.expand_as(offset[:, None])
 
 
 class RelativeBias(nn.Module):
@@ -108,15 +144,29 @@ def spread(rows: Tensor, used: Tensor | None) -> Tensor:
     return rows.index_select(0, sources).view(used.size(0), used.size(1), -1)
 
 
-class Attention(nn.Module):
-    """Pre-norm attention. `fuse` makes `parts` of (query, key, value) in one product."""
+class Sublayer(nn.Module):
+    """A residual block: `fuse` gives its `parts` in one product, and `merge` adds its result."""
+
+    def __init__(self, config: TransformerConfig, inner: int, parts: int) -> None:
+        super().__init__()
+        self.norm = make_norm(config)
+        self.projection = nn.Linear(config.width, parts * inner, config.biased)
+        self.output = nn.Linear(inner, config.width, config.biased)
+        self.post_norm = config.post_norm
+
+    def fuse(self, hidden: Tensor) -> Tensor:
+        return self.projection(hidden if self.post_norm else self.norm(hidden))
+
+    def merge(self, hidden: Tensor, inner: Tensor) -> Tensor:
+        hidden = hidden + self.output(inner)
+        return self.norm(hidden) if self.post_norm else hidden
+
+
+class Attention(Sublayer):
+    """Its parts are the first of query, key and value."""
 
     def __init__(self, config: TransformerConfig, parts: int) -> None:
-        super().__init__()
-        inner = config.heads * config.head_width
-        self.norm = RMSNorm(config)
-        self.projection = nn.Linear(config.width, parts * inner, bias=False)
-        self.output = nn.Linear(inner, config.width, bias=False)
+        super().__init__(config, config.heads * config.head_width, parts)
         self.heads = config.heads
         self.head_width = config.head_width
         self.mixer = Mixer(config.attention_scale)
@@ -129,12 +179,6 @@ class Attention(nn.Module):
         """hidden is [B,Q,D], or [N,D] for the queries that `used` [B,Q] marks."""
         return self.split_heads(spread(self.fuse(hidden), used))
 
-    def fuse(self, hidden: Tensor) -> Tensor:
-        return self.projection(self.norm(hidden))
-
-    def merge(self, hidden: Tensor, mixed: Tensor) -> Tensor:
-        return hidden + self.output(mixed)
-
     def weights(self, query: Tensor, keys_values: Tensor, bias: Tensor) -> Tensor:
         """The mean over the heads, [B,Q,M]."""
         scores = query @ keys_values[:, 0].transpose(2, 3) * self.mixer.scale + bias
@@ -146,22 +190,18 @@ class Attention(nn.Module):
         return self.merge(hidden, self.mixer(query, keys_values, bias, used))
 
 
-class FeedForward(nn.Module):
+class FeedForward(Sublayer):
     def __init__(self, config: TransformerConfig) -> None:
-        super().__init__()
-        inner = config.feed_forward_width
-        self.norm = RMSNorm(config)
-        self.projection = nn.Linear(config.width, inner * (2 if config.gated else 1), bias=False)
+        super().__init__(config, config.feed_forward_width, 2 if config.gated else 1)
         self.activation = ACTIVATIONS[config.activation]()
-        self.output = nn.Linear(inner, config.width, bias=False)
         self.gated = config.gated
 
     def forward(self, hidden: Tensor) -> Tensor:
-        inner = self.projection(self.norm(hidden))
+        inner = self.fuse(hidden)
         if self.gated:
             gate, linear = inner.chunk(2, -1)
-            return hidden + self.output(self.activation(gate.contiguous()) * linear)
-        return hidden + self.output(self.activation(inner))
+            return self.merge(hidden, self.activation(gate.contiguous()) * linear)
+        return self.merge(hidden, self.activation(inner))
 
 
 class EncoderLayer(nn.Module):
@@ -181,7 +221,7 @@ class DecoderLayer(nn.Module):
         self.attention = Attention(config, parts=3)
         self.cross_attention = Attention(config, parts=1)
         self.source_projection = nn.Linear(
-            config.width, 2 * config.heads * config.head_width, bias=False
+            config.width, 2 * config.heads * config.head_width, config.biased
         )
         self.feed_forward = FeedForward(config)
 

@@ -2,16 +2,16 @@
 
 import hashlib
 import os
-import re
 from pathlib import Path
 
 from beamcli.errors import ModelError, RunError, UsageError
 from beamcli.files import check_writable
-from beamcli.models.metadata import FORMAT_VERSION
+from beamcli.models import hub
+from beamcli.models.metadata import FORMAT_VERSION, read_metadata
 
 _SAMPLE_PREFIX = "sample:"
-_HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
 _FILE_SUFFIXES = (".pt", ".pth", ".ts", ".bin", ".zip", ".safetensors", ".ckpt")
+_CHECKPOINT_FILES = ("*.json", "*.model", "*.safetensors", "*.spm", "merges.txt", "pytorch_model*")
 
 
 def locate_archive(model: str) -> Path:
@@ -19,7 +19,7 @@ def locate_archive(model: str) -> Path:
     if model.startswith(_SAMPLE_PREFIX):
         return _sample(model)
     if os.path.isfile(model):
-        if model.endswith((".safetensors", ".json")):
+        if model.endswith((".safetensors", ".json", "pytorch_model.bin")):
             raise ModelError(f"{model} is one part of a checkpoint; give its folder")
         return Path(model)
     if not _is_checkpoint(model):
@@ -28,7 +28,9 @@ def locate_archive(model: str) -> Path:
             f"or {', '.join(_samples())}"
         )
     archive = _cache_folder() / _cache_name(model)
-    if not archive.exists():
+    if not archive.exists() or (
+        not os.path.isdir(model) and hub.has_moved_on(model, read_metadata(archive).revision)
+    ):
         try:
             archive.parent.mkdir(parents=True, exist_ok=True)
         except OSError as error:
@@ -40,6 +42,10 @@ def locate_archive(model: str) -> Path:
 
 
 def export_archive(source: str, archive: Path) -> None:
+    if os.path.isfile(source):
+        raise UsageError(
+            f"{source} is a file: give --tokenizer for TorchScript, or else its folder"
+        )
     if not _is_checkpoint(source):
         raise ModelError(f"{source!r} is not a Hugging Face name or a checkpoint's folder")
     check_writable(archive)
@@ -53,7 +59,7 @@ def export_archive(source: str, archive: Path) -> None:
 
 
 def _convert(source: str, archive: Path) -> None:
-    from beamcli.models.checkpoints import convert_checkpoint
+    from beamcli.models.convert.checkpoints import convert_checkpoint
 
     convert_checkpoint(source, archive)
 
@@ -62,7 +68,7 @@ def _is_checkpoint(model: str) -> bool:
     if os.path.exists(model):
         return os.path.isdir(model)
     # A mistyped file name should not become a request to the hub.
-    return bool(_HUB_NAME.fullmatch(model)) and not model.endswith(_FILE_SUFFIXES)
+    return bool(hub.NAME.fullmatch(model)) and not model.endswith(_FILE_SUFFIXES)
 
 
 def _samples() -> dict[str, Path]:
@@ -86,7 +92,7 @@ def _cache_folder() -> Path:
 
 
 def _cache_name(model: str) -> str:
-    """A hub name needs no network once cached. A folder is converted again when it changes."""
+    """A folder is converted again when it changes."""
     identity: list[object] = [FORMAT_VERSION, model]
     label = model.replace("/", "--")
     if os.path.isdir(model):
@@ -94,7 +100,7 @@ def _cache_name(model: str) -> str:
         files = [
             (file.name, file.stat().st_size, file.stat().st_mtime_ns)
             for file in sorted(folder.iterdir())
-            if file.suffix in (".json", ".model", ".safetensors") and file.is_file()
+            if file.is_file() and any(map(file.match, _CHECKPOINT_FILES))
         ]
         identity, label = [FORMAT_VERSION, str(folder), files], folder.name
     return f"{label[:60]}-{hashlib.sha256(ascii(identity).encode()).hexdigest()[:12]}.pt"

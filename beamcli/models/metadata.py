@@ -14,6 +14,7 @@ from beamcli.text.tokenizers import TOKENIZERS, Tokenizer
 FORMAT_VERSION = 1
 METADATA_FILE = "beamcli.json"
 PREDICTOR_FILE = "length_predictor.safetensors"
+LANGUAGE_SLOTS = ("source_lang", "target_lang", "target_lang?")
 _MAX_EXTRA_BYTES = 64 << 20
 
 
@@ -28,6 +29,16 @@ class Metadata:
     end_id: int
     unknown_id: int | None = None
     forbidden_ids: list[int] = field(default_factory=list)
+    forbidden_sequences: list[list[int]] = field(default_factory=list)
+    special_ids: list[int] = field(default_factory=list)  # more tokens that are not text
+    source_pad_id: int | None = None  # if it is not `pad_id`
+    # The tokens around a source, and those before an output; see models/frame.py.
+    before_source: list[int | str] = field(default_factory=list)
+    after_source: list[int | str] | None = None  # the end token
+    before_target: list[int | str] | None = None  # the start token
+    languages: dict[str, int] = field(default_factory=dict)
+    source_lang: str | None = None
+    target_lang: str | None = None
     max_source_length: int = 512
     max_target_length: int = 512
     prompt: str = ""
@@ -38,13 +49,20 @@ class Metadata:
     config: dict[str, Any] = field(default_factory=dict)
     # For `info` alone:
     name: str = ""
+    revision: str = ""  # the hub's commit, by which the cache also tells that it is current
+    generation: dict[str, Any] = field(default_factory=dict)  # the checkpoint's unused settings
     parameters: int | None = None
     weights_dtype: str | None = None
     methods: list[str] = field(default_factory=list)
     recommended: dict[str, Any] = field(default_factory=dict)  # options that `calibrate` advises
 
     def __post_init__(self) -> None:
-        ids = [self.pad_id, self.start_id, self.end_id, self.unknown_id or 0, *self.forbidden_ids]
+        ids: list[object] = [self.pad_id, self.start_id, self.end_id, self.unknown_id or 0]
+        ids += self.forbidden_ids
+        ids += [self.source_pad_id or 0, *self.special_ids, *dict(self.languages).values()]
+        ids += [token for sequence in self.forbidden_sequences for token in sequence or [-1]]
+        frame = [*self.before_source, *(self.after_source or []), *(self.before_target or [])]
+        ids += [token for token in frame if token not in LANGUAGE_SLOTS]
         if not all(isinstance(token, int) and token >= 0 for token in ids):
             raise ValueError("token ids must be whole numbers from 0")
         if self.end_id in self.forbidden_ids:
@@ -67,7 +85,12 @@ class Metadata:
     def silent_ids(self) -> list[int]:
         """The tokens that add nothing to the text."""
         special = (self.pad_id, self.start_id, self.end_id, self.unknown_id)
-        return [token for token in special if token is not None]
+        others = [*self.special_ids, *self.languages.values()]
+        return [token for token in special if token is not None] + others
+
+    @property
+    def padding_of_sources(self) -> int:
+        return self.pad_id if self.source_pad_id is None else self.source_pad_id
 
     def to_json(self) -> str:
         return json.dumps(asdict(self))
@@ -98,7 +121,7 @@ def read_tokenizer(path: Path, metadata: Metadata) -> Tokenizer:
     data = read_extra_file(path, metadata.tokenizer)
     try:
         tokenizer = TOKENIZERS[metadata.tokenizer](data)
-    except (RuntimeError, ValueError) as error:
+    except (KeyError, RuntimeError, TypeError, ValueError) as error:
         raise ModelError(f"{path}: its tokenizer is damaged: {last_line(error)}") from error
     if metadata.end_id >= tokenizer.size:
         raise ModelError(f"{path}: its end_id is beyond its tokenizer's {tokenizer.size} tokens")
@@ -133,5 +156,5 @@ def read_extra_file(path: Path, name: str) -> bytes:
         ) from error
     raise ModelError(
         f"{path} is not a beamcli archive: it holds no {name}; "
-        "`beamcli export` makes one from a Hugging Face name or folder"
+        "`beamcli export` makes one from a checkpoint, or from TorchScript and a --tokenizer"
     )

@@ -14,7 +14,9 @@ def use_kernels(module: nn.Module, kernels: CpuKernels, int8: bool) -> None:
             case nn.Linear():
                 setattr(module, name, _Linear(kernels, child, int8))
             case RMSNorm():
-                setattr(module, name, _Norm(kernels, child))
+                setattr(module, name, _Norm(kernels, child.weight, None, child.epsilon))
+            case nn.LayerNorm():
+                setattr(module, name, _Norm(kernels, child.weight, child.bias, child.eps))
             case Mixer():
                 setattr(module, name, _Mixer(kernels, child.scale))
             case LogSoftmax():
@@ -36,9 +38,11 @@ class _LogSoftmax(nn.Module):
 
 
 class _Norm(nn.Module):
-    def __init__(self, kernels: CpuKernels, plain: RMSNorm) -> None:
+    def __init__(
+        self, kernels: CpuKernels, weight: Tensor, bias: Tensor | None, epsilon: float
+    ) -> None:
         super().__init__()
-        self._kernels, self._arguments = kernels, (plain.weight, None, plain.epsilon)
+        self._kernels, self._arguments = kernels, (weight, bias, epsilon)
 
     def forward(self, hidden: Tensor) -> Tensor:
         return self._kernels.normalise(hidden, *self._arguments)

@@ -21,6 +21,7 @@ from beamcli.models.transformer import Transformer
 
 class _Rows(NamedTuple):
     tokens: Tensor  # [N]
+    position: Tensor  # [1]
     owners: Tensor  # [N]: their sentences, in the memory
     ancestry: Tensor  # [N,T]
     slots: Tensor  # [N]: their own
@@ -39,7 +40,7 @@ def _step(
     """-> log-probabilities [N,V], and the last layer's query of the source [N,H,E]"""
     config = model.config
     shape, scale = (-1, config.heads, config.head_width), config.attention_scale
-    hidden = model.embed(rows.tokens)
+    hidden = model.embed(rows.tokens, rows.position)
     for layer, cache, source in zip(model.decoder, caches, sources, strict=True):
         assert isinstance(layer, DecoderLayer)
         fused = layer.attention.fuse(hidden).unflatten(1, shape)  # [N,3,H,E]
@@ -79,6 +80,7 @@ class SlotStepper:
         offsets = torch.arange(-position, 1, device=rows.device).view(1, 1, -1)
         own = _Rows(
             tokens.take(rows),
+            rows.new_full([1], position),
             self._sentences[rows // tokens.size(1)],
             self._ancestry,
             slots,
@@ -133,6 +135,7 @@ class FixedStepper:
         memory: list[Tensor],  # of `sizes.sentences` sentences
         sizes: Buckets,
         arena: Tensor,
+        lead_ids: Sequence[int],  # as for `Primed`
     ) -> None:
         self._model, self._kernels = model, kernels
         config, device, rows = model.config, arena.device, sizes.sentences * sizes.beams
@@ -154,6 +157,9 @@ class FixedStepper:
         self._owners = self._numbers // sizes.beams
         self._ancestry = self._numbers.new_zeros(rows, sizes.target)
         self._query = arena.new_zeros(rows, config.heads, config.head_width)
+        self._lead, parents = len(lead_ids), self._numbers.new_zeros(sizes.sentences, sizes.beams)
+        for index, token in enumerate(lead_ids):
+            self.step(parents + token, parents, parents.new_full([1], index - self._lead))
 
     @staticmethod
     def arena_size(model: Transformer, sizes: Buckets) -> int:
@@ -161,11 +167,14 @@ class FixedStepper:
         return config.decoder_layers * slots * 2 * config.heads * config.head_width
 
     def step(self, tokens: Tensor, parents: Tensor, position: Tensor) -> Tensor:
+        position = position + self._lead
         slots = position * len(self._numbers) + self._numbers
         self._ancestry = self._ancestry[self._owners * tokens.size(1) + parents.flatten()]
         self._ancestry.index_copy_(1, position, slots[:, None])
         bias_rows = position.repeat(len(slots))
-        own = _Rows(tokens.flatten(), self._owners, self._ancestry, slots, self._bias, bias_rows)
+        own = _Rows(
+            tokens.flatten(), position, self._owners, self._ancestry, slots, self._bias, bias_rows
+        )
         logprobs, self._query = _step(
             self._model, self._kernels, own, self._caches, self._source_bias, self._sources
         )

@@ -12,15 +12,25 @@ from beamcli.models.layers import (
     DecoderLayer,
     EncoderLayer,
     LogSoftmax,
+    NoBias,
+    Positions,
     RelativeBias,
-    RMSNorm,
     TransformerConfig,
+    make_norm,
     spread,
 )
 
 
 def _hide(bias: Tensor, visible: Tensor) -> Tensor:
     return torch.where(visible, bias, float("-inf")).contiguous()
+
+
+def _in_use(values: Tensor, used: Tensor | None) -> Tensor:
+    return values if used is None else values[used]
+
+
+def _places(tokens: Tensor) -> Tensor:
+    return torch.arange(tokens.size(1), device=tokens.device).expand_as(tokens)
 
 
 def _offsets(tokens: Tensor) -> Tensor:
@@ -42,13 +52,18 @@ class Transformer(nn.Module):
     def __init__(self, config: TransformerConfig) -> None:
         super().__init__()
         self.embedding = nn.Parameter(torch.empty(config.vocabulary_size, config.width))
-        self.encoder_bias = RelativeBias(config, bidirectional=True)
+        self.source_embedding = self.embedding
+        if config.source_vocabulary_size:
+            shape = config.source_vocabulary_size, config.width
+            self.source_embedding = nn.Parameter(torch.empty(shape))
+        self.encoder_positions, self.decoder_positions = Positions(config), Positions(config)
+        self.encoder_bias = NoBias() if config.positions else RelativeBias(config, True)
         self.encoder = nn.ModuleList(EncoderLayer(config) for _ in range(config.encoder_layers))
-        self.encoder_norm = RMSNorm(config)
-        self.decoder_bias = RelativeBias(config, bidirectional=False)
+        self.encoder_norm = nn.Identity() if config.post_norm else make_norm(config)
+        self.decoder_bias = NoBias() if config.positions else RelativeBias(config, False)
         self.decoder = nn.ModuleList(DecoderLayer(config) for _ in range(config.decoder_layers))
-        self.decoder_norm = RMSNorm(config)
-        self.output = nn.Linear(config.width, config.vocabulary_size, bias=False)
+        self.decoder_norm = nn.Identity() if config.post_norm else make_norm(config)
+        self.output = nn.Linear(config.width, config.vocabulary_size, config.biased)
         if config.tied_output:
             self.output.weight = self.embedding
         self.log_softmax = LogSoftmax()
@@ -58,7 +73,8 @@ class Transformer(nn.Module):
     def encode(self, source: Tensor, mask: Tensor) -> tuple[list[Tensor], list[Tensor]]:
         # On a GPU, finding the padding would cost more than multiplying it.
         used: Tensor | None = mask if source.is_cpu else None
-        hidden = self.embed(source if used is None else source[used])
+        hidden = torch.embedding(self.source_embedding, _in_use(source, used))
+        hidden = self.encoder_positions(hidden, _in_use(_places(source), used))
         visible = mask[:, None, None, :]
         bias = _hide(self.encoder_bias(_offsets(source)), visible)
         for layer in self.encoder:
@@ -100,8 +116,9 @@ class Transformer(nn.Module):
         if len(rows) < tokens.numel():
             used = torch.zeros_like(tokens, dtype=torch.bool)
             used.view(-1).index_fill_(0, rows, 1)
-            tokens = tokens.take(rows)
-        hidden = self.embed(tokens)  # [B,K,D], or [N,D] given `used`
+        hidden = self.embed(
+            _in_use(tokens, used), _in_use(position[:, None].expand_as(tokens), used)
+        )
         query = state[2]
         for index, layer in enumerate(self.decoder):
             cache = caches[index][:, :, :, : positions.size(1)]
@@ -140,13 +157,13 @@ class Transformer(nn.Module):
 
     def _read_all(self, tokens: Tensor, used: Tensor | None, memory: list[Tensor]) -> Tensor:
         bias = self.target_bias(_offsets(tokens))
-        hidden = self.embed(tokens if used is None else tokens[used])
+        hidden = self.embed(_in_use(tokens, used), _in_use(_places(tokens), used))
         for index, layer in enumerate(self.decoder):
             hidden, _ = layer(hidden, bias, memory[index + 2], memory[1], None, used)
         return hidden
 
-    def embed(self, tokens: Tensor) -> Tensor:
-        return torch.embedding(self.embedding, tokens)
+    def embed(self, tokens: Tensor, positions: Tensor) -> Tensor:
+        return self.decoder_positions(torch.embedding(self.embedding, tokens), positions)
 
     def target_bias(self, offsets: Tensor) -> Tensor:
         """Key position minus query position [1,Q,T] -> [1,H,Q,T], with the future hidden."""
@@ -165,9 +182,19 @@ def build_transformer(config: TransformerConfig, weights: dict[str, Tensor]) -> 
     """A model for decoding that holds the given tensors themselves, not copies."""
     with torch.device("meta"):
         model = Transformer(config)
+    embedding, weights = weights["embedding"], dict(weights)
     if config.tied_output:
-        weights = {**weights, "output.weight": weights["embedding"]}
+        weights["output.weight"] = embedding
+    if not config.source_vocabulary_size:
+        weights["source_embedding"] = embedding
+    if config.positions:
+        weights |= {
+            f"{stack}_bias.zero": embedding.new_zeros(1) for stack in ("encoder", "decoder")
+        }
     model.load_state_dict(weights, assign=True)
+    # Assigning made separate parameters of those that are one.
     if config.tied_output:
-        model.output.weight = model.embedding  # assigning made them two parameters
+        model.output.weight = model.embedding
+    if not config.source_vocabulary_size:
+        model.source_embedding = model.embedding
     return model.requires_grad_(False).eval()

@@ -1,11 +1,17 @@
 """The kinds of tokenizer that an archive can hold. Each is built from the bytes of one file."""
 
+import base64
 import hashlib
 import json
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
-from typing import ClassVar
+from typing import ClassVar, Self
+
+from beamcli.errors import InputError
+
+LANGUAGE_TAG = re.compile(r">>(\w+)<<")  # how OPUS-MT names the target language in a source
 
 
 class Tokenizer(ABC):
@@ -16,7 +22,12 @@ class Tokenizer(ABC):
 
     @abstractmethod
     def encode(self, text: str) -> list[int]:
-        """Adds no special tokens."""
+        """A target's. Adds no special tokens."""
+
+    @property
+    def source(self) -> "Tokenizer":
+        """The one for sources."""
+        return self
 
     @abstractmethod
     def decode(self, ids: Sequence[int]) -> str: ...
@@ -47,6 +58,9 @@ class SentencePieceTokenizer(Tokenizer):
 
     def encode(self, text: str) -> list[int]:
         return self._processor.encode(text)
+
+    def split(self, text: str) -> list[str]:
+        return self._processor.encode(text, out_type=str)
 
     def decode(self, ids: Sequence[int]) -> str:
         return self._processor.decode(list(ids)) if ids else ""
@@ -79,6 +93,73 @@ class HuggingFaceTokenizer(Tokenizer):
         return [self._tokenizer.id_to_token(index) or "" for index in range(size)]
 
 
+class MappedTokenizer(Tokenizer):
+    """SentencePiece cuts the text, and a list numbers the pieces, as in Marian and fairseq."""
+
+    file_name = "mapped.json"
+
+    def __init__(self, data: bytes) -> None:
+        super().__init__(data)
+        stored = json.loads(data)
+        self._cutter = SentencePieceTokenizer(base64.b64decode(stored["sentencepiece"]))
+        self._pieces: list[str] = stored["pieces"]
+        self._ids = {piece: index for index, piece in enumerate(self._pieces)}
+        self._unknown = self._ids["<unk>"]
+        self._has_tags = any(map(LANGUAGE_TAG.fullmatch, self._pieces))
+
+    @classmethod
+    def of(cls, sentencepiece: bytes, pieces: list[str]) -> Self:
+        stored = {"sentencepiece": base64.b64encode(sentencepiece).decode(), "pieces": pieces}
+        return cls(json.dumps(stored).encode())
+
+    def encode(self, text: str) -> list[int]:
+        tags = []
+        if self._has_tags and (tag := LANGUAGE_TAG.match(text)):
+            if tag[0] not in self._ids:
+                raise InputError(
+                    f"the model has no language {tag[0]}; `beamcli info` lists its own"
+                )
+            tags, text = [tag[0]], text[tag.end() :]
+        return [self._ids.get(piece, self._unknown) for piece in tags + self._cutter.split(text)]
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return "".join(self._pieces[token] for token in ids).replace("▁", " ").lstrip(" ")
+
+    def pieces(self) -> list[str]:
+        return self._pieces
+
+
+class TokenizerPair(Tokenizer):
+    """One for sources, and one for targets."""
+
+    file_name = "pair.json"
+
+    def __init__(self, data: bytes) -> None:
+        super().__init__(data)
+        self._source, self._target = (
+            TOKENIZERS[name](base64.b64decode(own)) for name, own in json.loads(data)
+        )
+
+    @classmethod
+    def of(cls, source: Tokenizer, target: Tokenizer) -> Self:
+        sides = [(one.file_name, base64.b64encode(one.data).decode()) for one in (source, target)]
+        return cls(json.dumps(sides).encode())
+
+    @property
+    def source(self) -> Tokenizer:
+        return self._source
+
+    def encode(self, text: str) -> list[int]:
+        return self._target.encode(text)
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return self._target.decode(ids)
+
+    def pieces(self) -> list[str]:
+        return self._target.pieces()
+
+
 TOKENIZERS: dict[str, type[Tokenizer]] = {
-    kind.file_name: kind for kind in (SentencePieceTokenizer, HuggingFaceTokenizer)
+    kind.file_name: kind
+    for kind in (SentencePieceTokenizer, HuggingFaceTokenizer, MappedTokenizer, TokenizerPair)
 }

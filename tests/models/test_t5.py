@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import huggingface_hub
 import pytest
@@ -114,19 +115,43 @@ def test_a_checkpoint_with_sentencepiece_alone(folder):
     assert forbidden == [PAD, *range(len(pieces), len(WORDS) + 3)]
 
 
-def test_a_hub_name_is_fetched_once(folder, monkeypatch):
-    monkeypatch.setattr(huggingface_hub, "snapshot_download", lambda *_, **__: str(folder))
-    archive = locate_archive("someone/t5")
-    monkeypatch.setattr(huggingface_hub, "snapshot_download", None)
-    assert locate_archive("someone/t5") == archive
-    assert read_metadata(archive).name == "someone/t5"
+def test_a_hub_name_follows_its_revision_and_works_offline(tmp_path, monkeypatch):
+    commit, downloads = "aaa", []
+    make_checkpoint(tmp_path / "aaa")
+    make_checkpoint(tmp_path / "bbb", flan=True)
+
+    def download(name, revision, allow_patterns):
+        downloads.append(name)
+        return str(tmp_path / (revision or commit))
+
+    def ask(url, timeout):
+        if commit is None:
+            raise OSError("no network")
+        return SimpleNamespace(commit_hash=commit)
+
+    def located(name="someone/t5"):
+        downloads.clear()
+        metadata = read_metadata(locate_archive(name))
+        return metadata.revision, metadata.config["gated"], bool(downloads)
+
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
+    monkeypatch.setattr(huggingface_hub, "get_hf_file_metadata", ask)
+    assert [located(), located()] == [("aaa", False, True), ("aaa", False, False)]
+    commit = "bbb"
+    assert located() == ("bbb", True, True)
+    assert [located("someone/t5@aaa") for _ in "12"] == [
+        ("aaa", False, True),
+        ("aaa", False, False),
+    ]
+    commit = None
+    assert located() == ("bbb", True, False)
 
 
 def test_an_unsupported_model_is_refused_before_its_weights_are_fetched(folder, monkeypatch, run):
     (folder / "config.json").write_text('{"model_type": "gpt2"}')
     asked = []
 
-    def download(name, allow_patterns):
+    def download(name, revision, allow_patterns):
         asked.extend(allow_patterns)
         return str(folder)
 

@@ -1,0 +1,1 @@
+"""Making archives: from Hugging Face checkpoints, and from a user's own model."""

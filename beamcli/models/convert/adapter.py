@@ -1,0 +1,42 @@
+"""The contract, for a model that has only `forward(source, target) -> logits`."""
+
+import torch
+from torch import Tensor, nn
+
+
+class ForwardAdapter(nn.Module):
+    """Runs the whole model anew in each step. It gives the model no padded source, since nothing
+    tells whether the model would mask it."""
+
+    def __init__(self, model: nn.Module, time_first: bool) -> None:
+        super().__init__()
+        self.model, self.time_first = model, time_first
+
+    def encode(self, source: Tensor, mask: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+        return [source, mask.sum(1)], [source[:, :0]]
+
+    def step(
+        self, tokens: Tensor, position: Tensor, memory: list[Tensor], state: list[Tensor]
+    ) -> tuple[Tensor, list[Tensor]]:
+        target = torch.cat([state[0], tokens[:, None]], 1)
+        order = torch.argsort(memory[1])
+        found: list[Tensor] = []
+        for rows in self._runs(memory[1], order):
+            found.append(self._logits(memory, target, rows)[:, -1].clone())
+        return torch.cat(found)[torch.argsort(order)], [target]
+
+    def _runs(self, lengths: Tensor, order: Tensor) -> list[Tensor]:
+        """Rows of one source length, few enough that the logits of all their steps fit."""
+        counts: list[int] = torch.bincount(lengths).tolist()
+        runs: list[Tensor] = []
+        for rows in order.split(counts):
+            if len(rows):
+                runs.extend(rows.split(64))
+        return runs
+
+    def _logits(self, memory: list[Tensor], target: Tensor, rows: Tensor) -> Tensor:
+        """-> [rows,T,V]"""
+        source = memory[0][rows, : int(memory[1][rows[0]])]
+        if self.time_first:
+            return self.model(source.T, target[rows].T).transpose(0, 1)
+        return self.model(source, target[rows])

@@ -1,0 +1,78 @@
+"""The files of a checkpoint. Each error names its own."""
+
+import json
+import pickle
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import Tensor
+
+from beamcli.errors import ModelError, last_line
+
+SMALL_FILES = [
+    *("generation_config.json", "tokenizer_config.json", "tokenizer.json"),
+    *("spiece.model", "sentencepiece.bpe.model", "source.spm", "target.spm"),
+    *("vocab.json", "target_vocab.json", "merges.txt"),
+]
+SAFETENSORS = ["model.safetensors", "model-*-of-*.safetensors"]
+PICKLES = ["pytorch_model.bin", "pytorch_model-*-of-*.bin"]
+
+
+class Folder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def has(self, name: str) -> bool:
+        return (self.path / name).exists()
+
+    def read(self, name: str) -> bytes:
+        if not self.has(name):
+            raise ModelError(f"it has no {name}; save the model and its tokenizer there")
+        with naming(name):
+            return (self.path / name).read_bytes()
+
+    def settings(self, name: str, optional: bool = False) -> dict[str, Any]:
+        """A JSON object, less its nulls."""
+        if optional and not self.has(name):
+            return {}
+        with naming(name):
+            stored = json.loads(self.read(name))
+            if not isinstance(stored, dict):
+                raise ValueError("it is not a JSON object")
+        return {key: value for key, value in stored.items() if value is not None}
+
+    def matching(self, patterns: list[str]) -> list[Path]:
+        """The files of the first pattern that has any."""
+        return next(filter(None, (sorted(self.path.glob(pattern)) for pattern in patterns)), [])
+
+    def weights(self) -> dict[str, Tensor]:
+        files = self.matching(SAFETENSORS + PICKLES)
+        if not files:
+            raise ModelError("it has no model.safetensors or pytorch_model.bin")
+        weights: dict[str, Tensor] = {}
+        for file in files:
+            with naming(file.name):
+                weights |= load_file(file) if file.suffix == ".safetensors" else _unpickle(file)
+        return weights
+
+
+def _unpickle(file: Path) -> dict[str, Tensor]:
+    try:
+        return torch.load(file, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError:  # torch's message advises turning the guard off
+        raise ValueError("it holds something other than tensors, which is never run") from None
+
+
+@contextmanager
+def naming(file_name: str) -> Iterator[None]:
+    try:
+        yield
+    except ModelError:
+        raise
+    except (EOFError, OSError, RuntimeError, SafetensorError, TypeError, ValueError) as error:
+        raise ModelError(f"{file_name} is unreadable or damaged: {last_line(error)}") from error

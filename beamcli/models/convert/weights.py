@@ -1,0 +1,41 @@
+"""A checkpoint's weights under the built-in Transformer's names."""
+
+import torch
+from torch import Tensor
+
+from beamcli.errors import ModelError
+from beamcli.models.layers import TransformerConfig
+from beamcli.models.transformer import Transformer, build_transformer
+
+_ACTIVATIONS = {
+    **{name: name for name in ("relu", "gelu", "silu")},
+    **{"swish": "silu", "gelu_new": "gelu_tanh", "gelu_pytorch_tanh": "gelu_tanh"},
+}
+
+
+def activation(name: str) -> str:
+    if name not in _ACTIVATIONS:
+        raise ModelError(f"the activation {name!r} is not one of {', '.join(_ACTIVATIONS)}")
+    return _ACTIVATIONS[name]
+
+
+class Renamer:
+    def __init__(self, theirs: dict[str, Tensor], biased: bool) -> None:
+        self._theirs, self._kinds = theirs, ["weight", "bias"] if biased else ["weight"]
+        self.ours: dict[str, Tensor] = {}
+
+    def first(self, *names: str) -> Tensor:
+        """Of tied tensors, a file may keep any one."""
+        return self._theirs[next((name for name in names if name in self._theirs), names[0])]
+
+    def fuse(self, ours: str, theirs: str, *parts: str) -> None:
+        """One layer from the parts of theirs. A lone part is not copied."""
+        for kind in self._kinds:
+            own = [self._theirs.pop(f"{theirs}.{part}.{kind}") for part in parts]
+            self.ours[f"{ours}.{kind}"] = torch.cat(own) if len(own) > 1 else own[0]
+
+    def build(self, config: TransformerConfig) -> Transformer:
+        # Some checkpoints keep a few layers in a wider type than the rest.
+        dtypes = {weight.dtype for weight in self.ours.values()}
+        dtype = dtypes.pop() if len(dtypes) == 1 else torch.float32
+        return build_transformer(config, {name: own.to(dtype) for name, own in self.ours.items()})

@@ -1,0 +1,172 @@
+"""Each family against transformers: token ids, logits, scores and greedy output."""
+
+import json
+import os
+from dataclasses import replace
+
+import pytest
+import torch
+
+import beamcli
+from beamcli.models.archive import load_module, load_scripted
+from beamcli.models.check import check_model
+from beamcli.models.metadata import read_metadata
+from beamcli.runtime.capture import Recorder
+from tests.models.checkpoints import MAKERS, TEXTS, make_checkpoint
+from tests.runtime.test_graphs import with_graphs
+
+LINES = [*TEXTS, "a quiz"]  # the last has letters that most of the vocabularies lack
+pytestmark = pytest.mark.filterwarnings("ignore:Recommended. pip install sacremoses")
+
+
+class Checkpoint:
+    def __init__(self, family, root):
+        self.family, self.folder, self.archive = family, root / "checkpoint", root / "model.pt"
+        self.tokenizer, self.model, self.languages = make_checkpoint(family, self.folder)
+        beamcli.export(self.folder, self.archive)
+        self.decoder = beamcli.load(self.archive, device="cpu")
+        self.options = beamcli.DecodeOptions(beam=1, max_length=12, **self.languages)
+
+    def decoder_inputs(self, text):
+        """As transformers trains on them, and how many of them come before the text's own."""
+        labels = self.tokenizer(text_target=text).input_ids
+        if self.family == "mbart":
+            return [labels[-1], *labels[:-1]], 1
+        start = self.model.config.decoder_start_token_id
+        has_lead = self.languages or self.family == "bart"
+        return [2 if start is None else start, *labels], 2 if has_lead else 1
+
+
+@pytest.fixture(scope="module", params=MAKERS)
+def own(request, tmp_path_factory):
+    return Checkpoint(request.param, tmp_path_factory.mktemp("family"))
+
+
+def source_ids(decoder, options, lines=LINES):
+    return [decoder._model.source_encoder(options).encode(line, 1).ids for line in lines]
+
+
+def test_source_ids(own):
+    assert source_ids(own.decoder, own.options) == own.tokenizer(LINES).input_ids
+
+
+def test_a_checkpoint_without_tokenizer_json_gives_the_same_ids(own, tmp_path):
+    if own.family == "nllb":
+        pytest.skip("NLLB's languages are in that file alone")
+    for file in own.folder.iterdir():
+        if file.name != "tokenizer.json":
+            os.link(file, tmp_path / file.name)
+    assert source_ids(beamcli.load(tmp_path), own.options) == own.tokenizer(LINES).input_ids
+
+
+def test_logits(own):
+    batch = own.tokenizer(LINES, padding=True, return_tensors="pt")
+    inputs = torch.randint(4, 30, (len(LINES), 20))
+    expected = own.model(**batch, decoder_input_ids=inputs, use_cache=False).logits
+    for ours in (load_module(own.archive, read_metadata(own.archive)), load_scripted(own.archive)):
+        found = ours(batch.input_ids, batch.attention_mask.bool(), inputs)
+        torch.testing.assert_close(found, expected, atol=2e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("method", ["raw", "gnmt"])  # in one pass, and step by step
+def test_target_ids_and_scores(own, method):
+    pairs = list(zip(LINES, reversed(TEXTS), strict=False))
+    results = own.decoder.score(pairs, beamcli.ScoreOptions(method=method, **own.languages))
+    for (source, target), result in zip(pairs, results, strict=True):
+        ids, lead = own.decoder_inputs(target)
+        inputs = torch.tensor([own.tokenizer(source).input_ids]), torch.tensor([ids[:-1]])
+        logits = own.model(inputs[0], decoder_input_ids=inputs[1], use_cache=False).logits
+        expected = logits[0].log_softmax(1)[range(len(ids) - 1), ids[1:]][lead - 1 :]
+        assert list(result.hypotheses[0].ids) == ids[lead:]
+        assert result.hypotheses[0].token_logprobs == pytest.approx(expected.tolist(), abs=3e-4)
+
+
+def test_greedy_output_with_no_repeats(own):
+    ids, lead = own.decoder_inputs("a")
+    options = replace(own.options, no_repeat_ngram=3, min_length=6)
+    for line, result in zip(LINES, own.decoder.decode(LINES, options), strict=True):
+        expected = own.model.generate(
+            torch.tensor([own.tokenizer(line).input_ids]),
+            decoder_input_ids=torch.tensor([ids[:lead]]),
+            decoder_start_token_id=ids[0],
+            **{"max_new_tokens": 12, "min_new_tokens": 5, "use_cache": False},
+            forced_eos_token_id=own.model.config.eos_token_id,
+            suppress_tokens=read_metadata(own.archive).forbidden_ids,
+            logits_processor=[NoRepeats(lead)],
+        )[0, lead:]
+        assert list(result.hypotheses[0].ids) == expected.tolist()
+
+
+class NoRepeats:
+    """transformers' own would count the start tokens too."""
+
+    def __init__(self, lead):
+        self.lead = lead
+
+    def __call__(self, ids, scores):
+        from transformers import NoRepeatNGramLogitsProcessor
+
+        return NoRepeatNGramLogitsProcessor(3)(ids[:, self.lead :], scores)
+
+
+def test_text_comes_back(own):
+    for text in ("the cat sat on the mat.", "A dog, a frog and a café!"):
+        assert own.decoder._model.targets.text(own.decoder_inputs(text)[0]) == text
+
+
+def test_the_check_int8_and_the_fixed_shapes(own):
+    assert not any(problem for _, problem in check_model(own.archive))
+    options = replace(own.options, beam=3, method="gnmt", max_length=15)
+    results = list(own.decoder.decode(LINES, options))
+    fixed = with_graphs(own.archive, Recorder())
+    for one, other in zip(results, fixed.decode(LINES, options), strict=True):
+        assert one.hypotheses[0].ids == other.hypotheses[0].ids
+    assert not fixed._model.engine._model.members[0].graphs._broken
+    int8 = beamcli.load(own.archive, device="cpu", dtype="int8")
+    scored = int8.score(results, beamcli.ScoreOptions(**own.languages))
+    for one, other in zip(results, scored, strict=True):
+        assert one.hypotheses[0].logprob == pytest.approx(other.hypotheses[0].logprob, rel=0.05)
+
+
+def test_marian_takes_its_tag_from_the_line_or_the_flag_and_never_pads(tmp_path):
+    own = Checkpoint("marian", tmp_path)
+    expected = own.tokenizer([">>deu<< a cat"]).input_ids
+    assert source_ids(own.decoder, own.options, [">>deu<< a cat"]) == expected
+    assert source_ids(own.decoder, replace(own.options, target_lang="deu"), ["a cat"]) == expected
+    assert own.tokenizer.pad_token_id in read_metadata(own.archive).forbidden_ids
+    with pytest.raises(beamcli.InputError, match="line 2: the model has no language >>xx<<"):
+        list(own.decoder.decode(["a", ">>xx<< a"]))
+
+
+def test_a_missing_or_unknown_language_names_the_codes(tmp_path, decode):
+    archive = Checkpoint("nllb", tmp_path).archive
+    assert "needs --target-lang" in decode("a\n", "--source-lang", "eng_Latn", model=archive).err
+    assert "like deu_Latn" in decode("a\n", "--target-lang", "de", model=archive).err
+
+
+def test_generation_settings_are_honoured_or_shown(tmp_path, run):
+    own = Checkpoint("bart", tmp_path)
+    first, second, *_ = next(own.decoder.decode(LINES, own.options)).hypotheses[0].ids
+    settings = {"bad_words_ids": [[first, second], [7]], "suppress_tokens": [9], "num_beams": 4}
+    settings["forced_bos_token_id"] = 0
+    (own.folder / "generation_config.json").write_text(json.dumps(settings))
+    ids = next(beamcli.load(own.folder).decode(LINES, own.options)).hypotheses[0].ids
+    assert (ids[0], ids[1] == second) == (first, False)
+    facts = json.loads(run("info", own.folder, "-f", "json").out)
+    assert (facts["forbidden_ids"], facts["generation"]) == ([1, 7, 9], {"num_beams": 4})
+
+
+class Program:
+    def __reduce__(self):
+        return print, ("ran",)
+
+
+def test_a_pickle_gives_its_weights_and_never_runs(tmp_path, run):
+    own = Checkpoint("bart", tmp_path)
+    (own.folder / "model.safetensors").unlink()
+    torch.save(own.model.state_dict(), own.folder / "pytorch_model.bin")
+    expected = list(own.decoder.decode(LINES, own.options))
+    assert list(beamcli.load(own.folder, device="cpu").decode(LINES, own.options)) == expected
+    torch.save({"weight": Program()}, own.folder / "pytorch_model.bin")
+    code, out, err = run("info", own.folder)
+    assert (code, out, "never run" in err) == (2, "", True)
