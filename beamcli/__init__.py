@@ -6,7 +6,7 @@ from beamcli.decoder import Decoder, export, load
 from beamcli.errors import BeamcliError, InputError, ModelError, RunError, UsageError
 from beamcli.lists.report import DiversityReport
 from beamcli.lists.stats import diversity_stats
-from beamcli.options import DecodeOptions, ScoreOptions
+from beamcli.options import DecodeInput, DecodeOptions, ScoreOptions
 from beamcli.results import Hypothesis, Result
 from beamcli.scoring.summary import ScoreSummary
 from beamcli.sweep.grid import Grid
@@ -15,6 +15,7 @@ from beamcli.sweep.run import SweepReport, sweep_beam
 __all__ = [
     "BeamcliError",
     "Calibration",
+    "DecodeInput",
     "DecodeOptions",
     "Decoder",
     "DiversityReport",

@@ -6,36 +6,70 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import count
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
+from beamcli.errors import UsageError
+from beamcli.files import check_writable
 from beamcli.models.locate import export_archive
-from beamcli.models.metadata import archive_hash
-from beamcli.options import DEFAULT_MODEL, FAST_PRUNE, DecodeOptions, DType, ScoreOptions
+from beamcli.options import (
+    DEFAULT_MODEL,
+    FAST_PRUNE,
+    DecodeInput,
+    DecodeOptions,
+    DType,
+    ExportOptions,
+    ScoreOptions,
+)
 from beamcli.results import Hypothesis, Result
-from beamcli.runtime.job import DecodeJob
+from beamcli.runtime.job import DecodeJob, Window
 from beamcli.runtime.loaded import LoadedModel, load_model
 from beamcli.runtime.plan import default_method
 from beamcli.runtime.score_job import ScoreJob
 from beamcli.text.lines import windows
 from beamcli.text.requests import Pair, Request, from_pair
 
+if TYPE_CHECKING:
+    from torch import nn
+
+Name = str | os.PathLike[str]
+
 
 def load(
-    model: str | os.PathLike[str] = DEFAULT_MODEL,
+    model: Name | Sequence[Name] = DEFAULT_MODEL,
     *,
     device: str = "auto",
     dtype: DType = "auto",
     threads: int | None = None,
 ) -> Decoder:
-    """Load an archive, a sample model, or a Hugging Face name or folder.
+    """Load an archive, a sample model, or a Hugging Face name or folder. Several are an ensemble.
 
     An archive is a TorchScript program: load only those that you trust.
     """
-    return Decoder(load_model(os.fspath(model), device, dtype, threads))
+    names = [model] if isinstance(model, str | os.PathLike) else model
+    return Decoder(load_model([os.fspath(name) for name in names], device, dtype, threads))
 
 
-def export(source: str | os.PathLike[str], output: str | os.PathLike[str]) -> None:
-    """Convert a Hugging Face name or folder into an archive at `output`."""
-    export_archive(os.fspath(source), Path(output))
+def export(source: Name | nn.Module, output: Name, **own: Any) -> None:
+    """Write an archive of a Hugging Face name or folder, a TorchScript file, or a module.
+
+    The latter two need `tokenizer`, and take the other flags of `export` by keyword too.
+    """
+    options, path = ExportOptions(**own), Path(output)
+    model = Path(source) if isinstance(source, str | os.PathLike) else source
+    if options.tokenizer is None:
+        if not isinstance(source, str | os.PathLike):
+            raise UsageError("a module needs a tokenizer, as in tokenizer='spm.model'")
+        return export_archive(os.fspath(source), path)
+    check_writable(path)
+    for file in (model, options.tokenizer, options.target_tokenizer):
+        if isinstance(file, str | os.PathLike):
+            if not os.path.isfile(file):
+                raise UsageError(f"{file} is not a file; --tokenizer goes with a TorchScript file")
+            if path.exists() and path.samefile(file):
+                raise UsageError(f"{path} is also an input; write to another file")
+    from beamcli.models.convert.own import export_own
+
+    export_own(model, path, options)
 
 
 class Decoder:
@@ -43,12 +77,13 @@ class Decoder:
 
     def __init__(self, model: LoadedModel) -> None:
         self._model = model
-        self.archive = model.archive
+        self.archives = model.archives
+        self.archive = model.archives[0]
 
     @property
     def model_hash(self) -> str:
         """Changes with the archive's weights, code, vocabulary or settings."""
-        return archive_hash(self.archive)
+        return self._model.hash
 
     @property
     def device(self) -> str:
@@ -82,7 +117,7 @@ class Decoder:
         return self._model.signature(options)
 
     def decode(
-        self, lines: Iterable[str], options: DecodeOptions | None = None
+        self, lines: Iterable[str | DecodeInput], options: DecodeOptions | None = None
     ) -> Iterator[Result]:
         """One result per line, in order. A bad line raises after the results before it."""
         if isinstance(lines, str):
@@ -93,7 +128,7 @@ class Decoder:
 
     def decode_windows(
         self,
-        line_windows: Iterable[Sequence[str]],
+        line_windows: Iterable[Window],
         options: DecodeOptions | None = None,
         progress: Callable[[int], None] = lambda lines: None,
         *,

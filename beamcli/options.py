@@ -3,17 +3,19 @@
 import os
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass
-from numbers import Integral
+from dataclasses import asdict, dataclass, field, fields
+from numbers import Integral, Real
 from typing import Any, Literal, cast, get_args
 
-from beamcli.errors import UsageError
+from beamcli.errors import InputError, UsageError
 
 StopRule = Literal["exact", "predicted", "top", "beam", "never"]
 LengthSource = Literal["predictor", "ratio", "draft"]
 StrategyName = Literal["beam", "diverse", "sample"]
 DiversityName = Literal["hamming", "cumulative", "ngram", "embedding"]
 Selection = Literal["best", "mbr"]
+Spelling = Literal["text", "pieces", "ids"]
+SourceMarks = Literal["end", "both", "none"]
 OnError = Literal["stop", "skip"]
 DType = Literal["auto", "fastest", "float32", "bfloat16", "float16", "int8"]
 
@@ -22,8 +24,12 @@ DEFAULT_DIVERSITY: DiversityName = "hamming"
 DEFAULT_STRENGTH = 0.5
 MAX_BEAM = 1024
 MAX_THREADS = 1024
+MAX_TERM_TOKENS = 256  # of all of a line's terms
+MAX_BANS = 10_000
 FAST_PRUNE = 1.0
 STARTING_PRUNE = 1.5  # what messages suggest for a model that has not been calibrated
+FILE_OPTIONS = {"embeddings": "file of vectors", "glossary": "glossary", "ban_file": "list of bans"}
+_REPEATED_OPTIONS = ("term", "ban")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,18 +62,36 @@ class DecodeOptions:
     length_ratio: float | None = None
     length_scale: float | None = None
     max_length: int | None = None
+    min_length: int | None = None
+    no_repeat_ngram: int | None = None
+    prefix: str | None = None
+    term: Sequence[str] | None = None
+    glossary: str | os.PathLike[str] | None = None
+    ban: Sequence[str] | None = None
+    ban_file: str | os.PathLike[str] | None = None
+    file_encoding: str = "utf-8"  # of `glossary` and `ban_file`; the flag is --encoding
     prompt: str | None = None
+    source_lang: str | None = None
+    target_lang: str | None = None
+    input_as: Spelling = "text"
+    output_as: Spelling = "text"
     truncate: bool = False
     on_error: OnError = "stop"
     batch_size: int | None = None
 
     def __post_init__(self) -> None:
-        for name in ("beam", "n_best", "strategy", "select", "on_error"):
+        for name in ("beam", "n_best", "strategy", "select", "on_error", "input_as", "output_as"):
             if getattr(self, name) is None:
                 raise UsageError(f"{name} cannot be None; leave it out instead")
         check_count("--beam", self.beam, MAX_BEAM)
         check_count("--n-best", self.n_best)
         check_count("--max-length", self.max_length)
+        check_count("--min-length", self.min_length)
+        check_count("--no-repeat-ngram", self.no_repeat_ngram)
+        if self.min_length and self.max_length and self.min_length > self.max_length:
+            raise UsageError("--min-length is more than --max-length")
+        check_choice("--input-as", self.input_as, get_args(Spelling))
+        check_choice("--output-as", self.output_as, get_args(Spelling))
         check_count("--batch-size", self.batch_size)
         _check_range("--alpha", self.alpha, 0, 10)
         _check_range("--beta", self.beta, 0, 1000)
@@ -88,8 +112,14 @@ class DecodeOptions:
             schedule = as_schedule(self.diversity_strength)
             strength = schedule if len(schedule) > 1 else schedule[0]
             object.__setattr__(self, "diversity_strength", strength)
-        if self.embeddings is not None:
-            object.__setattr__(self, "embeddings", os.fspath(self.embeddings))
+        for name in FILE_OPTIONS:
+            if getattr(self, name) is not None:
+                object.__setattr__(self, name, os.fspath(getattr(self, name)))
+        for name in _REPEATED_OPTIONS:
+            texts = getattr(self, name)
+            if texts is not None and not _are_texts(texts):
+                raise UsageError(f"{name} must be a list of texts")
+            object.__setattr__(self, name, tuple(texts) if texts else None)
 
     def _check_strategy_options(self) -> None:
         check_choice("--strategy", self.strategy, get_args(StrategyName))
@@ -128,6 +158,10 @@ class ScoreOptions:
     length_ratio: float | None = None
     length_scale: float | None = None
     prompt: str | None = None
+    source_lang: str | None = None
+    target_lang: str | None = None
+    input_as: Spelling = "text"
+    output_as: Spelling = "text"
     truncate: bool = False
     on_error: OnError = "stop"
     batch_size: int | None = None
@@ -140,6 +174,56 @@ class ScoreOptions:
         return DecodeOptions(**asdict(self))
 
 
+@dataclass(frozen=True)
+class DecodeInput:
+    """A source with steering of its own. Its prefix replaces the options', and its terms add."""
+
+    source: str
+    prefix: str | None = None
+    terms: Sequence[str] | None = None
+    expected_length: float | None = None  # L itself, in tokens
+    extra: Mapping[str, Any] = field(default_factory=dict)  # handed on to the result
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.source, str) or not isinstance(self.prefix, str | None):
+            raise InputError('"source" and "prefix" must be text')
+        if self.terms is not None and not _are_texts(self.terms):
+            raise InputError('"terms" must be a list of texts')
+        length = self.expected_length
+        is_number = isinstance(length, Real) and not isinstance(length, bool)
+        if length is not None and not (is_number and 0 <= length <= 1e6):
+            raise InputError('"expected_length" must be a number of tokens, from 0 to 1,000,000')
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExportOptions:
+    """For one's own model. Each field is the `export` flag of the same name."""
+
+    tokenizer: str | os.PathLike[str] | None = None
+    target_tokenizer: str | os.PathLike[str] | None = None
+    start_id: int | None = None
+    end_id: int | None = None
+    pad_id: int | None = None
+    source_marks: SourceMarks = "end"
+    time_first: bool = False
+    max_length: int = 512
+    encoding: str = "utf-8"
+
+    def __post_init__(self) -> None:
+        check_choice("--source-marks", self.source_marks, get_args(SourceMarks))
+        if not isinstance(self.max_length, Integral) or not 4 <= self.max_length <= 1 << 16:
+            raise UsageError(f"--max-length must be from 4 to 65536, not {self.max_length!r}")
+        given = given_options(self)
+        if given and self.tokenizer is None:
+            raise UsageError(
+                f"{flag_name(next(iter(given)))} is for your own model; add --tokenizer"
+            )
+
+
+def _are_texts(values: object) -> bool:
+    return isinstance(values, list | tuple) and all(isinstance(one, str) for one in values)
+
+
 def as_schedule(strength: float | Sequence[float]) -> tuple[float, ...]:
     several = isinstance(strength, Iterable) and not isinstance(strength, str)
     values: list[Any] = list(cast(Iterable[float], strength)) if several else [strength]
@@ -150,9 +234,9 @@ def as_schedule(strength: float | Sequence[float]) -> tuple[float, ...]:
     return tuple(map(float, values))
 
 
-def given_options(options: DecodeOptions | ScoreOptions) -> dict[str, Any]:
+def given_options(options: DecodeOptions | ScoreOptions | ExportOptions) -> dict[str, Any]:
     """Without the defaults, so that an option added later changes no stored record."""
-    defaults = asdict(type(options)())
+    defaults = {one.name: one.default for one in fields(options)}
     return {name: value for name, value in asdict(options).items() if value != defaults[name]}
 
 
@@ -162,6 +246,8 @@ def as_flags(options: Mapping[str, object]) -> str:
     for name, value in options.items():
         if value is True:
             words.append(flag_name(name))
+        elif name in _REPEATED_OPTIONS and isinstance(value, tuple):
+            words += [word for text in value for word in (flag_name(name), text)]
         elif value is not None:
             words += [flag_name(name), as_value(value)]
     return shlex.join(words)
@@ -174,7 +260,9 @@ def as_value(value: object) -> str:
 
 
 def flag_name(option: str) -> str:
-    return {"beam": "-b", "model": "-m"}.get(option, "--" + option.replace("_", "-"))
+    return {"beam": "-b", "model": "-m", "file_encoding": "--encoding"}.get(
+        option, "--" + option.replace("_", "-")
+    )
 
 
 def check_count(flag: str, value: int | None, most: int | None = None) -> None:

@@ -1,6 +1,8 @@
 """What decoding returns. Logarithms are natural; lengths and lists count the end token."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
 END_STEPS = 3  # the finished hypotheses whose step is noted
 
@@ -31,6 +33,7 @@ class Result:
     end_steps: tuple[int, ...] = ()  # the steps at which the first three hypotheses finished
     truncated: bool = False
     error: str | None = None
+    extra: Mapping[str, Any] = field(default_factory=dict, hash=False)  # of its `DecodeInput`
 
     @property
     def text(self) -> str:

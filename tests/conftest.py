@@ -1,3 +1,4 @@
+import gc
 import os
 from typing import NamedTuple
 
@@ -61,3 +62,7 @@ def decode(run, echo, tmp_path):
         return run("decode", path, "-m", model, *arguments)
 
     return decode
+
+
+def pytest_sessionfinish():
+    gc.unfreeze()  # as the command leaves it; Triton would report its objects as leaks

@@ -1,5 +1,6 @@
 """The examples in the docs run as written."""
 
+import json
 import os
 import re
 import runpy
@@ -9,9 +10,7 @@ import sys
 from pathlib import Path
 
 import pytest
-
-from beamcli.models.locate import locate_archive
-from beamcli.models.metadata import read_metadata, read_tokenizer
+import sentencepiece
 
 ROOT = Path(__file__).parents[1]
 
@@ -38,14 +37,23 @@ def test_the_api_examples_translate(page, tmp_path, capsys):
     assert "Ich bin müde." in capsys.readouterr().out
 
 
-@pytest.mark.filterwarnings("ignore:.*torch.jit.*deprecated")
-def test_the_own_model_example_makes_an_archive_that_decodes(tmp_path, monkeypatch, decode):
-    sample = locate_archive("sample:en-de")
-    (tmp_path / "spm.model").write_bytes(read_tokenizer(sample, read_metadata(sample)).data)
-    monkeypatch.chdir(tmp_path)
-    run_example("docs/models.md", tmp_path)
-    code, out, _ = decode("Hello.\nHow are you today?\n", "-n", 2, model="mine.pt")
-    assert (code, out.count("\n")) == (0, 4)
+def test_the_own_model_page_leads_to_two_archives_that_decode(tmp_path):
+    with open(tmp_path / "spm.model", "wb") as file:
+        sentences = iter(["Hello.", "How are you?"])
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=sentences, model_writer=file, model_type="char", minloglevel=2
+        )
+    (tmp_path / "example.py").write_text("\n".join(blocks("docs/own-model.md", "python")), "utf-8")
+    commands = [f"{shlex.quote(sys.executable)} example.py", *blocks("docs/own-model.md", "sh")]
+    done = shell("\n".join(commands), tmp_path)
+    assert (done.returncode, "fails the check" in done.stderr) == (0, False), done.stderr
+
+
+def test_the_steering_examples_obey(tmp_path):
+    done = shell(blocks("docs/steering.md", "sh")[0], tmp_path)
+    prefixed, banned, glossed, record = done.stdout.splitlines()
+    assert (prefixed.split()[0], "Auto" in banned, "Wagen" in glossed) == ("Gestern", False, True)
+    assert json.loads(record)["page"] == 7
 
 
 def test_the_ci_recipe_passes_and_then_fails_on_a_worsened_setting(tmp_path):

@@ -51,6 +51,8 @@ def calibrate(
     *,
     beam: int = DecodeOptions.beam,
     prompt: str | None = None,
+    source_lang: str | None = None,
+    target_lang: str | None = None,
     max_lines: int = DEFAULT_MAX_LINES,
     tokenize: str = DEFAULT_TOKENIZE,
     truncate: bool = False,
@@ -61,7 +63,14 @@ def calibrate(
     progress: StageProgress = lambda stage, done, total: None,
 ) -> Calibration:
     """Write `model` to `output`, with a length predictor and defaults fitted to these lines."""
-    options = DecodeOptions(beam=beam, prompt=prompt, truncate=truncate, batch_size=batch_size)
+    options = DecodeOptions(
+        beam=beam,
+        prompt=prompt,
+        source_lang=source_lang,
+        target_lang=target_lang,
+        truncate=truncate,
+        batch_size=batch_size,
+    )
     if beam < 2:
         raise UsageError("calibrating needs a beam of at least 2: a greedy search ranks nothing")
     if max_lines < LEAST_LINES:
@@ -72,8 +81,8 @@ def calibrate(
     tuning_pairs, held_pairs = split_pairs(
         tidied(sources), [tidied(lines) for lines in references], max_lines
     )
-    loaded = load_model(os.fspath(model), device, dtype, threads)
-    if path.exists() and path.samefile(loaded.archive):
+    loaded = load_model([os.fspath(model)], device, dtype, threads)
+    if path.exists() and path.samefile(loaded.archives[0]):
         raise UsageError(f"{path} is also the model; write to another file")
 
     from beamcli.calibration.trials import Trials
@@ -85,7 +94,7 @@ def calibrate(
     previous_method = default_method(loaded.metadata)
     before = held_side.quality("Held out, before", previous_method, None)
     recommended = {"method": tuning.method, "prune": tuning.prune}
-    _write(loaded, path, loaded.prompt(options), fit, tuning, recommended)
+    _write(loaded, path, options, fit, tuning, recommended)
 
     signature = loaded.signature(options)
     signature |= data_signature(
@@ -94,7 +103,7 @@ def calibrate(
 
     # What is reported is what the written file does. One model is in memory at a time.
     del loaded, tuning_side, held_side
-    written = trials(load_model(str(path.resolve()), device, dtype, threads), held_pairs)
+    written = trials(load_model([str(path.resolve())], device, dtype, threads), held_pairs)
     return Calibration(
         tuning_lines=len(tuning_pairs),
         held_out_lines=len(held_pairs),
@@ -114,7 +123,7 @@ def calibrate(
 def _write(
     model: LoadedModel,
     path: Path,
-    prompt: str,
+    options: DecodeOptions,
     fit: LengthFit,
     tuning: Tuning,
     recommended: dict[str, Any],
@@ -123,7 +132,9 @@ def _write(
 
     metadata = replace(
         model.metadata,
-        prompt=prompt,
+        prompt=model.prompt(options),
+        source_lang=options.source_lang or model.metadata.source_lang,
+        target_lang=options.target_lang or model.metadata.target_lang,
         length_ratio=round(fit.ratio, 4),
         length_predictor=fit.predictor is not None,
         tuned=tuning.tuned,
@@ -131,4 +142,4 @@ def _write(
     )
     predictor = fit.predictor.to_bytes() if fit.predictor else None
     extra_files = {METADATA_FILE: metadata.to_json().encode(), PREDICTOR_FILE: predictor}
-    copy_archive(model.archive, path, extra_files)
+    copy_archive(model.archives[0], path, extra_files)

@@ -14,6 +14,7 @@ from beamcli.errors import InputError, RunError
 from beamcli.metrics.quality import Quality, References
 from beamcli.options import DecodeOptions
 from beamcli.runtime.batch import Batch
+from beamcli.runtime.guidance import Guidance
 from beamcli.runtime.loaded import LoadedModel
 from beamcli.runtime.plan import Plan, make_plan
 from beamcli.stages import StageProgress, start_stage
@@ -81,7 +82,7 @@ class Trials:
 
     def _plan(self, method: str | None = None, prune: float | None = None) -> Plan:
         options = replace(self._options, method=method, prune=prune)
-        return make_plan(options, self._model)
+        return make_plan(options, self._model, Guidance(self._model, options).bans)
 
     def _run(
         self, stage: str, plan: Plan, work: Callable[[Batch], Sequence[Answer | RunError]]

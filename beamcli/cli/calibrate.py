@@ -28,6 +28,8 @@ def calibrate(
     output: flags.Archive,
     model: flags.Model = DEFAULT_MODEL,
     prompt: flags.Prompt = None,
+    source_lang: flags.SourceLang = None,
+    target_lang: flags.TargetLang = None,
     beam: Annotated[
         int, Option("--beam", "-b", metavar="N", help="The beam to tune at.")
     ] = DecodeOptions.beam,
@@ -61,6 +63,8 @@ def calibrate(
                 output,
                 beam=beam,
                 prompt=prompt,
+                source_lang=source_lang,
+                target_lang=target_lang,
                 max_lines=max_lines,
                 tokenize=tokenize,
                 truncate=truncate,

@@ -1,9 +1,9 @@
 """`beamcli decode`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from io import BufferedReader
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Context, Option
 
@@ -14,8 +14,9 @@ from beamcli.cli.notices import Notices
 from beamcli.cli.progress import ProgressBar
 from beamcli.cli.reporting import on_terminal, reporting
 from beamcli.cli.streams import InUse, Output, input_name, open_input, open_output
-from beamcli.options import DEFAULT_MODEL, DecodeOptions, check_choice
+from beamcli.options import DecodeOptions, check_choice
 from beamcli.results import Result
+from beamcli.runtime.job import Window
 from beamcli.runtime.relevance import (
     check_method,
     check_strategy,
@@ -24,7 +25,9 @@ from beamcli.runtime.relevance import (
     without,
 )
 from beamcli.text.formats import FORMATS
+from beamcli.text.jsonl_input import read_input
 from beamcli.text.lines import check_encoding, count_lines, is_regular_file, read_windows
+from beamcli.text.nbest.records import MAX_RECORD_CHARACTERS
 
 _FORMAT_NAMES = (*FORMATS, "pretty")
 
@@ -32,8 +35,10 @@ _FORMAT_NAMES = (*FORMATS, "pretty")
 def decode(
     context: Context,
     file: flags.Input = None,
-    model: flags.Model = DEFAULT_MODEL,
+    model: flags.Models = None,
     prompt: flags.Prompt = None,
+    source_lang: flags.SourceLang = None,
+    target_lang: flags.TargetLang = None,
     beam: flags.Beam = DecodeOptions.beam,
     n_best: flags.NBest = DecodeOptions.n_best,
     method: flags.Method = None,
@@ -46,6 +51,13 @@ def decode(
     length_ratio: flags.LengthRatio = None,
     length_scale: flags.LengthScale = None,
     max_length: flags.MaxLength = None,
+    min_length: flags.MinLength = None,
+    no_repeat_ngram: flags.NoRepeatNgram = None,
+    prefix: flags.Prefix = None,
+    term: flags.Term = None,
+    glossary: flags.Glossary = None,
+    ban: flags.Ban = None,
+    ban_file: flags.BanFile = None,
     strategy: flags.Strategy = DecodeOptions.strategy,
     groups: flags.Groups = None,
     diversity: flags.Diversity = None,
@@ -60,11 +72,17 @@ def decode(
     seed: flags.Seed = None,
     select: flags.Select = DecodeOptions.select,
     distinct: flags.Distinct = False,
+    input_format: Annotated[
+        Literal["text", "jsonl"],
+        Option(help="jsonl has a source, prefix, terms and expected_length for each line."),
+    ] = "text",
     format_name: Annotated[
         str,
         Option("--format", "-f", metavar=f"<{'|'.join(_FORMAT_NAMES)}>", help="How to print."),
     ] = "text",
     output: flags.Output = None,
+    input_as: flags.InputAs = "text",
+    output_as: flags.OutputAs = "text",
     encoding: flags.Encoding = "utf-8",
     truncate: flags.Truncate = False,
     on_error: flags.ErrorPolicy = DecodeOptions.on_error,
@@ -94,13 +112,11 @@ def decode(
             if fast and prune is None and "prune" not in unused_by_strategy(strategy, diversity):
                 options = replace(options, prune=decoder.fast_prune)
             bar = _progress_bar(stream, encoding, quiet)
-            windows = read_windows(stream, encoding, decoder.window_size)
+            windows = _windows(stream, encoding, decoder.window_size, input_format)
             answers = decoder.decode_windows(
                 windows, options, bar.advance, read_ahead=is_regular_file(stream)
             )
-            in_use: InUse = {stream.fileno(): "input", decoder.archive: "model"}
-            if embeddings:
-                in_use[embeddings] = "file of vectors"
+            in_use: InUse = {stream.fileno(): "input", **flags.files_read(decoder, arguments)}
             notices = Notices(name, decoder.unknown_id, options)
             with open_output(output, in_use) as sink, bar:
                 render = _renderer(format_name, decoder, sink)
@@ -115,6 +131,13 @@ def _for_method(options: DecodeOptions, method: str, from_config: set[str]) -> D
     options = without(options, from_config & unused_by_method(method, options.stop).keys())
     check_method(options, method)
     return options
+
+
+def _windows(stream: BufferedReader, encoding: str, size: int, kind: str) -> Iterator[Window]:
+    if kind == "text":
+        return read_windows(stream, encoding, size)
+    windows = read_windows(stream, encoding, size, MAX_RECORD_CHARACTERS)
+    return (list(map(read_input, window)) for window in windows)
 
 
 def _progress_bar(stream: BufferedReader, encoding: str, quiet: bool) -> ProgressBar:

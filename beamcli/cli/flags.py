@@ -1,6 +1,7 @@
 """The options that mean the same in every command that has them."""
 
 import gc
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import fields
@@ -12,6 +13,8 @@ from typer import Argument, Option
 from beamcli.decoder import Decoder, load
 from beamcli.errors import UsageError
 from beamcli.options import (
+    DEFAULT_MODEL,
+    FILE_OPTIONS,
     DecodeOptions,
     DiversityName,
     DType,
@@ -19,13 +22,14 @@ from beamcli.options import (
     OnError,
     ScoreOptions,
     Selection,
+    Spelling,
     StopRule,
     StrategyName,
 )
 from beamcli.search.methods import METHODS
 
 MODEL_HELP = (
-    "An archive, sample:en-de, sample:zh-en, or a Hugging Face name or folder of the T5 family. "
+    "An archive, sample:en-de, sample:zh-en, or a Hugging Face name or folder. "
     "An archive is a TorchScript program: load only those that you trust."
 )
 REFERENCES = Option(metavar="FILE", help="A reference for each source line. Repeat it for more.")
@@ -33,9 +37,44 @@ REFERENCES = Option(metavar="FILE", help="A reference for each source line. Repe
 Input = Annotated[
     Path | None, Argument(metavar="FILE", help="One source per line. Default: stdin.")
 ]
-Model = Annotated[
-    str, Option("--model", "-m", envvar="BEAMCLI_MODEL", metavar="MODEL", help=MODEL_HELP)
+_MODEL_VARIABLE = "BEAMCLI_MODEL"
+Models = Annotated[
+    list[str] | None,
+    Option(
+        "--model",
+        "-m",
+        envvar=_MODEL_VARIABLE,
+        metavar="MODEL",
+        help=f"{MODEL_HELP} Repeat it for an ensemble. Default: {DEFAULT_MODEL}.",
+    ),
 ]
+Model = Annotated[
+    str, Option("--model", "-m", envvar=_MODEL_VARIABLE, metavar="MODEL", help=MODEL_HELP)
+]
+SourceLang = Annotated[
+    str | None, Option(metavar="CODE", help="For a multilingual model, such as NLLB's eng_Latn.")
+]
+TargetLang = Annotated[str | None, Option(metavar="CODE", help="Likewise; `info` lists the codes.")]
+InputAs = Annotated[Spelling, Option(help="Sources may be tokens, with spaces between.")]
+OutputAs = Annotated[Spelling, Option(help="And so may outputs.")]
+MinLength = Annotated[
+    int | None, Option(metavar="N", help="The fewest output tokens, the end token among them.")
+]
+NoRepeatNgram = Annotated[
+    int | None, Option(metavar="N", help="Let no run of N tokens occur twice in an output.")
+]
+Prefix = Annotated[str | None, Option(metavar="TEXT", help="Begin every output with this.")]
+Term = Annotated[
+    list[str] | None, Option(metavar="TEXT", help="Every output holds this. Repeat it for more.")
+]
+Glossary = Annotated[
+    Path | None,
+    Option(metavar="FILE", help="source<TAB>target terms; a line with the one gets the other."),
+]
+Ban = Annotated[
+    list[str] | None, Option(metavar="WORD", help="No output holds this. Repeat it for more.")
+]
+BanFile = Annotated[Path | None, Option(metavar="FILE", help="Banned words, one on each line.")]
 Prompt = Annotated[
     str | None,
     Option(
@@ -189,11 +228,14 @@ Quiet = Annotated[bool, Option("--quiet", "-q", help="Print nothing on stderr bu
 def load_decoder(arguments: Mapping[str, Any]) -> Decoder:
     fast = arguments["fast"] and arguments["dtype"] == "auto"
     dtype: DType = "fastest" if fast else arguments["dtype"]
+    models, variable = arguments["model"] or [DEFAULT_MODEL], os.environ.get(_MODEL_VARIABLE, "")
+    if list(models) == variable.split():  # it holds one path, which typer has split at its spaces
+        models = [variable]
     # Importing torch makes many lasting objects, which the collector need never look at.
     gc.disable()
     try:
         return load(
-            arguments["model"],
+            models,
             device=arguments["device"],
             dtype=dtype,
             threads=arguments["threads"],
@@ -209,7 +251,15 @@ def decode_options(arguments: Mapping[str, Any]) -> DecodeOptions:
         given["diversity_strength"] = schedule(given["diversity_strength"])
     if given.get("prune") is not None:
         given["prune"] = _threshold(given["prune"])
+    if given.get("glossary") or given.get("ban_file"):
+        given["file_encoding"] = arguments["encoding"]
     return DecodeOptions(**given)
+
+
+def files_read(decoder: Decoder, arguments: Mapping[str, Any]) -> dict[Path | int, str]:
+    """Beside the input, and each with its role."""
+    files = {arguments[name]: role for name, role in FILE_OPTIONS.items() if arguments.get(name)}
+    return files | dict.fromkeys(decoder.archives, "model")
 
 
 def score_options(arguments: Mapping[str, Any]) -> ScoreOptions:

@@ -1,11 +1,11 @@
-"""`beamcli info`. It reads an archive without running it."""
+"""`beamcli info`. Only with --check does it run the archive."""
 
 import json
 from dataclasses import asdict
 from itertools import groupby
 from typing import Annotated, Any, Literal
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 from beamcli.cli import flags
 from beamcli.cli.reporting import printable, reporting
@@ -15,12 +15,20 @@ from beamcli.models.metadata import read_metadata, read_tokenizer
 from beamcli.options import DEFAULT_MODEL, as_flags
 from beamcli.runtime.plan import default_method
 
+_SHOWN_IF_SET = (
+    *("forbidden_sequences", "special_ids", "source_pad_id", "revision", "generation"),
+    *("before_source", "after_source", "before_target", "languages", "source_lang", "target_lang"),
+)
+
 
 def info(
     model: Annotated[
         str | None, Argument(metavar="MODEL", help="The same as --model, and preferred to it.")
     ] = None,
     model_option: flags.Model = DEFAULT_MODEL,
+    check: Annotated[
+        bool, Option("--check", help="Run the model against the contract; exit 1 if it fails.")
+    ] = False,
     format_name: Annotated[
         Literal["table", "json"], Option("--format", "-f", help="How to print.")
     ] = "table",
@@ -42,8 +50,16 @@ def info(
             "vocabulary_size": tokenizer.size,
             **stored,
         }
+        findings = {}
+        if check:
+            from beamcli.models.check import check_model
+
+            findings = dict(check_model(path))
+            facts["checks"] = {name: problem or "ok" for name, problem in findings.items()}
         with open_output(output, {path: "model"}) as sink:
             sink.write(json.dumps(facts) + "\n" if format_name == "json" else _table(facts))
+        if any(findings.values()):
+            raise Exit(1)
 
 
 def _table(facts: dict[str, Any]) -> str:
@@ -51,17 +67,20 @@ def _table(facts: dict[str, Any]) -> str:
         **facts,
         "prompt": f'"{facts["prompt"]}"' if facts["prompt"] else None,
         "forbidden_ids": _runs(facts["forbidden_ids"]),
+        "languages": list(facts["languages"]),
         "tuned": [as_flags({"method": name} | own) for name, own in facts["tuned"].items()],
         "recommended": as_flags(facts["recommended"]),
     }
-    rows = [row for name, value in shown.items() for row in _rows(name, value)]
+    own = {name: value for name, value in shown.items() if value or name not in _SHOWN_IF_SET}
+    rows = [row for name, value in own.items() for row in _rows(name, value)]
     width = max(len(label) for label, _ in rows)
-    return "".join(printable(f"{label:{width}}  {value}") + "\n" for label, value in rows)
+    return "".join(printable(f"{label:{width}}  {value}".rstrip()) + "\n" for label, value in rows)
 
 
 def _rows(name: str, value: object) -> list[tuple[str, str]]:
     if isinstance(value, dict):
-        return [row for key, inner in value.items() for row in _rows(f"  {key}", inner)]
+        heading = [] if name == "config" else [(name, "")]
+        return heading + [row for key, own in value.items() for row in _rows(f"  {key}", own)]
     if name == "tuned" and isinstance(value, list):
         return [(name, flags) for flags in value]
     if isinstance(value, list):

@@ -26,7 +26,7 @@ from beamcli.cli.streams import (
 )
 from beamcli.errors import UsageError
 from beamcli.gates.score import ScoreGates
-from beamcli.options import DEFAULT_MODEL, ScoreOptions, check_choice, check_count
+from beamcli.options import ScoreOptions, check_choice, check_count
 from beamcli.results import Result
 from beamcli.runtime.relevance import check_scorable, unused_by_method, without
 from beamcli.scoring.reading import (
@@ -63,8 +63,10 @@ def score(
             "--by-text/--no-by-text", help="Ignore the ids in JSON Lines, as from another model."
         ),
     ] = False,
-    model: flags.Model = DEFAULT_MODEL,
+    model: flags.Models = None,
     prompt: flags.Prompt = None,
+    source_lang: flags.SourceLang = None,
+    target_lang: flags.TargetLang = None,
     method: Annotated[
         str,
         Option(
@@ -110,6 +112,8 @@ def score(
         ),
     ] = None,
     output: flags.Output = None,
+    input_as: flags.InputAs = "text",
+    output_as: flags.OutputAs = "text",
     encoding: flags.Encoding = "utf-8",
     truncate: flags.Truncate = False,
     on_error: flags.ErrorPolicy = ScoreOptions.on_error,
@@ -149,7 +153,7 @@ def score(
             gating.check_files(arguments, in_use)
 
         decoder = flags.load_decoder(arguments)
-        in_use[decoder.archive] = "model"
+        in_use |= flags.files_read(decoder, arguments)
         check_output(output, in_use)
         sources = None if source is None else InputFile(path_or_stdin(source), encoding)
         records, size = InputFile(path_or_stdin(main), encoding), decoder.window_size

@@ -19,7 +19,7 @@ from beamcli.errors import UsageError
 from beamcli.files import make_folder
 from beamcli.gates.sweep import SweepGates
 from beamcli.metrics.quality import DEFAULT_TOKENIZE
-from beamcli.options import DEFAULT_MODEL, DecodeOptions, flag_name
+from beamcli.options import DecodeOptions, flag_name
 from beamcli.runtime.relevance import unused_by_strategy, without
 from beamcli.sweep.grid import Grid
 from beamcli.sweep.plot import check_plot, save_plot
@@ -76,8 +76,10 @@ def sweep_beam(
             help="Measure lists of this size. Default: the beam, given any strategy but beam.",
         ),
     ] = None,
-    model: flags.Model = DEFAULT_MODEL,
+    model: flags.Models = None,
     prompt: flags.Prompt = None,
+    source_lang: flags.SourceLang = None,
+    target_lang: flags.TargetLang = None,
     alpha: flags.Alpha = None,
     beta: flags.Beta = None,
     reward: flags.Reward = None,
@@ -85,6 +87,13 @@ def sweep_beam(
     length_ratio: flags.LengthRatio = None,
     length_scale: flags.LengthScale = None,
     max_length: flags.MaxLength = None,
+    min_length: flags.MinLength = None,
+    no_repeat_ngram: flags.NoRepeatNgram = None,
+    prefix: flags.Prefix = None,
+    term: flags.Term = None,
+    glossary: flags.Glossary = None,
+    ban: flags.Ban = None,
+    ban_file: flags.BanFile = None,
     diversity_order: flags.DiversityOrder = None,
     embeddings: flags.Embeddings = None,
     sibling_penalty: flags.SiblingPenalty = None,
@@ -112,6 +121,8 @@ def sweep_beam(
     baseline: gating.Baseline = None,
     max_drop: gating.MaxDrop = None,
     junit: gating.JUnit = None,
+    input_as: flags.InputAs = "text",
+    output_as: flags.OutputAs = "text",
     encoding: flags.Encoding = "utf-8",
     truncate: flags.Truncate = False,
     on_error: flags.ErrorPolicy = DecodeOptions.on_error,
@@ -140,9 +151,7 @@ def sweep_beam(
             if output and output.resolve() == plot.resolve():
                 raise UsageError(f"--plot and --output are both {plot}")
         decoder = load()
-        in_use[decoder.archive] = "model"
-        if embeddings:
-            in_use[embeddings] = "file of vectors"
+        in_use |= flags.files_read(decoder, arguments)
         gating.check_files(arguments, in_use)
         for path in (output, plot):
             check_output(path, in_use)

@@ -6,23 +6,38 @@ Shapes: B sentences, S source tokens, D the encoder's width.
 import hashlib
 import math
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence, Sized
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import torch
 from torch import Tensor
 
 from beamcli.errors import RunError
-from beamcli.models.contract import encode, encoder_states
+from beamcli.models.predictor import LengthPredictor
+from beamcli.runtime.batching import Budget, bucket_above
+from beamcli.runtime.encoding import Encoding
 from beamcli.runtime.forcing import Encoded, Forcing
 from beamcli.runtime.placement import PlacedModel
 from beamcli.runtime.plan import Plan
 from beamcli.search.methods import Raw
-from beamcli.search.pools import Found, Sentences
+from beamcli.search.pools import NO_TOKEN, Found, Sentences
 from beamcli.search.settings import Ranking
 from beamcli.search.state import Searched
 from beamcli.search.strategies import Beam
 from beamcli.text.sources import Source
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What all batches of an engine share."""
+
+    members: list[PlacedModel]  # several are an ensemble
+    predictor: LengthPredictor | None
+    device: torch.device
+    dtype: torch.dtype
+    pad_id: int
+    budget: Budget
 
 
 @dataclass(frozen=True)
@@ -37,7 +52,7 @@ class Batch:
 
     def __init__(
         self,
-        model: PlacedModel,
+        model: Setup,
         sources: Sequence[Source],
         indices: list[int],
         before_step: Callable[[], None],
@@ -45,7 +60,7 @@ class Batch:
         self.indices = indices
         self._model, self._before_step = model, before_step
         chosen = [sources[index] for index in indices]
-        self._ids = [source.ids for source in chosen]
+        self._sources = chosen
         self._lengths = [source.length for source in chosen]
         width = max(len(source.ids) for source in chosen)
         rows = [source.ids + [model.pad_id] * (width - len(source.ids)) for source in chosen]
@@ -53,7 +68,7 @@ class Batch:
         places = torch.arange(width, device=model.device)
         mask = places < ends
         self._own_tokens = mask & (places >= ends - self._tensor(self._lengths)[:, None])
-        self._memory, self._state = encode(model.module, self._tensor(rows), mask)
+        self._encoding = Encoding.of(model.members, self._tensor(rows), mask)
 
     def decode(self, plan: Plan) -> list[Outcome | RunError]:
         expected = self._expected_lengths(plan)
@@ -71,14 +86,12 @@ class Batch:
         self, plan: Plan, rankings: Sequence[tuple[Ranking, list[float]]]
     ) -> list[Searched | RunError]:
         """The plan's search under these rankings, each given with its expected lengths."""
-        caps = self._tensor([plan.cap(length) for length in self._lengths])
-        seeds = self._tensor([_line_seed(plan.seed, ids) for ids in self._ids])
-        answers = self._model.search(
-            self._memory,
-            self._state,
+        caps = self._tensor([plan.cap(source) for source in self._sources])
+        seeds = self._tensor([_line_seed(plan.seed, source.ids) for source in self._sources])
+        answers = self._encoding.search(
             plan.search,
             plan.strategy,
-            Sentences.start(caps, self._own_tokens, seeds),
+            Sentences.start(caps, self._own_tokens, seeds, *self._required()),
             [(ranking, self._tensor(expected)) for ranking, expected in rankings],
             self._before_step,
         )
@@ -88,10 +101,9 @@ class Batch:
         """Each source's targets, with the scores that the plan's search would give them."""
         expected = self._expected_lengths(plan)
         forcing = Forcing(
-            self._model.module,
             plan.ranking.method,
-            plan.search.start_id,
-            Encoded(self._memory, self._state, self._own_tokens, self._tensor(expected)),
+            [*plan.search.lead_ids, plan.search.start_id],
+            Encoded(self._encoding, self._own_tokens, self._tensor(expected)),
         )
         lists = forcing.score(targets, self._model.budget, self._before_step)
         return [
@@ -103,7 +115,7 @@ class Batch:
 
     def mean_states(self) -> Tensor:
         """[B,D], over each source's own tokens: the prompt is the same for all."""
-        states = encoder_states(self._model.module, self._memory, self._own_tokens)
+        states = self._encoding.states(self._own_tokens)
         own = self._own_tokens[:, :, None]
         return states.where(own, 0).sum(1) / own.sum(1)
 
@@ -121,7 +133,32 @@ class Batch:
             ranking = Ranking(method=Raw(), stop="exact")
             drafts = self.search(greedy, [(ranking, [0.0] * len(self._lengths))])
             lengths = [_draft_length(draft) for draft in drafts]
-        return [rule.factor * length for length in lengths]
+        return [
+            rule.factor * length
+            if source.expected_length is None
+            else float(source.expected_length)
+            for source, length in zip(self._sources, lengths, strict=True)
+        ]
+
+    def _required(self) -> tuple[Tensor, Tensor]:
+        """The prefixes [B,tokens] and terms [B,terms,tokens], in few sizes for the graphs' sake."""
+
+        def size(lists: Iterable[Sized]) -> int:
+            longest = max(map(len, lists), default=0)
+            return longest and bucket_above(longest)
+
+        def padded(ids: Sequence[int], width: int) -> list[int]:
+            return [*ids] + [NO_TOKEN] * (width - len(ids))
+
+        prefixes, terms = [s.prefix for s in self._sources], [s.terms for s in self._sources]
+        width, count, term_width = size(prefixes), size(terms), size(chain(*terms))
+        rows = [
+            [padded(ids, term_width) for ids in own + ((),) * (count - len(own))] for own in terms
+        ]
+        return (
+            self._tensor([padded(ids, width) for ids in prefixes]).long(),
+            self._tensor(rows).long().view(len(rows), count, term_width),
+        )
 
     def _tensor(self, values: Sequence[object]) -> Tensor:
         return torch.tensor(values, device=self._model.device)

@@ -12,8 +12,9 @@ from beamcli.errors import RunError, last_line
 from beamcli.models.archive import interpreted
 from beamcli.models.contract import embeddings
 from beamcli.models.metadata import Metadata
+from beamcli.models.predictor import read_predictor
 from beamcli.options import DType
-from beamcli.runtime.batch import Batch
+from beamcli.runtime.batch import Batch, Setup
 from beamcli.runtime.batching import choose_budget, make_batches
 from beamcli.runtime.device import choose_device, choose_dtype, choose_threads
 from beamcli.runtime.placement import place_model
@@ -26,15 +27,15 @@ Answer = TypeVar("Answer")
 class Engine:
     def __init__(
         self,
-        archive: Path,
-        metadata: Metadata,
+        members: Sequence[tuple[Path, Metadata]],
         vocabulary_size: int,
         device: str,
         dtype: DType,
         threads: int | None,
     ) -> None:
         self.device = choose_device(device)
-        self.dtype = choose_dtype(dtype, self.device, metadata.architecture is not None)
+        built_in = all(metadata.architecture for _, metadata in members)
+        self.dtype = choose_dtype(dtype, self.device, built_in)
         self.dtype_name = str(self.dtype).removeprefix("torch.")
         self._cores = choose_threads(threads)
         on_cpu = self.device.type == "cpu"
@@ -45,20 +46,25 @@ class Engine:
         self._worker_count = self._cores if on_cpu else 2
         self._turn = nullcontext() if on_cpu else threading.Lock()
 
-        self._model = place_model(archive, metadata, self.device, self.dtype, self._budget)
-        self.gives_attention = hasattr(self._model.module, "attention")
-        self.gives_encoder_states = hasattr(self._model.module, "encoder_states")
+        placed = [place_model(*member, self.device, self.dtype) for member in members]
+        archive, metadata = members[0]
+        predictor = read_predictor(archive).to(self.device) if metadata.length_predictor else None
+        pad_id = metadata.padding_of_sources
+        self._model = Setup(placed, predictor, self.device, self.dtype, pad_id, self._budget)
+        self.gives_attention = all(hasattr(model.module, "attention") for model in placed)
+        self.gives_encoder_states = hasattr(placed[0].module, "encoder_states")
 
     @property
     def window_size(self) -> int:
         return self._budget.window * self._side_by_side
 
     def embeddings(self) -> torch.Tensor | None:
-        module = self._model.module
+        module = self._model.members[0].module
         return embeddings(module) if hasattr(module, "embeddings") else None
 
     def workers(self) -> Workers:
-        return Workers(self._worker_count, self._cores, elastic=self._model.kernels is not None)
+        elastic = all(model.kernels for model in self._model.members)
+        return Workers(self._worker_count, self._cores, elastic)
 
     def start(
         self,

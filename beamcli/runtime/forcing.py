@@ -8,30 +8,32 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
-from beamcli.models.contract import Model, select_rows, start_stepper, teacher_force
 from beamcli.runtime.batching import Budget
+from beamcli.runtime.encoding import Encoding
 from beamcli.search.bonuses import coverage
 from beamcli.search.methods import Method
 from beamcli.search.pools import Found
 
 
 class Encoded(NamedTuple):
-    memory: list[Tensor]
-    state: list[Tensor]
+    encoding: Encoding
     own_tokens: Tensor  # [B,S]
     expected_lengths: Tensor  # [B]
 
     def select(self, rows: Tensor) -> "Encoded":
-        memory, state = select_rows(self.memory, rows), select_rows(self.state, rows)
-        return Encoded(memory, state, self.own_tokens[rows], self.expected_lengths[rows])
+        return Encoded(
+            self.encoding.select(rows), self.own_tokens[rows], self.expected_lengths[rows]
+        )
 
 
 class Forcing:
-    def __init__(self, model: Model, method: Method, start_id: int, sources: Encoded) -> None:
-        self._model, self._method, self._start_id, self._sources = model, method, start_id, sources
+    def __init__(self, method: Method, start_ids: list[int], sources: Encoded) -> None:
+        self._method, self._sources = method, sources
+        *self._lead_ids, self._start_id = start_ids
         # Only a step tells its attention.
-        self._in_one_pass = hasattr(model, "teacher_force") and not method.coverage_weight
+        self._in_one_pass = sources.encoding.can_teacher_force and not method.coverage_weight
 
     def score(
         self, targets: Sequence[list[list[int]]], budget: Budget, before_chunk: Callable[[], None]
@@ -62,7 +64,7 @@ class Forcing:
         logprobs = torch.zeros_like(mask, dtype=torch.float32)
         bonus: Tensor | float = 0.0
         if self._in_one_pass:
-            logprobs[mask] = teacher_force(self._model, tokens, mask, sources.memory, sources.state)
+            logprobs[mask] = self._in_a_pass(sources.encoding, tokens, mask)
         else:
             bonus = self._step_by_step(sources, tokens, mask, logprobs)
         totals = logprobs.sum(1)
@@ -73,11 +75,16 @@ class Forcing:
             for score, total, own, padded in zip(*columns, strict=True)
         ]
 
+    def _in_a_pass(self, encoding: Encoding, tokens: Tensor, mask: Tensor) -> Tensor:
+        lead = tokens.new_tensor(self._lead_ids).expand(len(tokens), -1)
+        read, wanted = (pad(mask, (lead.size(1), 0), value=own) for own in (True, False))
+        return encoding.teacher_force(torch.cat([lead, tokens], 1), read)[wanted[read]]
+
     def _step_by_step(
         self, sources: Encoded, tokens: Tensor, mask: Tensor, logprobs: Tensor
     ) -> Tensor:
         """Fills `logprobs` [N,T]. -> the method's coverage penalty [N]"""
-        stepper = start_stepper(self._model, sources.memory, sources.state)
+        stepper = sources.encoding.start_stepper(self._lead_ids)
         received = torch.zeros_like(sources.own_tokens, dtype=torch.float32)
         rows = torch.arange(len(tokens), device=tokens.device)
         for position, count in enumerate(mask.sum(0).tolist()):

@@ -88,7 +88,8 @@ class Graphs:
     ) -> _Graph:
         """The graph for this batch's size, set to the start of its search."""
         batch, length = sentences.own_tokens.shape
-        lengths = (bucket_above(max(n, _LEAST_TOKENS)) for n in (length, int(sentences.caps.max())))
+        steps = int(sentences.caps.max()) + len(settings.lead_ids)
+        lengths = (bucket_above(max(own, _LEAST_TOKENS)) for own in (length, steps))
         sizes = Buckets(bucket_above(batch), settings.beam, *lengths)
         needed = FixedStepper.arena_size(self._model, sizes)
         if needed > len(self._arena):
@@ -100,17 +101,21 @@ class Graphs:
 
         def start() -> FixedSearch:
             kernels, own_memory = self._load_kernels(), select_rows(memory, rows)
-            own_tokens = pad(sentences.own_tokens[rows], (0, sizes.source - length))
+            own = sentences.keep(rows)
+            own = own._replace(own_tokens=pad(own.own_tokens, (0, sizes.source - length)))
             return FixedSearch(
-                FixedStepper(self._model, kernels, own_memory, sizes, self._arena),
+                FixedStepper(
+                    self._model, kernels, own_memory, sizes, self._arena, settings.lead_ids
+                ),
                 settings,
                 strategy,
-                Sentences.start(sentences.caps[rows], own_tokens, sentences.seeds[rows]),
+                Sentences.start(*own[1:]),
                 [(ranking, expected[rows]) for ranking, expected in rankings],
-                sizes.target,
+                sizes.target - len(settings.lead_ids),
             )
 
-        key = (sizes, settings, strategy, *(ranking for ranking, _ in rankings))
+        required = sentences.prefixes.shape[1:], sentences.terms.shape[1:]
+        key = (sizes, required, settings, strategy, *(ranking for ranking, _ in rankings))
         if key not in self._graphs:
             self._graphs[key] = self._record(start)
         overwrite(tensors_of(self._graphs[key].state), start())

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from beamcli.errors import BeamcliError, InputError, RunError
-from beamcli.options import DecodeOptions
+from beamcli.options import DecodeInput, DecodeOptions
 from beamcli.results import EMPTY_HYPOTHESIS, Hypothesis, Result
+from beamcli.runtime.guidance import Guidance
 from beamcli.runtime.loaded import LoadedModel
 from beamcli.runtime.plan import make_plan
 from beamcli.runtime.selection import select
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from beamcli.search.pools import Found
 
 Item = TypeVar("Item")
+Window = Sequence[str | DecodeInput | InputError]  # an error stands for a line that was unreadable
 
 
 @dataclass
@@ -35,6 +37,7 @@ class _Line:
     expected_length: float | None = None
     end_steps: tuple[int, ...] = ()
     error: BeamcliError | None = None
+    extra: Mapping[str, Any] = field(default_factory=dict)
 
 
 def up_to_an_error(
@@ -65,15 +68,16 @@ class DecodeJob:
 
     def __init__(self, model: LoadedModel, options: DecodeOptions) -> None:
         self._engine, self._options = model.engine, options
-        self._plan = make_plan(options, model)
+        self._guidance = Guidance(model, options)
+        self._plan = make_plan(options, model, self._guidance.bans)
         self._prompt = model.prompt(options)
         self._sources = model.source_encoder(options)
-        self._targets = model.targets
+        self._targets = model.target_decoder(options)
         self._vocabulary = model.tokenizer.fingerprint
         self._stop_at_error = options.on_error == "stop"
 
     def run(
-        self, windows: Iterable[Sequence[str]], progress: Callable[[int], None], read_ahead: bool
+        self, windows: Iterable[Window], progress: Callable[[int], None], read_ahead: bool
     ) -> Iterator[list[Result]]:
         with self._engine.workers() as workers:
             started = self._start_each(windows, workers, progress)
@@ -83,7 +87,7 @@ class DecodeJob:
                 yield from up_to_an_error(results, errors, self._stop_at_error)
 
     def _start_each(
-        self, windows: Iterable[Sequence[str]], workers: Workers, progress: Callable[[int], None]
+        self, windows: Iterable[Window], workers: Workers, progress: Callable[[int], None]
     ) -> Iterator[Callable[[], list[_Line]]]:
         first_id = 0
         for window in windows:
@@ -92,15 +96,20 @@ class DecodeJob:
             yield self._start(list(self._read(window, first_id)), workers, progress)
             first_id += len(window)
 
-    def _read(self, window: Sequence[str], first_id: int) -> Iterator[_Line]:
-        for line_id, text in enumerate(window, first_id):
-            if not isinstance(text, str):
-                raise TypeError(f"line {line_id + 1} is {type(text).__name__}, not str")
-            line = _Line(line_id, tidy(text))
+    def _read(self, window: Window, first_id: int) -> Iterator[_Line]:
+        for line_id, given in enumerate(window, first_id):
+            line = _Line(line_id, "")
             try:
-                line.source = self._sources.encode(line.text, line_id + 1)
+                if isinstance(given, InputError):
+                    raise given
+                if not isinstance(given, str | DecodeInput):
+                    raise TypeError(f"line {line_id + 1} is {type(given).__name__}, not str")
+                own = DecodeInput(given) if isinstance(given, str) else given
+                line.text, line.extra = tidy(own.source), own.extra
+                source = self._sources.encode(line.text, line_id + 1)
+                line.source = self._guidance.add_to(source, own) if source.ids else source
             except InputError as error:
-                line.error = error
+                line.error = InputError(error.message, line_id + 1)
             yield line
             if line.error and self._stop_at_error:
                 return
@@ -160,4 +169,5 @@ class DecodeJob:
             end_steps=line.end_steps,
             truncated=line.source.truncated,
             error=line.error.message if line.error else None,
+            extra=line.extra,
         )

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from beamcli._version import __version__
+from beamcli.errors import ModelError, UsageError
+from beamcli.models.frame import Frame, make_frame
 from beamcli.models.locate import locate_archive
 from beamcli.models.metadata import Metadata, archive_hash, read_metadata, read_tokenizer
 from beamcli.options import DecodeOptions, DType, ScoreOptions, given_options
 from beamcli.text.sources import SourceEncoder
-from beamcli.text.targets import TargetDecoder
+from beamcli.text.spelling import spelt
+from beamcli.text.targets import TargetDecoder, TargetEncoder
 from beamcli.text.tokenizers import Tokenizer
 
 if TYPE_CHECKING:
@@ -20,16 +24,20 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class LoadedModel:
-    archive: Path
+    archives: list[Path]
     metadata: Metadata
     tokenizer: Tokenizer
     targets: TargetDecoder
     engine: Engine
 
+    @property
+    def hash(self) -> str:
+        return "+".join(map(archive_hash, self.archives))
+
     def signature(self, options: DecodeOptions | ScoreOptions | None) -> dict[str, object]:
         return {
             "beamcli": __version__,
-            "model": archive_hash(self.archive),
+            "model": self.hash,
             "device": str(self.engine.device),
             "dtype": self.engine.dtype_name,
             **({"options": given_options(options)} if options else {}),
@@ -38,18 +46,63 @@ class LoadedModel:
     def prompt(self, options: DecodeOptions) -> str:
         return self.metadata.prompt if options.prompt is None else options.prompt
 
+    def frame(self, options: DecodeOptions) -> Frame:
+        return make_frame(self.metadata, options.source_lang, options.target_lang)
+
     def source_encoder(self, options: DecodeOptions) -> SourceEncoder:
-        end_id, limit = self.metadata.end_id, self.metadata.max_source_length
-        return SourceEncoder(self.tokenizer, self.prompt(options), end_id, limit, options.truncate)
+        before, after, _ = self.frame(options)
+        tokenizer, prompt = self.tokenizer.source, self.prompt(options)
+        if options.input_as != "text":  # the prompt is still text
+            before, prompt = before + tokenizer.encode(prompt.rstrip()), ""
+            tokenizer = spelt(tokenizer, options.input_as, after[-1] if after else None)
+        limit = self.metadata.max_source_length
+        return SourceEncoder(tokenizer, prompt, before, after, limit, options.truncate)
+
+    def target_encoder(self, options: DecodeOptions) -> TargetEncoder:
+        end_id, limit = self.metadata.end_id, self.metadata.max_target_length
+        tokenizer = spelt(self.tokenizer, options.output_as, end_id)
+        return TargetEncoder(tokenizer, end_id, limit, options.truncate)
+
+    def target_decoder(self, options: DecodeOptions) -> TargetDecoder:
+        if options.output_as == "text":
+            return self.targets
+        return TargetDecoder(spelt(self.tokenizer, options.output_as, None), [self.metadata.end_id])
 
 
-def load_model(model: str, device: str, dtype: DType, threads: int | None) -> LoadedModel:
-    archive = locate_archive(model)
-    metadata = read_metadata(archive)
-    tokenizer = read_tokenizer(archive, metadata)
+def load_model(
+    models: Sequence[str], device: str, dtype: DType, threads: int | None
+) -> LoadedModel:
+    """Several are an ensemble, which has the first one's defaults."""
+    if not models:
+        raise UsageError("give at least one model")
+    members = [(archive, read_metadata(archive)) for archive in map(locate_archive, models)]
+    tokenizers = [read_tokenizer(*member) for member in members]
+    tokenizer, metadata = tokenizers[0], members[0][1]
+    for name, other, (_, own) in list(zip(models, tokenizers, members, strict=True))[1:]:
+        if _tokens(other, own) != _tokens(tokenizer, metadata):
+            raise ModelError(
+                f"{name} and {models[0]} differ in vocabulary or special tokens, so they cannot "
+                "be an ensemble"
+            )
+        metadata = replace(
+            metadata,
+            max_source_length=min(metadata.max_source_length, own.max_source_length),
+            max_target_length=min(metadata.max_target_length, own.max_target_length),
+        )
 
     from beamcli.runtime.engine import Engine  # torch takes a second: refuse bad files first
 
-    engine = Engine(archive, metadata, tokenizer.size, device, dtype, threads)
+    engine = Engine(members, tokenizer.size, device, dtype, threads)
+    # The logits of an ensemble are as wide as its narrowest member's.
+    shared = set.intersection(*(set(own.forbidden_ids) for _, own in members))
+    spelt_ids = {
+        token for _, own in members for token in own.forbidden_ids if token < tokenizer.size
+    }
+    metadata = replace(metadata, forbidden_ids=sorted(shared | spelt_ids))
     targets = TargetDecoder(tokenizer, metadata.silent_ids)
-    return LoadedModel(archive, metadata, tokenizer, targets, engine)
+    return LoadedModel([archive for archive, _ in members], metadata, tokenizer, targets, engine)
+
+
+def _tokens(tokenizer: Tokenizer, own: Metadata) -> tuple[object, ...]:
+    frame = own.before_source, own.after_source or [own.end_id], own.before_target or [own.start_id]
+    return tokenizer.fingerprint, tokenizer.source.fingerprint, own.end_id, frame

@@ -1,6 +1,5 @@
 """A model on its device, in its number type, and the quickest way to search with it there."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
@@ -13,63 +12,36 @@ from beamcli.errors import RunError, last_line
 from beamcli.kernels.cpu import cpu_kernels
 from beamcli.kernels.plain import Kernels
 from beamcli.models.archive import load_module
-from beamcli.models.contract import Model, start_stepper
+from beamcli.models.contract import Model, Stepper, start_stepper
 from beamcli.models.metadata import Metadata
 from beamcli.models.native import use_kernels
-from beamcli.models.predictor import LengthPredictor, read_predictor
 from beamcli.models.slots import SlotStepper
 from beamcli.models.transformer import Transformer
-from beamcli.runtime.batching import Budget
 from beamcli.runtime.capture import CudaRecorder
 from beamcli.runtime.graphs import Graphs
-from beamcli.search.beam import beam_search
-from beamcli.search.pools import Sentences
-from beamcli.search.settings import SearchSettings
-from beamcli.search.state import Rankings, Searched
-from beamcli.search.strategies import Strategy
 
 
 @dataclass(frozen=True)
 class PlacedModel:
     module: Model
-    predictor: LengthPredictor | None
-    device: torch.device
-    dtype: torch.dtype
-    pad_id: int
-    budget: Budget
     kernels: Kernels | None = None  # for the built-in Transformer on a CPU
     graphs: Graphs | None = None  # for the same on a GPU
 
-    def search(
-        self,
-        memory: list[Tensor],
-        state: list[Tensor],
-        settings: SearchSettings,
-        strategy: Strategy,
-        sentences: Sentences,
-        rankings: Rankings,
-        before_step: Callable[[], None],
-    ) -> list[Searched]:
-        arguments = settings, strategy, sentences, rankings, before_step
-        if self.graphs and (answers := self.graphs.search(memory, *arguments)):
-            return answers
+    def start_stepper(self, memory: list[Tensor], state: list[Tensor]) -> Stepper:
         if self.kernels:
-            module = cast(Transformer, self.module)
-            return beam_search(SlotStepper(module, self.kernels, memory), *arguments)
-        return beam_search(start_stepper(self.module, memory, state), *arguments)
+            return SlotStepper(cast(Transformer, self.module), self.kernels, memory)
+        return start_stepper(self.module, memory, state)
 
 
 def place_model(
-    archive: Path, metadata: Metadata, device: torch.device, dtype: torch.dtype, budget: Budget
+    archive: Path, metadata: Metadata, device: torch.device, dtype: torch.dtype
 ) -> PlacedModel:
-    module = load_module(archive, metadata)
-    predictor = read_predictor(archive).to(device) if metadata.length_predictor else None
-    int8 = dtype == torch.int8
+    module, int8 = load_module(archive, metadata), dtype == torch.int8
     try:
         module.to(device, torch.float32 if int8 else dtype)
     except RuntimeError as error:
         raise RunError(f"cannot put the model on {device}: {last_line(error)}") from error
-    placed = PlacedModel(cast(Model, module), predictor, device, dtype, metadata.pad_id, budget)
+    placed = PlacedModel(cast(Model, module))
     if not isinstance(module, Transformer):
         return placed
     if device.type == "cuda":

@@ -12,11 +12,12 @@ from beamcli.runtime.batching import typical_rows
 from beamcli.runtime.relevance import check_method, check_strategy, unused_by_method
 from beamcli.runtime.selection import pool_size
 from beamcli.search.methods import METHODS, Method
-from beamcli.search.settings import Ranking, SearchSettings
+from beamcli.search.settings import Bans, Ranking, SearchSettings
 
 if TYPE_CHECKING:
     from beamcli.runtime.loaded import LoadedModel
     from beamcli.search.strategies import Strategy
+    from beamcli.text.sources import Source
 
 # L is a floor, not a mean: a search that is told to expect too much invents text to fill it.
 DEFAULT_LENGTH_SCALES: dict[LengthSource, float] = {"predictor": 0.85, "ratio": 0.85, "draft": 0.9}
@@ -46,15 +47,18 @@ class Plan:
         """How many a sentence typically gives the model."""
         return self.search.groups * typical_rows(self.search.group_size, self.search.prune)
 
-    def cap(self, source_length: int) -> int:
-        return self.max_length or min(3 * source_length + 10, self.model_limit)
+    def cap(self, source: Source) -> int:
+        usual = max(
+            3 * source.length + 10 + source.required_length, (self.search.min_length or 0) + 10
+        )
+        return self.max_length or min(usual, self.model_limit)
 
 
 def default_method(metadata: Metadata) -> str:
     return "length-norm" if _default_length(metadata) == "draft" else "bp-norm"
 
 
-def make_plan(options: DecodeOptions, model: LoadedModel) -> Plan:
+def make_plan(options: DecodeOptions, model: LoadedModel, bans: Bans | None = None) -> Plan:
     from beamcli.runtime.strategy import make_strategy  # imports torch
 
     metadata = model.metadata
@@ -62,8 +66,10 @@ def make_plan(options: DecodeOptions, model: LoadedModel) -> Plan:
     check_strategy(options)
     check_method(options, name)
     needs_length = "length" not in unused_by_method(name, options.stop)
-    if options.max_length is not None and options.max_length > metadata.max_target_length:
-        raise UsageError(f"--max-length can be at most {metadata.max_target_length} for this model")
+    for flag, length in ("--max-length", options.max_length), ("--min-length", options.min_length):
+        if length is not None and length > metadata.max_target_length:
+            raise UsageError(f"{flag} can be at most {metadata.max_target_length} for this model")
+    *lead_ids, start_id = model.frame(options).before_target
     tuned = metadata.tuned.get(name, {})
     method = _method(name, options, tuned, model.engine.gives_attention)
     return Plan(
@@ -71,9 +77,13 @@ def make_plan(options: DecodeOptions, model: LoadedModel) -> Plan:
             beam=options.beam,
             groups=options.group_count,
             prune=options.prune,
-            start_id=metadata.start_id,
+            start_id=start_id,
+            lead_ids=tuple(lead_ids),
             end_id=metadata.end_id,
             forbidden_ids=tuple(metadata.forbidden_ids),
+            min_length=options.min_length,
+            no_repeat_ngram=options.no_repeat_ngram,
+            bans=bans,
         ),
         strategy=make_strategy(options, model.engine, model.tokenizer),
         seed=options.seed,

@@ -17,7 +17,6 @@ from beamcli.runtime.relevance import check_scorable
 from beamcli.text.lines import NOT_TEXT
 from beamcli.text.requests import Request, Target
 from beamcli.text.sources import Source, tidy
-from beamcli.text.targets import TargetEncoder
 
 if TYPE_CHECKING:
     from beamcli.runtime.batch import Batch, Outcome
@@ -50,12 +49,8 @@ class ScoreJob:
         check_scorable(options)
         self._model, self._options = model, options.for_decoding()
         self._plan = make_plan(self._options, model)
-        self._targets = TargetEncoder(
-            model.tokenizer,
-            model.metadata.end_id,
-            model.metadata.max_target_length,
-            options.truncate,
-        )
+        self._targets = model.target_encoder(self._options)
+        self._texts = model.target_decoder(self._options)
         self._source_encoder = lru_cache(16)(
             lambda prompt, cut: model.source_encoder(
                 replace(self._options, prompt=prompt, truncate=cut or options.truncate)
@@ -109,7 +104,7 @@ class ScoreJob:
         tokenizer, advice = self._model.tokenizer, "--by-text scores the text instead"
         if vocabulary not in (None, tokenizer.fingerprint) or max(target.ids) >= tokenizer.size:
             raise InputError(f"its ids are of another vocabulary than this model's; {advice}")
-        if tidy(self._model.targets.text(target.ids)) != target.text:
+        if tidy(self._texts.text(target.ids)) != target.text:
             raise InputError(f"its ids do not spell its text; {advice}")
         return self._targets.fit(list(target.ids))
 

@@ -9,6 +9,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+Extensions = tuple[Tensor, Tensor, Tensor]  # running scores, parents and tokens, [B,C] each
+
 
 class Candidates(NamedTuple):
     """Each is [B,C], best first. A total of -inf marks a place that holds no candidate."""
@@ -48,9 +50,7 @@ def block_width(vocabulary: int) -> int:
     return 1 << (vocabulary.bit_length() - 1) // 2
 
 
-def best_extensions(
-    totals: Tensor, logprobs: Tensor, row_of: Tensor, count: int
-) -> tuple[Tensor, Tensor, Tensor]:
+def best_extensions(totals: Tensor, logprobs: Tensor, row_of: Tensor, count: int) -> Extensions:
     """The top `count` of totals [B,K] + logprobs [N,V] -> those sums, their beams and tokens.
 
     `row_of` [B,K] holds each beam's row of `logprobs`. Ties go to the lower beam, then token.

@@ -23,13 +23,13 @@ class Diverse:
     def choose(self, frontier: Frontier) -> Candidates:
         groups, live, position = frontier.settings.groups, frontier.live, frontier.position
         batch, vocabulary = len(live.totals) // groups, frontier.logprobs.size(1)
-        count = min(2 * frontier.settings.group_size, live.totals.size(1) * vocabulary)
+        count = 2 * frontier.settings.group_size
         similarity = self.start_similarity(frontier.logprobs.new_zeros(batch, vocabulary), position)
         strength = live.totals.new_full([1], self.strengths[-1])
         for step, own in enumerate(self.strengths[:-1]):
             strength.masked_fill_(position == step, own)
 
-        by_group = [Candidates.none(batch, count, live.totals.device)] * groups
+        by_group: dict[int, Candidates] = {}
         busy = _busy_groups(frontier)
         for index in busy:
             group = frontier.group(index)
@@ -38,12 +38,12 @@ class Diverse:
                 scores.view(batch, -1, vocabulary).sub_(similarity.of(group.live.ids) * strength)
             row_of = torch.arange(len(scores), device=scores.device).view(batch, -1)
             best = best_extensions(group.live.running, scores, row_of, count)
-            by_group[index] = group.candidates(*best)
+            by_group[index] = group.candidates(best, (scores, row_of))
             if index != busy[-1]:
                 similarity.add(_chosen(group, by_group[index]))
-        return Candidates(
-            *(torch.stack(parts, 1).flatten(0, 1) for parts in zip(*by_group, strict=True))
-        )
+        none = Candidates.none(batch, by_group[busy[0]].totals.size(1), live.totals.device)
+        parts = zip(*(by_group.get(index, none) for index in range(groups)), strict=True)
+        return Candidates(*(torch.stack(own, 1).flatten(0, 1) for own in parts))
 
 
 def _busy_groups(frontier: Frontier) -> list[int]:

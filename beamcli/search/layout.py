@@ -36,10 +36,6 @@ class Layout(NamedTuple):
         places = rows.view(-1, size) % (groups * size)
         return Layout(groups, tokens, torch.zeros_like(tokens), rows, places)
 
-    def owners(self) -> Tensor:
-        """Each row's sentence, [N]."""
-        return self.rows // self.tokens.size(1)
-
     def row_of(self) -> Tensor:
         """Each beam's row, [BG,K]. An empty beam gets another's."""
         numbers = torch.arange(len(self.rows), device=self.rows.device)

@@ -13,6 +13,8 @@ from torch import Tensor
 
 from beamcli.search.candidates import Candidates
 
+NO_TOKEN = -1
+
 
 class Sentences(NamedTuple):
     """The sentences that are still being searched."""
@@ -21,11 +23,21 @@ class Sentences(NamedTuple):
     caps: Tensor  # [B]: R, as floats
     own_tokens: Tensor  # [B,S]: true in the source, but not in its prompt or padding
     seeds: Tensor  # [B]: all that a sentence's samples depend on
+    prefixes: Tensor  # [B,tokens], padded with NO_TOKEN
+    terms: Tensor  # [B,terms,tokens], likewise
 
     @staticmethod
-    def start(caps: Tensor, own_tokens: Tensor, seeds: Tensor) -> "Sentences":
+    def start(
+        caps: Tensor,
+        own_tokens: Tensor,
+        seeds: Tensor,
+        prefixes: Tensor | None = None,
+        terms: Tensor | None = None,
+    ) -> "Sentences":
         rows = torch.arange(len(caps), device=caps.device)
-        return Sentences(rows, caps.float(), own_tokens, seeds)
+        prefixes = rows.new_zeros(len(rows), 0) if prefixes is None else prefixes
+        terms = rows.new_zeros(len(rows), 0, 0) if terms is None else terms
+        return Sentences(rows, caps.float(), own_tokens, seeds, prefixes, terms)
 
     def by_group(self, groups: int) -> "Sentences":
         """Each as many times as it has groups."""
@@ -144,3 +156,9 @@ class FinishedPool:
 def entries(tensor: Tensor, columns: Tensor) -> Tensor:
     """tensor [B,K,...] at each sentence's own columns [B,C] -> [B,C,...]"""
     return tensor[torch.arange(len(tensor), device=tensor.device)[:, None], columns]
+
+
+def last_tokens(prefixes: Tensor, position: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """-> [B,K,count], and which of them exist [count]. The others repeat the first token."""
+    places = position + torch.arange(-count, 0, device=position.device)
+    return prefixes.index_select(2, places.clamp(min=0)), places >= 0

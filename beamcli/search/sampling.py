@@ -31,7 +31,7 @@ class Sampling:
         weights = self.weights(frontier.logprobs, frontier.settings.fixed_shapes)
         tokens = _draw(weights, frontier.row_of[:, 0], keys)[:, None]
         totals = live.totals + frontier.logprobs[frontier.row_of, tokens]
-        return frontier.candidates(totals, torch.zeros_like(tokens), tokens)
+        return frontier.candidates((totals, torch.zeros_like(tokens), tokens))
 
     def weights(self, logprobs: Tensor, fixed_shapes: bool = False) -> Tensor:
         """[N,V], in proportion to the chance of each token. A row's likeliest has 1."""

@@ -16,6 +16,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from beamcli.options import DiversityName
+from beamcli.search.pools import last_tokens
 
 _LEAST_NORM = 1e-12
 
@@ -96,12 +97,6 @@ class Ngram(_Historic):
         matches = (ngrams[:, None, :, :, :-1] == context[:, :, None, None]).all(4)
         counts = (matches & whole) * earlier.weights[:, None, :, None]
         return self._sum_at(ngrams[..., -1].flatten(1), counts.flatten(2))
-
-
-def last_tokens(prefixes: Tensor, position: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """-> [B,K,count], and which of them exist [count]. The others repeat the first token."""
-    places = position + torch.arange(-count, 0, device=position.device)
-    return prefixes.index_select(2, places.clamp(min=0)), places >= 0
 
 
 class Vectors:

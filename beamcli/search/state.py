@@ -20,6 +20,7 @@ from beamcli.search.layout import Layout
 from beamcli.search.pools import Beams, Found, Sentences, Step
 from beamcli.search.ranker import Ranker
 from beamcli.search.settings import Ranking, SearchSettings
+from beamcli.search.steering import Steering
 from beamcli.search.strategies import Frontier, Strategy
 
 Rankings = Sequence[tuple[Ranking, Tensor]]  # each with its expected lengths [B]
@@ -50,12 +51,12 @@ class Search:
         self._sentences = sentences.by_group(settings.groups)
         self._live = Beams.start(batch * settings.groups, width, room, device)
         self._rankers = [Ranker(*own, settings, self._sentences, self._live) for own in rankings]
-        self._forbidden = torch.tensor(settings.forbidden_ids, dtype=torch.long, device=device)
-        self.position = self._forbidden.new_zeros(1)  # the number of tokens that each beam has
+        self._steering = Steering(settings, self._sentences, self._live)
+        self.position = sentences.rows.new_zeros(1)  # the number of tokens that each beam has
         # These keep a row for each sentence, or group, of the whole batch.
         self._failed = torch.zeros(batch, dtype=torch.bool, device=device)
         self._best_finished = torch.full_like(self._sentences.caps, -math.inf)  # by S, for pruning
-        self._finished_by_step = self._forbidden.new_zeros(batch, room)
+        self._finished_by_step = sentences.rows.new_zeros(batch, room)
 
     def advance(
         self, logprobs: Tensor, layout: Layout, attention: Callable[[], Tensor]
@@ -69,12 +70,18 @@ class Search:
         # One NaN or infinite logit spreads over its whole row.
         broken = logprobs[:, 0].isnan()[row_of] & self._live.totals.isfinite()
         self._failed[originals] |= broken.view(len(originals), -1).any(1)
-        logprobs.index_fill_(1, self._forbidden, -math.inf)
-        self._force_end(logprobs, sentences.caps[layout.owners() * groups] == self.position + 1)
+        self._steering.restrict(logprobs, sentences, self._live, row_of, self.position)
 
         best_finished = self._best_finished[sentences.rows]
         frontier = Frontier(
-            self._settings, self.position, sentences, self._live, logprobs, row_of, best_finished
+            self._settings,
+            self.position,
+            sentences,
+            self._live,
+            logprobs,
+            row_of,
+            best_finished,
+            self._steering.terms,
         )
         step = self._settle(self._strategy.choose(frontier), lambda: layout.by_beam(attention()))
         ended_totals = step.top.totals.where(step.ends, -math.inf).amax(1)
@@ -86,12 +93,14 @@ class Search:
         complete = complete.view(-1, groups) | self._failed[originals, None]
         survivors = step.survivors.without(complete.view(-1, 1))
         self._live = self._live.extend(survivors, self.position)
+        self._steering.follow(survivors)
         self.position = (self.position + 1).clamp(max=self._live.ids.size(2) - 1)
         return survivors, complete.all(1)
 
     def keep(self, groups: Tensor) -> None:
         """Go on with these of the BG groups alone."""
         self._sentences, self._live = self._sentences.keep(groups), self._live.keep(groups)
+        self._steering.keep(groups)
         for ranker in self._rankers:
             ranker.keep(groups)
 
@@ -107,13 +116,6 @@ class Search:
             )
             for failed, own, steps in zip(self._failed.tolist(), lists, end_steps, strict=True)
         ]
-
-    def _force_end(self, logprobs: Tensor, at_cap: Tensor) -> None:
-        """Leave the rows at their cap [N] only the end token, at its real probability."""
-        if self._settings.fixed_shapes or at_cap.any():
-            ends = logprobs[:, self._settings.end_id].clone()
-            logprobs.masked_fill_(at_cap[:, None], -math.inf)
-            logprobs[:, self._settings.end_id] = ends
 
     def _settle(self, candidates: Candidates, attention: Callable[[], Tensor]) -> Step:
         """An end token among a group's top K candidates finishes, and the best K others survive."""

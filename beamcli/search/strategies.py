@@ -12,9 +12,10 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
-from beamcli.search.candidates import Candidates, best_extensions, top_columns
+from beamcli.search.candidates import Candidates, Extensions, best_extensions, top_columns
 from beamcli.search.pools import Beams, Sentences
 from beamcli.search.settings import SearchSettings
+from beamcli.search.terms import Terms, allocate
 
 
 class Frontier(NamedTuple):
@@ -27,6 +28,7 @@ class Frontier(NamedTuple):
     logprobs: Tensor  # [N,V]; groups may share a row
     row_of: Tensor  # [BG,K]: each beam's row
     best_finished: Tensor  # [BG], by S
+    terms: Terms | None
 
     def group(self, index: int) -> Frontier:
         """One group of each sentence."""
@@ -36,18 +38,36 @@ class Frontier(NamedTuple):
             live=self.live.keep(own),
             row_of=self.row_of[own],
             best_finished=self.best_finished[own],
+            terms=self.terms and self.terms.keep(own),
         )
 
-    def candidates(self, running: Tensor, parents: Tensor, tokens: Tensor) -> Candidates:
-        """These extensions [BG,C] with the model's own figures, less those that are pruned."""
+    def candidates(
+        self, best: Extensions, penalised: tuple[Tensor, Tensor] | None = None
+    ) -> Candidates:
+        """A strategy's choice [BG,C] with the model's own figures, less what is pruned.
+
+        `penalised` stands in for `logprobs` and `row_of`, if the strategy chose from others.
+        """
+        banks, size = None, self.settings.group_size
+        if self.terms is not None and size > 1:
+            scores, row_of = penalised or (self.logprobs, self.row_of)
+            steps_left = self.sentences.caps - self.position - 2
+            best, banks = allocate(
+                self.terms, best, self.live.running, scores, row_of, steps_left, 2 * size
+            )
+        running, parents, tokens = best
         token_logprobs = self.logprobs[self.row_of.gather(1, parents), tokens]
         totals = self.live.totals.gather(1, parents) + token_logprobs
         totals = totals.where(running.isfinite(), -math.inf)
         candidates = Candidates(totals, running, parents, tokens, token_logprobs)
         if self.settings.prune is None:
             return candidates
-        floor = totals.amax(1).maximum(self.best_finished) - self.settings.prune
-        return candidates.without(totals < floor[:, None]).packed()
+        if banks is None:
+            rivals = totals.amax(1, keepdim=True)
+        else:  # each bank is pruned apart
+            rivals = totals[:, None].where(banks[:, :, None] == banks[:, None], -math.inf).amax(2)
+        floor = rivals.maximum(self.best_finished[:, None]) - self.settings.prune
+        return candidates.without(totals < floor).packed()
 
 
 class Strategy(Protocol):
@@ -60,7 +80,7 @@ class Beam:
     def choose(self, frontier: Frontier) -> Candidates:
         count = 2 * frontier.settings.beam
         best = best_extensions(frontier.live.totals, frontier.logprobs, frontier.row_of, count)
-        return frontier.candidates(*best)
+        return frontier.candidates(best)
 
 
 @dataclass(frozen=True)
@@ -81,4 +101,4 @@ class Siblings:
         places = torch.arange(held_back.size(1), device=totals.device)
         best = top_columns(held_back, places, count)
         children, tokens = (one.view_as(held_back).gather(1, best) for one in (children, tokens))
-        return frontier.candidates(children, best // width, tokens)
+        return frontier.candidates((children, best // width, tokens))

@@ -13,6 +13,7 @@ from beamcli.sweep.grid import Cell
 from beamcli.sweep.rows import Outranked, Winner
 
 _ROUNDING = 1e-3
+_STEERING = ("min_length", "no_repeat_ngram", "prefix", "term", "glossary", "ban", "ban_file")
 
 
 class Rivals:
@@ -37,6 +38,8 @@ class Rivals:
     ) -> Outranked | None:
         """None without references, or if no method's score can be compared with the outputs'."""
         comparable = self._shared.select == "best" and not find_method(cell.method).needs_a_beam
+        # A reference that breaks a rule of the search would be counted as a search error.
+        comparable &= not any(getattr(self._shared, name) for name in _STEERING)
         if not self._pairs or not comparable or outputs[0].score is None:
             return None
         if cell.method not in self._scored:

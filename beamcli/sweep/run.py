@@ -11,7 +11,7 @@ from typing import Any
 
 from beamcli.decoder import Decoder
 from beamcli.metrics.quality import DEFAULT_TOKENIZE, References, data_signature
-from beamcli.options import DecodeOptions, given_options
+from beamcli.options import FILE_OPTIONS, DecodeOptions, given_options
 from beamcli.stages import StageProgress, start_stage
 from beamcli.sweep.grid import Cell, Grid, check_shared
 from beamcli.sweep.rivals import Rivals
@@ -102,7 +102,7 @@ def _decode(
 def _origin(signature: dict[str, Any], options: DecodeOptions) -> Origin:
     origin = {name: signature[name] for name in ("model", "dtype", "input")}
     origin |= given_options(options)
-    if options.embeddings is not None:  # its content counts, not its name
-        with open(options.embeddings, "rb") as vectors:
-            origin["embeddings"] = hashlib.file_digest(vectors, "sha256").hexdigest()[:12]
+    for name in origin.keys() & FILE_OPTIONS:  # a file's content counts, not its name
+        with open(origin[name], "rb") as file:
+            origin[name] = hashlib.file_digest(file, "sha256").hexdigest()[:12]
     return json.loads(json.dumps(origin))  # as it will be read back

@@ -45,6 +45,10 @@ def as_jsonl(result: Result, n_best: int) -> str:
         record["truncated"] = True
     if result.error is not None:
         record["error"] = result.error
+    for key, value in result.extra.items():
+        while key in record or key in ("truncated", "error"):
+            key = f"input_{key}"
+        record[key] = value
     return json.dumps(record, ensure_ascii=False, allow_nan=False).translate(_UNICODE_BREAKS) + "\n"
 
 

@@ -10,9 +10,16 @@ from beamcli.text.tokenizers import Tokenizer
 
 @dataclass(frozen=True)
 class Source:
-    ids: list[int]  # prompt, sentence and end token; empty for a blank line
-    length: int  # the same without the prompt
+    ids: list[int]  # all that the encoder reads; empty for a blank line
+    length: int  # of the sentence and the tokens after it, as a rule the end token
     truncated: bool = False
+    prefix: tuple[int, ...] = ()  # what its outputs begin with
+    terms: tuple[tuple[int, ...], ...] = ()  # and what they hold
+    expected_length: float | None = None
+
+    @property
+    def required_length(self) -> int:
+        return len(self.prefix) + sum(map(len, self.terms))
 
 
 def tidy(line: str) -> str:
@@ -23,17 +30,23 @@ def tidy(line: str) -> str:
 
 class SourceEncoder:
     def __init__(
-        self, tokenizer: Tokenizer, prompt: str, end_id: int, limit: int, truncate: bool
+        self,
+        tokenizer: Tokenizer,
+        prompt: str,
+        before: list[int],
+        after: list[int],
+        limit: int,
+        truncate: bool,
     ) -> None:
         if NOT_TEXT.search(prompt):
             raise UsageError("--prompt is not valid text; check your terminal's encoding")
         self._tokenizer = tokenizer
         self._prompt = unicodedata.normalize("NFC", prompt)
-        self._end_id = end_id
+        self._before, self._after = before, after
         self._limit = limit
         self._truncate = truncate
-        self._room = limit - len(tokenizer.encode(self._prompt.rstrip()))
-        if self._room < 2:
+        self._room = limit - len(before) - len(tokenizer.encode(self._prompt.rstrip()))
+        if self._room <= len(after):
             raise UsageError(f"--prompt fills all {limit} tokens that the model reads; shorten it")
 
     def encode(self, line: str, number: int, even_if_blank: bool = False) -> Source:
@@ -44,18 +57,25 @@ class SourceEncoder:
         if too_wide:
             self._allow_cut(f"more than {MAX_LINE_CHARACTERS:,} characters", number)
         sentence = line.strip()
-        own_ids = self._tokenizer.encode(sentence)
+        try:
+            own_ids = self._tokenizer.encode(sentence)
+        except InputError as error:
+            raise InputError(error.message, number) from None
         if not own_ids and not even_if_blank:
             return Source([], 0, too_wide)
 
         # Encoded together, as in training: a token may span the join.
         ids = self._tokenizer.encode(self._prompt + sentence) if self._prompt else own_ids
-        too_long = len(ids) + 1 > self._limit
+        ids = self._before + ids
+        count = len(ids) + len(self._after)
+        if not count:
+            raise InputError("is blank, which leaves this model nothing to read", number)
+        too_long = count > self._limit
         if too_long:
-            self._allow_cut(f"{len(ids) + 1} tokens, but the model reads {self._limit}", number)
+            self._allow_cut(f"{count} tokens, but the model reads {self._limit}", number)
         return Source(
-            ids=[*ids[: self._limit - 1], self._end_id],
-            length=min(len(own_ids) + 1, self._room),
+            ids=ids[: self._limit - len(self._after)] + self._after,
+            length=min(len(own_ids) + len(self._after), self._room),
             truncated=too_wide or too_long,
         )
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 
 from beamcli.errors import InputError
 from beamcli.text.lines import MAX_LINE_CHARACTERS, NOT_TEXT, NOT_TEXT_ADVICE
@@ -51,6 +52,16 @@ class TargetDecoder:
         size = self._tokenizer.size  # an output layer may be padded beyond the vocabulary
         spoken = [token for token in ids if token < size and token not in self._silent_ids]
         return on_one_line(self._tokenizer.decode(spoken)).strip(" ")
+
+    @cached_property
+    def added_texts(self) -> list[str]:
+        """What each token of the vocabulary adds after a word, with any space before it."""
+        anchor = self._tokenizer.encode("a")
+        start = len(self._tokenizer.decode(anchor))
+        return [
+            "" if token in self._silent_ids else self._tokenizer.decode([*anchor, token])[start:]
+            for token in range(self._tokenizer.size)
+        ]
 
     def token_texts(self, ids: Sequence[int]) -> list[str]:
         """What each token adds to the text. A character split over tokens goes to the last."""

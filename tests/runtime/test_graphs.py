@@ -16,6 +16,7 @@ from beamcli.models.archive import load_module
 from beamcli.options import DiversityName
 from beamcli.runtime.capture import Recorder
 from beamcli.runtime.graphs import Graphs
+from beamcli.runtime.placement import PlacedModel
 from beamcli.search.methods import METHODS
 
 LINES = ["a b", "c", "", "d a b c a b é d a b c d a b c d a", "b b", "a c d", "é", "c c a"]
@@ -28,6 +29,8 @@ SETTINGS = [
     {"strategy": "sample", "seed": 1, "top_p": 0.9, "top_k": 9, "epsilon": 0.01},
     {"sibling_penalty": 1},
     {"length": "draft"},
+    {"prefix": "c", "term": ["a b"], "prune": 2.0, "ban": ["d", "b c"], "no_repeat_ngram": 2},
+    {"strategy": "diverse", "term": ["a b", "d"], "min_length": 5},
 ]
 
 
@@ -44,7 +47,7 @@ def with_graphs(archive, recorder, load_kernels=Kernels):
     decoder = beamcli.load(archive, device="cpu", threads=1)
     engine, module = decoder._model.engine, load_module(archive, decoder._model.metadata)
     graphs = Graphs(module, load_kernels, recorder)
-    engine._model = replace(engine._model, module=module, kernels=None, graphs=graphs)
+    engine._model = replace(engine._model, members=[PlacedModel(module, graphs=graphs)])
     return decoder
 
 
@@ -99,7 +102,7 @@ def run_on_fake_tensors(step):
 @pytest.mark.parametrize("given", SETTINGS, ids=str)
 def test_a_step_never_consults_the_host(transformer, given):
     decoder = with_graphs(transformer, recorder := Counting())
-    assert list(decoder.decode(["a b", "c"], beamcli.DecodeOptions(beam=4, max_length=3, **given)))
+    assert list(decoder.decode(["a b", "c"], beamcli.DecodeOptions(beam=4, max_length=6, **given)))
     assert recorder.steps
     for step in recorder.steps:
         run_on_fake_tensors(step)
@@ -150,7 +153,7 @@ def test_a_failure_falls_back_with_one_warning(transformer, warnings, recorder, 
 
 def test_a_broken_sentence_harms_neither_its_neighbours_nor_the_next_batch(transformer, warnings):
     decoder = with_graphs(transformer, Recorder())
-    module = decoder._model.engine._model.module
+    module = decoder._model.engine._model.members[0].module
     module.output.weight = torch.nn.Parameter(module.embedding.clone(), requires_grad=False)
     module.embedding[10] = math.nan  # "nan"
     options = beamcli.DecodeOptions(beam=1, max_length=2, batch_size=2, on_error="skip")

@@ -40,6 +40,9 @@ class Case:
     strategy: object = None
     groups: int = 1
     seed: int = 0
+    steering: tuple = ()  # (name, value) of the settings
+    prefixes: tuple = ()  # for each sentence, as are the
+    terms: tuple = ()
     search_with: object = ordinary_search
 
     def ranking(self):
@@ -60,11 +63,20 @@ class Case:
             start_id=0,
             end_id=self.end_id,
             forbidden_ids=self.forbidden,
+            **dict(self.steering),
         )
-        sentences = Sentences.start(caps, mask, sources + 1000 * self.seed)
+        sentences = Sentences.start(caps, mask, sources + 1000 * self.seed, *self.required())
         return self.search_with(
             model, *encoded, search, self.strategy or Beam(), sentences, rankings
         )
+
+    def required(self):
+        def padded(ids):
+            return [*ids, -1, -1, -1][:3]
+
+        prefixes = [padded(ids) for ids in self.prefixes]
+        terms = [[padded(ids) for ids in [*own, (), (), ()][:3]] for own in self.terms]
+        return (torch.tensor(own) if own else None for own in (prefixes, terms))
 
     def search(self, **changes):
         case = replace(self, **changes)

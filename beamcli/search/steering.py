@@ -1,0 +1,131 @@
+"""What a beam may not write next, and what it must.
+
+Nothing is renormalised, so `logprob` stays the model's own. Where rules disagree, the length cap
+comes first, then the prefix, then terms that have no steps to spare, then all that forbids.
+
+Shapes: B groups, K beams, N rows, R room for an output's tokens, M terms, V vocabulary, E edges.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+
+from beamcli.search.candidates import Candidates
+from beamcli.search.pools import NO_TOKEN, Beams, Sentences, entries, last_tokens
+from beamcli.search.settings import ALWAYS, BOUNDARY, SearchSettings
+from beamcli.search.terms import Terms
+
+# A lone beam has no banks. It starts a term once the model rates that within so many nats of its
+# own choice.
+_LONE_MARGIN = 3.0
+
+
+class Steering:
+    def __init__(self, settings: SearchSettings, sentences: Sentences, live: Beams) -> None:
+        self._settings, device = settings, sentences.rows.device
+        self._forbidden = torch.tensor(settings.forbidden_ids, dtype=torch.long, device=device)
+        width = live.totals.size(1)
+        self.terms = Terms.start(sentences.terms, width) if sentences.terms.numel() else None
+        self._ban_states = None  # [B,K,states]: those that each beam's last tokens lead to
+        if settings.bans:
+            states = torch.arange(settings.bans.state_count, device=device)
+            self._ban_states = (states <= max(ALWAYS, BOUNDARY)).repeat(*live.totals.shape, 1)
+
+    def restrict(
+        self, logprobs: Tensor, sentences: Sentences, live: Beams, row_of: Tensor, position: Tensor
+    ) -> None:
+        """In place, on [N,V]."""
+        settings, beams = self._settings, _beam_of_each(len(logprobs), live, row_of)
+        groups = beams // row_of.size(1)
+        steps_left = sentences.caps[groups] - position - 1  # [N], before the end token
+        ends = torch.full_like(groups, settings.end_id)
+        forced = ends.where(steps_left == 0, NO_TOKEN)
+        if length := sentences.prefixes.size(1):
+            given = sentences.prefixes[groups, position.clamp(max=length - 1)]
+            forced = given.where((position < length) & (steps_left > 0), forced)
+        own_logprobs = logprobs.gather(1, forced.clamp(min=0)[:, None])
+
+        logprobs.index_fill_(1, self._forbidden, -math.inf)
+        if self.terms is None:
+            self._forbid(logprobs, live, beams, position)
+        else:
+            terms = self.terms
+            wanted, met = terms.next_tokens().flatten(0, 1)[beams], terms.met.flatten(0, 1)[beams]
+            unforbidden = logprobs.gather(1, wanted).masked_fill(met, -math.inf)
+            self._forbid(logprobs, live, beams, position)
+            progress = terms.progress().flatten(0, 1)[beams]
+            pressed = terms.lacking().flatten()[beams] + progress.amax(1) >= steps_left
+            logprobs.scatter_reduce_(
+                1, wanted, unforbidden.where(pressed[:, None], -math.inf), "amax"
+            )
+            if settings.group_size == 1:
+                urged = self._urged(logprobs, wanted, met, progress, pressed)
+                urged_logprobs = logprobs.gather(1, urged.clamp(min=0)[:, None])
+                own_logprobs = own_logprobs.where(forced[:, None] != NO_TOKEN, urged_logprobs)
+                forced = forced.where(forced != NO_TOKEN, urged)
+            logprobs[:, settings.end_id].masked_fill_(~met.all(1), -math.inf)
+
+        is_forced, tokens = forced[:, None] != NO_TOKEN, forced.clamp(min=0)[:, None]
+        if settings.fixed_shapes or is_forced.any():
+            kept = own_logprobs.where(is_forced, logprobs.gather(1, tokens))
+            logprobs.masked_fill_(is_forced, -math.inf).scatter_(1, tokens, kept)
+
+    def follow(self, survivors: Candidates) -> None:
+        if self.terms is not None:
+            self.terms = self.terms.extend(survivors.parents, survivors.tokens)
+        if self._ban_states is not None and (bans := self._settings.bans):
+            before, tokens = entries(self._ban_states, survivors.parents), survivors.tokens
+            origins, edge_tokens, ends = bans.edges.unbind(1)
+            taken = before[:, :, origins] & (tokens[:, :, None] == edge_tokens)  # [B,K,E]
+            states = torch.zeros_like(before, dtype=torch.float32).index_add_(
+                2, ends, taken.float()
+            )
+            self._ban_states = states > 0
+            self._ban_states[:, :, ALWAYS].fill_(True)
+            self._ban_states[:, :, BOUNDARY] = bans.breaks[tokens.clamp(max=len(bans.breaks) - 1)]
+
+    def keep(self, groups: Tensor) -> None:
+        if self.terms is not None:
+            self.terms = self.terms.keep(groups)
+        if self._ban_states is not None:
+            self._ban_states = self._ban_states[groups]
+
+    def _forbid(self, logprobs: Tensor, live: Beams, beams: Tensor, position: Tensor) -> None:
+        settings, room = self._settings, live.ids.size(2)
+        if settings.min_length:
+            logprobs[:, settings.end_id].masked_fill_(position + 1 < settings.min_length, -math.inf)
+        if (order := settings.no_repeat_ngram) and order <= room:
+            ids = live.ids.flatten(0, 1)[beams, None]  # [N,1,R]
+            ngrams, (context, _) = (
+                ids[:, 0].unfold(1, order, 1),
+                last_tokens(ids, position, order - 1),
+            )
+            written = torch.arange(order - 1, room, device=ids.device) < position
+            _strike(logprobs, ngrams[:, :, -1], (ngrams[:, :, :-1] == context).all(2) & written)
+        if self._ban_states is not None and settings.bans:
+            origins, tokens = settings.bans.last_edges.unbind(1)
+            reached = self._ban_states.flatten(0, 1)[beams][:, origins]
+            _strike(logprobs, tokens.expand_as(reached), reached)
+
+    def _urged(
+        self, logprobs: Tensor, wanted: Tensor, met: Tensor, progress: Tensor, pressed: Tensor
+    ) -> Tensor:
+        """The token of a term that each lone beam takes now, if any, [N]."""
+        furthest = progress.amax(1, keepdim=True)
+        own = logprobs.gather(1, wanted).masked_fill(met | (progress < furthest), -math.inf)
+        (likeliest, term), best = own.max(1), logprobs.amax(1)
+        wants_to_end = logprobs[:, self._settings.end_id] >= best
+        due = pressed | wants_to_end | (furthest[:, 0] > 0) | (likeliest >= best - _LONE_MARGIN)
+        return wanted.gather(1, term[:, None])[:, 0].where(due & likeliest.isfinite(), NO_TOKEN)
+
+
+def _beam_of_each(rows: int, live: Beams, row_of: Tensor) -> Tensor:
+    """One of the live beams that each row holds, among all B x K. Any others equal it."""
+    beams = torch.arange(row_of.numel(), device=row_of.device) * live.totals.isfinite().flatten()
+    return beams.new_zeros(rows).scatter_reduce_(0, row_of.flatten(), beams, "amax")
+
+
+def _strike(logprobs: Tensor, tokens: Tensor, where: Tensor) -> None:
+    penalties = torch.zeros_like(where, dtype=torch.float32).masked_fill_(where, -math.inf)
+    logprobs.scatter_add_(1, tokens, penalties)

@@ -1,0 +1,27 @@
+"""Where words begin and end. Scripts without spaces have a boundary at every character."""
+
+import re
+import unicodedata
+
+_UNSPACED = re.compile(
+    "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u2e80-\u9fff\U00020000-\U0003ffff]"
+)
+
+
+def is_unspaced(character: str) -> bool:
+    return bool(_UNSPACED.match(character))
+
+
+def is_letter(character: str) -> bool:
+    """Whether it joins its neighbours into a word."""
+    return unicodedata.category(character)[0] in "LMN" and not is_unspaced(character)
+
+
+def boundaries(text: str) -> list[int]:
+    """With both ends."""
+    letters = [False, *map(is_letter, text), False]
+    return [at for at in range(len(text) + 1) if not (letters[at] and letters[at + 1])]
+
+
+def one_spacing(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", text).split())

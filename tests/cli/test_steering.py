@@ -1,0 +1,135 @@
+import json
+import re
+
+import pytest
+
+import beamcli
+from beamcli.text.glossary import Glossary
+
+SAMPLE, LINE = "sample:en-de", "She bought a new car yesterday.\n"
+STRATEGIES = [(), ("-b", 1), ("--strategy", "diverse"), ("--strategy", "sample", "--seed", 1)]
+
+
+def records(run):
+    return [json.loads(line) for line in run.out.splitlines()]
+
+
+@pytest.mark.parametrize("strategy", STRATEGIES)
+def test_a_prefix_terms_and_bans_together(decode, strategy):
+    flags = "--prefix", "Gestern", "--term", "Wagen", "--ban", "gekauft", "--ban", "Auto"
+    code, out, _ = decode(LINE, *flags, *strategy, model=SAMPLE)
+    assert (code, out.split()[0], "Wagen" in out) == (0, "Gestern", True)
+    assert not {"gekauft", "Auto"} & set(re.findall(r"\w+", out))
+
+
+def test_a_wide_beam_finds_no_other_spelling_of_a_ban(decode):
+    out = decode(LINE, "--ban", "Auto", "-b", 100, "-n", 100, model=SAMPLE).out
+    assert ("Auto" in re.findall(r"\w+", out), "Wagen" in out) == (False, True)
+
+
+def test_a_glossary_applies_to_the_lines_that_have_its_entry(decode, tmp_path):
+    (tmp_path / "g.tsv").write_text("CAR\tWagen\n")
+    flags = "--glossary", tmp_path / "g.tsv", "-b", 10
+    first, second = decode(f"{LINE}Take care.\n", *flags, model=SAMPLE).out.splitlines()
+    assert ("neuen Wagen" in first, "Wagen" in second) == (True, False)
+    assert "also the glossary" in decode(LINE, *flags, "-o", flags[1], model=SAMPLE).err
+
+
+def test_a_glossary_prefers_long_entries_and_their_own_case(tmp_path):
+    entries = "New York\tNY\nnew\tneu\nYork\tY\nus\tuns\nUS\tUSA\n\ncafe\u0301\tCafé\t\n汽车\tcar"
+    (tmp_path / "g").write_bytes(("\ufeff" + entries.replace("\n", "\r\n")).encode())
+    terms = Glossary(tmp_path / "g", "utf-8").terms_of(
+        "US: a new  york café, renewed for us. 买汽车了"
+    )
+    assert terms == ["USA", "NY", "Café", "uns", "car"]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"a\tb\nc d\n", "line 2: an entry is"),
+        (b"a\tb\na\tc\n", "line 2: 'a' already"),
+        ("é\ta\n".encode("latin-1"), "--encoding"),
+        (b"a\tb\rc\td", "carriage return"),
+    ],
+)
+def test_a_bad_glossary_is_named(decode, tmp_path, content, cause):
+    (tmp_path / "g.tsv").write_bytes(content)
+    code, out, err = decode("a\n", "--glossary", tmp_path / "g.tsv")
+    assert (code, out, "g.tsv" in err, cause in err) == (2, "", True, True)
+
+
+def test_the_encoding_applies_to_the_files_too(decode, tmp_path):
+    (tmp_path / "g").write_bytes("a\té\n".encode("utf-16"))
+    (tmp_path / "b").write_bytes("b\n".encode("utf-16"))
+    flags = "--glossary", tmp_path / "g", "--ban-file", tmp_path / "b", "--encoding", "utf-16"
+    assert decode("a b\n".encode("utf-16"), *flags).out == "a é\n"
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (("--term", "a 漢"), "the term 'a 漢' cannot be spelt"),
+        (("--prefix", "zebra"), "the prefix 'zebra' cannot be spelt"),
+        (("--term", "a b", "--ban", "b"), "without a banned word"),
+        (("--term", "a b", "--max-length", 2), "take 3 tokens"),
+        (("--min-length", 5, "--max-length", 4), "more than --max-length"),
+        (("--min-length", 999), "at most 512"),
+        (("--source-lang", "en"), "takes no --source-lang"),
+    ],
+)
+def test_what_cannot_be_obeyed_is_refused(decode, flags, cause):
+    code, out, err = decode("a\n", *flags)
+    assert (code, out, cause in err) == (2, "", True)
+
+
+def test_the_cap_makes_room_for_the_least_length(decode):
+    (record,) = records(decode("a\n", "--min-length", 40, "-f", "jsonl"))
+    assert (record["hypotheses"][0]["length"], record["hypotheses"][0]["finished"]) == (40, True)
+
+
+def test_json_lines_steer_each_line_and_keep_their_other_keys(decode):
+    lines = [
+        {"source": "a b", "prefix": "c", "id": "x-1", "meta": {"k": [1, None]}},
+        {"source": "a b", "terms": ["d"], "expected_length": 2.5, "prefix": None},
+    ]
+    text = "\ufeff" + "\r\n\r\n".join(map(json.dumps, lines))
+    flags = "--input-format", "jsonl", "-f", "jsonl", "--method", "bp-norm"
+    first, blank, second = records(decode(text, *flags))
+    assert (first["id"], first["input_id"], first["meta"]) == (0, "x-1", {"k": [1, None]})
+    assert (first["hypotheses"][0]["text"], blank["hypotheses"][0]["text"]) == ("c b", "")
+    assert (second["expected_length"], "d" in second["hypotheses"][0]["text"]) == (2.5, True)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        *("a b", "[]", "{}", '{"source": 1}', '{"source": "a", "terms": "b"}', "[" * 9999),
+        *('{"source": "a", "x": NaN}', '{"source": "a", "x": 1e999}', '{"source": "\\ud800"}'),
+        *('{"source": "a", "expected_length": -1}', '{"source": "a", "terms": ["zebra"]}'),
+    ],
+    ids=lambda line: line[:40],
+)
+def test_a_bad_record_is_an_error_of_its_line(decode, line):
+    text, flags = f'{{"source": "a"}}\n{line}\n{{"source": "b"}}\n', ("--input-format", "jsonl")
+    code, out, err = decode(text, *flags)
+    assert (code, out, "line 2" in err) == (2, "a\n", True)
+    assert decode(text, *flags, "--on-error", "skip")[:2] == (0, "a\n\nb\n")
+
+
+def test_tokens_in_and_out(decode, run, tmp_path):
+    def printed(text, *flags):
+        return decode(text, *flags, model=SAMPLE).out
+
+    assert printed("I am tired.\n", "--output-as", "pieces") == "▁Ich ▁bin ▁müde .\n"
+    assert printed("▁I ▁am ▁tired .\n", "--input-as", "pieces") == "Ich bin müde.\n"
+    assert decode("3 4 1\n", "--input-as", "ids", "--output-as", "ids").out == "3 4\n"
+    assert "line 1: '99' is none" in decode("3 99\n", "--input-as", "ids").err
+    (tmp_path / "pairs").write_text("I am tired.\t▁Ich ▁bin ▁müde .\n", "utf-8")
+    scored = run("score", tmp_path / "pairs", "--output-as", "pieces").out
+    assert float(scored) == pytest.approx(-0.4935, abs=1e-3)
+
+
+def test_one_text_is_not_a_list_of_terms():
+    with pytest.raises(beamcli.UsageError, match="list of texts"):
+        beamcli.DecodeOptions(term="Wagen")

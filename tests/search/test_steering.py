@@ -1,0 +1,163 @@
+from dataclasses import replace
+from itertools import pairwise, product
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from beamcli.runtime.bans import BanBuilder
+from beamcli.search.strategies import Siblings
+from tests import oracle
+from tests.search.cases import Case, cases
+from tests.search.test_diverse import diverse
+from tests.search.test_fixed import assert_equals_the_ordinary_search
+from tests.search.test_sampling import sampled
+
+END, WORDS = 1, st.sampled_from([0, 2, 3, 4])
+phrases = st.lists(WORDS, min_size=1, max_size=3).map(tuple)
+
+
+def table_of(seed, vocabulary):
+    return torch.randn(997, vocabulary, generator=torch.Generator().manual_seed(seed)) * 2
+
+
+def holds(ids, phrase):
+    return any(tuple(ids[at : at + len(phrase)]) == phrase for at in range(len(ids)))
+
+
+def bans_of(sequences):
+    builder = BanBuilder([])
+    for ids in sequences:
+        builder.add_sequence(ids)
+    return builder.build(torch.device("cpu"))
+
+
+@st.composite
+def any_strategy(draw):
+    """Two sentences with room for any prefix and terms."""
+    case = replace(draw(cases()), table=table_of(draw(st.integers(0, 99)), 9), end_id=END)
+    caps = draw(st.lists(st.integers(13, 16), min_size=2, max_size=2))
+    case = replace(case, forbidden=(), sentences=[(cap, cap, 6.0) for cap in caps])
+    return draw(
+        st.sampled_from(
+            [
+                replace(case, n_best=case.beam),
+                replace(case, strategy=Siblings(0.5)),
+                diverse(case, 3, 1, (0.5,)),
+                diverse(case, 2, 3, (0.5,), "ngram"),
+                sampled(case, 3, top_p=0.8),
+            ]
+        )
+    )
+
+
+def for_both(strategy):
+    return st.tuples(strategy, strategy)
+
+
+@settings(max_examples=60)
+@given(any_strategy(), for_both(phrases | st.just(())), for_both(st.lists(phrases, max_size=3)))
+def test_every_output_has_its_prefix_and_terms_whatever_is_forbidden(case, prefixes, terms):
+    steering = ("no_repeat_ngram", 2), ("min_length", 4)
+    case = replace(case, prefixes=prefixes, terms=terms, steering=steering)
+    lists = case.search()
+    for (source, _, _), found, prefix, own in zip(
+        case.sentences, lists, prefixes, terms, strict=True
+    ):
+        assert found
+        for one in found:
+            assert tuple(one.ids[: len(prefix)]) == prefix
+            assert all(holds(one.ids, term) for term in own)
+            logprobs = [case.after(source)(tuple(one.ids[:i]))[0][t] for i, t in enumerate(one.ids)]
+            assert one.token_logprobs == pytest.approx(logprobs)
+    assert_equals_the_ordinary_search(case)
+
+
+@settings(max_examples=60)
+@given(any_strategy(), st.lists(phrases, min_size=1, max_size=3), st.integers(1, 9))
+def test_no_output_is_too_short_repeats_itself_or_holds_a_ban(case, banned, shortest):
+    steering = ("no_repeat_ngram", 2), ("min_length", shortest), ("bans", bans_of(banned))
+    case = replace(case, steering=steering)
+    for found in case.search():
+        assert found
+        for one in found:
+            assert len(one.ids) >= shortest
+            assert len(set(pairwise(one.ids))) == len(one.ids) - 1
+            assert not any(holds(one.ids, ban) for ban in banned)
+    assert_equals_the_ordinary_search(case)
+
+
+@settings(max_examples=40)
+@given(any_strategy(), st.lists(phrases, min_size=1, max_size=3))
+def test_a_neighbours_terms_change_nothing(case, terms):
+    assert case.search(terms=(terms, ()), prefixes=((2,), ()))[1] == case.search()[1]
+
+
+@settings(max_examples=30)
+@given(any_strategy(), for_both(st.lists(phrases, max_size=2)))
+def test_exact_still_equals_never(case, terms):
+    case = replace(case, terms=terms, prune=None)
+    assert case.search(stop="exact") == case.search(stop="never")
+
+
+@settings(max_examples=30)
+@given(st.integers(0, 99), phrases, WORDS, st.tuples(WORDS, WORDS))
+def test_a_beam_that_holds_everything_finds_the_best_output_that_obeys(seed, term, first, banned):
+    steering = ("bans", bans_of([banned])), ("min_length", 3)
+    case = Case(table_of(seed, 5), [(0, 6, 0.0)], beam=1024, steering=steering)
+    outputs = oracle.exhaustive_search(
+        case.after(0), oracle.Rule("raw"), vocabulary=5, cap=6, end_id=END, forbidden=()
+    )
+    obeying = [
+        one
+        for one in outputs
+        if one.ids[0] == first and holds(one.ids, term) and len(one.ids) >= 3
+        if not holds(one.ids, banned)
+    ]
+    found = case.search(terms=([term],), prefixes=((first,),))[0][0]
+    if not holds(found.ids, banned):  # or the term has overruled the ban, for lack of steps
+        assert tuple(found.ids) == max(obeying, key=lambda one: one.logprob).ids
+
+
+def test_a_term_goes_where_the_model_wants_it_and_not_first():
+    class Counting:
+        """Says 2, 3, 4, 5 and ends. Token 6 is its second choice in the third step alone."""
+
+        def encode(self, source, mask):
+            return [], []
+
+        def step(self, tokens, position, memory, state):
+            logits = torch.full((len(tokens), 7), -9.0)
+            logits[:, [2, 3, 4, 5, END][min(int(position[0]), 4)]] = 0
+            logits[:, 6] = -2 if position[0] == 2 else -9
+            return logits, state
+
+    for beam in (1, 2, 5):
+        case = Case(None, [(0, 9, 0.0)], beam=beam, terms=([(6,)],))
+        assert case.run([case.ranking()], Counting())[0].lists[0][0].ids == [2, 3, 6, 5, END]
+
+
+def test_a_banned_word_is_banned_in_every_spelling_but_not_inside_another():
+    texts = [
+        " ",
+        " c",
+        "c",
+        "a",
+        "t",
+        " ca",
+        "at",
+        " cat",
+        " cats",
+        " (cat)",
+        "(",
+        " s",
+        "t.",
+        "ts",
+    ]
+    builder = BanBuilder(texts)
+    builder.add_word("cat")
+    for ids in product(range(len(texts)), repeat=4):
+        steps = ["".join(texts[token] for token in ids[:count]) for count in range(1, 5)]
+        spelt = any("cat" in step.translate(dict.fromkeys(b"().", " ")).split() for step in steps)
+        assert builder.strikes(ids) == spelt, steps[-1]
