@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from beamcli.errors import UsageError
 from beamcli.files import check_writable
@@ -21,10 +21,10 @@ from beamcli.options import (
     ScoreOptions,
 )
 from beamcli.results import Hypothesis, Result
-from beamcli.runtime.job import DecodeJob, Window
-from beamcli.runtime.loaded import LoadedModel, load_model
+from beamcli.runtime.job import Window
+from beamcli.runtime.loaded import OpenedModel, load_model, open_model
 from beamcli.runtime.plan import default_method
-from beamcli.runtime.score_job import ScoreJob
+from beamcli.runtime.runner import LocalRunner, Runner
 from beamcli.text.lines import windows
 from beamcli.text.requests import Pair, Request, from_pair
 
@@ -40,13 +40,23 @@ def load(
     device: str = "auto",
     dtype: DType = "auto",
     threads: int | None = None,
+    ray: str | None = None,
 ) -> Decoder:
     """Load an archive, a sample model, or a Hugging Face name or folder. Several are an ensemble.
 
-    An archive is a TorchScript program: load only those that you trust.
+    An archive is a TorchScript program: load only those that you trust. With several devices or
+    with `ray`, the decoder has worker processes until it is closed.
     """
-    names = [model] if isinstance(model, str | os.PathLike) else model
-    return Decoder(load_model([os.fspath(name) for name in names], device, dtype, threads))
+    names = [
+        os.fspath(name) for name in ([model] if isinstance(model, str | os.PathLike) else model)
+    ]
+    if ray is None and "," not in device:
+        loaded = load_model(names, device, dtype, threads)
+        return Decoder(loaded, LocalRunner(loaded))
+    from beamcli.fleet.launch import start_fleet
+
+    opened = open_model(names)
+    return Decoder(opened, start_fleet(opened.archives, device, dtype, threads, ray))
 
 
 def export(source: Name | nn.Module, output: Name, **own: Any) -> None:
@@ -75,10 +85,20 @@ def export(source: Name | nn.Module, output: Name, **own: Any) -> None:
 class Decoder:
     """A model that is ready to decode, with any options. `load` makes one."""
 
-    def __init__(self, model: LoadedModel) -> None:
-        self._model = model
+    def __init__(self, model: OpenedModel, runner: Runner) -> None:
+        self._model, self._runner = model, runner
         self.archives = model.archives
         self.archive = model.archives[0]
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Stop any worker processes. The program's exit does so too."""
+        self._runner.close()
 
     @property
     def model_hash(self) -> str:
@@ -87,16 +107,16 @@ class Decoder:
 
     @property
     def device(self) -> str:
-        return str(self._model.engine.device)
+        return self._runner.facts.device
 
     @property
     def dtype(self) -> str:
-        return self._model.engine.dtype_name
+        return self._runner.facts.dtype
 
     @property
     def window_size(self) -> int:
         """How many lines keep this device busy, and so how far `decode` reads ahead."""
-        return self._model.engine.window_size
+        return self._runner.facts.window_size
 
     @property
     def unknown_id(self) -> int | None:
@@ -114,7 +134,7 @@ class Decoder:
 
     def signature(self, options: DecodeOptions | ScoreOptions | None = None) -> dict[str, object]:
         """What every report says of the program, the model and its options."""
-        return self._model.signature(options)
+        return self._model.signature(self.device, self.dtype, options)
 
     def decode(
         self, lines: Iterable[str | DecodeInput], options: DecodeOptions | None = None
@@ -133,14 +153,15 @@ class Decoder:
         progress: Callable[[int], None] = lambda lines: None,
         *,
         read_ahead: bool = False,
+        first_id: int = 0,
     ) -> Iterator[list[Result]]:
         """As `decode`, but each window of lines is answered before the next is read.
 
         `progress` is called with each further number of lines done. `read_ahead` starts the next
         window before one is given out, so that the device never waits.
         """
-        job = DecodeJob(self._model, options or DecodeOptions())
-        return job.run(line_windows, progress, read_ahead)
+        options = options or DecodeOptions()
+        return self._runner.decode(line_windows, options, progress, read_ahead, first_id)
 
     def score(self, pairs: Iterable[Pair], options: ScoreOptions | None = None) -> Iterator[Result]:
         """One result per pair, in order. A bad pair raises after the results before it.
@@ -157,7 +178,7 @@ class Decoder:
         progress: Callable[[int], None] = lambda lines: None,
     ) -> Iterator[list[Result]]:
         """What the `score` command calls; `Request` is not part of the public API."""
-        return ScoreJob(self._model, options or ScoreOptions()).run(request_windows, progress)
+        return self._runner.score(request_windows, options or ScoreOptions(), progress)
 
     def token_texts(self, hypothesis: Hypothesis) -> list[str]:
         """The part of a hypothesis's text that each of its tokens adds."""

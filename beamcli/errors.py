@@ -11,6 +11,9 @@ class BeamcliError(Exception):
         self.message = message
         self.line = line
 
+    def __reduce__(self) -> tuple[type, tuple[str, int | None]]:
+        return type(self), (self.message, self.line)
+
 
 class UsageError(BeamcliError):
     """Options that cannot be used, alone, together or on this machine."""
@@ -28,6 +31,15 @@ class RunError(BeamcliError):
     """A failure at run time, such as a model that returns NaN or a full disk."""
 
     exit_code = 3
+
+
+def is_out_of_memory(error: BaseException | None) -> bool:
+    """Only a GPU's has a type of its own, and TorchScript loses even that."""
+    if error is None:
+        return False
+    signs = ("out of memory", "can't allocate memory", "not enough memory", "bad_alloc")
+    own = isinstance(error, MemoryError) or any(sign in str(error) for sign in signs)
+    return own or is_out_of_memory(error.__cause__)
 
 
 def last_line(error: BaseException) -> str:

@@ -76,6 +76,7 @@ class DecodeOptions:
     input_as: Spelling = "text"
     output_as: Spelling = "text"
     truncate: bool = False
+    split_long: bool = False
     on_error: OnError = "stop"
     batch_size: int | None = None
 
@@ -238,6 +239,10 @@ def given_options(options: DecodeOptions | ScoreOptions | ExportOptions) -> dict
     """Without the defaults, so that an option added later changes no stored record."""
     defaults = {one.name: one.default for one in fields(options)}
     return {name: value for name, value in asdict(options).items() if value != defaults[name]}
+
+
+def given_files(options: DecodeOptions | ScoreOptions) -> dict[str, str]:
+    return {name: path for name, path in given_options(options).items() if name in FILE_OPTIONS}
 
 
 def as_flags(options: Mapping[str, object]) -> str:

@@ -96,7 +96,7 @@ def calibrate(
     recommended = {"method": tuning.method, "prune": tuning.prune}
     _write(loaded, path, options, fit, tuning, recommended)
 
-    signature = loaded.signature(options)
+    signature = loaded.signature(str(loaded.engine.device), loaded.engine.dtype_name, options)
     signature |= data_signature(
         tidied(sources), list(map(tidied, references)), held_side.references
     )

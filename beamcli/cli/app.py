@@ -9,25 +9,20 @@ from beamcli.cli.calibrate import calibrate
 from beamcli.cli.decode import decode
 from beamcli.cli.diversity_stats import diversity_stats
 from beamcli.cli.export import export
+from beamcli.cli.help import Command
 from beamcli.cli.info import info
 from beamcli.cli.score import score
 from beamcli.cli.sweep_beam import sweep_beam
 
 # Plain help and errors: they start sooner, and read the same in a log as on a terminal.
 app = typer.Typer(
-    add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-app.command()(decode)
-app.command()(score)
-app.command()(sweep_beam)
-app.command()(diversity_stats)
-app.command()(calibrate)
-app.command()(export)
-app.command()(info)
+for command in (decode, score, sweep_beam, diversity_stats, calibrate, export, info):
+    app.command(cls=Command)(command)
 
 
 def _print_version(asked: bool) -> None:

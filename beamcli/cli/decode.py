@@ -1,19 +1,22 @@
 """`beamcli decode`."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from io import BufferedReader
-from typing import Annotated, Literal
+from functools import cache, partial
+from io import BufferedIOBase
+from typing import Annotated, Any, Literal
 
 from typer import Context, Option
 
 import beamcli
 from beamcli.cli import flags
 from beamcli.cli.config import Config, pinned
+from beamcli.cli.long_job import LongJob, Resume, Shard, check_long_job, identity
 from beamcli.cli.notices import Notices
+from beamcli.cli.output import Output
 from beamcli.cli.progress import ProgressBar
 from beamcli.cli.reporting import on_terminal, reporting
-from beamcli.cli.streams import InUse, Output, input_name, open_input, open_output
+from beamcli.cli.streams import InUse, input_name, open_input
 from beamcli.options import DecodeOptions, check_choice
 from beamcli.results import Result
 from beamcli.runtime.job import Window
@@ -26,7 +29,13 @@ from beamcli.runtime.relevance import (
 )
 from beamcli.text.formats import FORMATS
 from beamcli.text.jsonl_input import read_input
-from beamcli.text.lines import check_encoding, count_lines, is_regular_file, read_windows
+from beamcli.text.lines import (
+    MAX_LINE_CHARACTERS,
+    check_encoding,
+    count_lines,
+    is_regular_file,
+    read_windows,
+)
 from beamcli.text.nbest.records import MAX_RECORD_CHARACTERS
 
 _FORMAT_NAMES = (*FORMATS, "pretty")
@@ -81,15 +90,19 @@ def decode(
         Option("--format", "-f", metavar=f"<{'|'.join(_FORMAT_NAMES)}>", help="How to print."),
     ] = "text",
     output: flags.Output = None,
+    resume: Resume = False,
+    shard: Shard = None,
     input_as: flags.InputAs = "text",
     output_as: flags.OutputAs = "text",
     encoding: flags.Encoding = "utf-8",
     truncate: flags.Truncate = False,
+    split_long: flags.SplitLong = False,
     on_error: flags.ErrorPolicy = DecodeOptions.on_error,
     fast: flags.Fast = False,
     device: flags.Device = "auto",
     dtype: flags.NumberType = "auto",
     threads: flags.Threads = None,
+    ray: flags.Ray = None,
     batch_size: flags.BatchSize = None,
     config: Config = None,
     quiet: flags.Quiet = False,
@@ -105,45 +118,65 @@ def decode(
             options = _for_method(options, method, from_config)
         check_choice("--format", format_name, _FORMAT_NAMES)
         check_encoding(encoding)
+        check_long_job(arguments, [file])
 
         with open_input(file) as stream:
             decoder = flags.load_decoder(arguments)
             options = _for_method(options, method or decoder.default_method, from_config)
             if fast and prune is None and "prune" not in unused_by_strategy(strategy, diversity):
                 options = replace(options, prune=decoder.fast_prune)
-            bar = _progress_bar(stream, encoding, quiet)
-            windows = _windows(stream, encoding, decoder.window_size, input_format)
-            answers = decoder.decode_windows(
-                windows, options, bar.advance, read_ahead=is_regular_file(stream)
-            )
-            in_use: InUse = {stream.fileno(): "input", **flags.files_read(decoder, arguments)}
-            notices = Notices(name, decoder.unknown_id, options)
-            with open_output(output, in_use) as sink, bar:
-                render = _renderer(format_name, decoder, sink)
-                for results in answers:
-                    bar.hide()
-                    sink.write("".join(render(result, n_best) for result in results))
-                    notices.note(results)
-        notices.summarise()
+            _decode(decoder, options, stream, arguments)
+
+
+def _decode(
+    decoder: beamcli.Decoder,
+    options: DecodeOptions,
+    stream: BufferedIOBase,
+    given: Mapping[str, Any],
+) -> None:
+    encoding, is_json = given["encoding"], given["input_format"] == "jsonl"
+    limit = MAX_RECORD_CHARACTERS if is_json else MAX_LINE_CHARACTERS
+    windows = read_windows(stream, encoding, decoder.window_size, limit)
+    count = cache(lambda: count_lines(stream, encoding))
+    job = LongJob(given, windows, count, essence=str)
+    # Not over what someone types. The lines are counted before any is read.
+    visible = on_terminal() and not given["quiet"] and not stream.isatty()
+    total = count() if visible and is_regular_file(stream) else None
+    others = {name: given[name] for name in ("encoding", "input_format", "shard")}
+    identify = partial(
+        identity,
+        decoder,
+        options,
+        [given["file"]],
+        command="decode",
+        format=given["format_name"],
+        **others,
+    )
+
+    def lines() -> Iterator[Window]:
+        for window in job.windows():
+            yield [read_input(line) if is_json else line for line in window]
+
+    decoder.decode([], options)  # refuses bad options before the output is touched
+    in_use: InUse = {stream.fileno(): "input", **flags.files_read(decoder, given)}
+    notices = Notices(input_name(given["file"]), decoder.unknown_id, options)
+    with job.opened(in_use, identify) as sink:
+        render = _renderer(given["format_name"], decoder, sink)
+        with ProgressBar(visible, total and (job.end or total) - job.first) as bar:
+            ahead = is_regular_file(stream)
+            for results in decoder.decode_windows(
+                lines(), options, bar.advance, read_ahead=ahead, first_id=job.first
+            ):
+                bar.hide()
+                job.write(len(results), "".join(render(one, options.n_best) for one in results))
+                notices.note(results)
+    notices.summarise()
 
 
 def _for_method(options: DecodeOptions, method: str, from_config: set[str]) -> DecodeOptions:
     options = without(options, from_config & unused_by_method(method, options.stop).keys())
     check_method(options, method)
     return options
-
-
-def _windows(stream: BufferedReader, encoding: str, size: int, kind: str) -> Iterator[Window]:
-    if kind == "text":
-        return read_windows(stream, encoding, size)
-    windows = read_windows(stream, encoding, size, MAX_RECORD_CHARACTERS)
-    return (list(map(read_input, window)) for window in windows)
-
-
-def _progress_bar(stream: BufferedReader, encoding: str, quiet: bool) -> ProgressBar:
-    visible = on_terminal() and not quiet and not stream.isatty()  # not over what someone types
-    total = count_lines(stream, encoding) if visible and is_regular_file(stream) else None
-    return ProgressBar(visible, total)
 
 
 def _renderer(name: str, decoder: beamcli.Decoder, sink: Output) -> Callable[[Result, int], str]:

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from io import BufferedReader
+from io import BufferedIOBase
 
 from beamcli.cli.diversity_formats import ReportFormat, printable_row
 from beamcli.cli.reporting import log, printable
@@ -67,7 +67,7 @@ def _render(question: Question, progress: str) -> str:
     return "".join(f"{printable(line)}\n" for line in lines) + "\n"
 
 
-def _ask(keyboard: BufferedReader) -> str:
+def _ask(keyboard: BufferedIOBase) -> str:
     while True:
         _say(_PROMPT)
         typed = keyboard.readline().decode(errors="replace") or "quit"

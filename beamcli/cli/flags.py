@@ -197,7 +197,16 @@ ErrorPolicy = Annotated[
     OnError, Option(help="At a bad line: stop, or give it a blank output and a warning.")
 ]
 Encoding = Annotated[str, Option(metavar="NAME", help="The input's encoding. Output is UTF-8.")]
-Device = Annotated[str, Option(metavar="<auto|cpu|cuda|cuda:N>", help="Where the model runs.")]
+Device = Annotated[
+    str, Option(metavar="NAME", help="auto, cpu, cuda, cuda:N, or several, as in cuda:0,cuda:1.")
+]
+Ray = Annotated[
+    str | None, Option(metavar="ADDRESS", help="Run on a Ray cluster; `local` starts one here.")
+]
+SplitLong = Annotated[
+    bool,
+    Option("--split-long/--no-split-long", help="Decode a line that is too long by its sentences."),
+]
 NumberType = Annotated[
     DType,
     Option(help="auto is float32 on a CPU and bfloat16 on a GPU; fastest is int8 where it can be."),
@@ -234,15 +243,13 @@ def load_decoder(arguments: Mapping[str, Any]) -> Decoder:
     # Importing torch makes many lasting objects, which the collector need never look at.
     gc.disable()
     try:
-        return load(
-            models,
-            device=arguments["device"],
-            dtype=dtype,
-            threads=arguments["threads"],
-        )
+        where = {name: arguments[name] for name in ("device", "threads", "ray")}
+        decoder = load(models, dtype=dtype, **where)
     finally:
         gc.freeze()
         gc.enable()
+    arguments["context"].call_on_close(decoder.close)
+    return decoder
 
 
 def decode_options(arguments: Mapping[str, Any]) -> DecodeOptions:

@@ -3,7 +3,9 @@
 import logging
 import os
 import re
+import signal
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -13,7 +15,7 @@ from beamcli.errors import BeamcliError, RunError, last_line
 
 log = logging.getLogger("beamcli")
 
-_INTERRUPTED, _READER_GONE = 130, 141
+_INTERRUPTED, _READER_GONE, _TERMINATED = 130, 141, 143
 _CONTROLS = re.compile("[\0-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\uffff]")
 
 
@@ -38,6 +40,19 @@ def on_terminal() -> bool:
 
 
 @contextmanager
+def _exiting_on_sigterm() -> Iterator[None]:
+    """By an exception, so that workers are stopped and temporary files removed."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, lambda *_: sys.exit(_TERMINATED))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+@contextmanager
 def reporting(quiet: bool, input_name: str = "") -> Iterator[None]:
     """Run a command's body. Every failure becomes one message and an exit code."""
     log.handlers, log.propagate = [_Stderr()], False
@@ -46,7 +61,8 @@ def reporting(quiet: bool, input_name: str = "") -> Iterator[None]:
     if quiet or not on_terminal():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     try:
-        yield
+        with _exiting_on_sigterm():
+            yield
     except typer.Exit:
         raise
     except BeamcliError as error:

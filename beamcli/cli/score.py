@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,11 +12,13 @@ from typer import Argument, Context, Option
 import beamcli
 from beamcli.cli import flags, gating
 from beamcli.cli.config import Config, pinned, refuse_flags
+from beamcli.cli.long_job import LongJob, Resume, Shard, check_long_job, identity
 from beamcli.cli.notices import ScoreNotices
 from beamcli.cli.progress import ProgressBar
 from beamcli.cli.reporting import on_terminal, reporting
 from beamcli.cli.score_formats import LINE_FORMATS, SUMMARY_FORMATS, ScoreWriter, render_summary
 from beamcli.cli.streams import (
+    InUse,
     check_output,
     files_in_use,
     input_name,
@@ -41,6 +43,7 @@ from beamcli.text.lines import check_encoding
 from beamcli.text.requests import Request
 
 _INPUTS = ("file", "target", "n_best_file")
+_SHAPING_THE_OUTPUT = ("encoding", "by_text", "per_token", "rerank", "n_best", "shard")
 
 
 def score(
@@ -112,6 +115,8 @@ def score(
         ),
     ] = None,
     output: flags.Output = None,
+    resume: Resume = False,
+    shard: Shard = None,
     input_as: flags.InputAs = "text",
     output_as: flags.OutputAs = "text",
     encoding: flags.Encoding = "utf-8",
@@ -121,6 +126,7 @@ def score(
     device: flags.Device = "auto",
     dtype: flags.NumberType = "auto",
     threads: flags.Threads = None,
+    ray: flags.Ray = None,
     batch_size: flags.BatchSize = None,
     config: Config = None,
     quiet: flags.Quiet = False,
@@ -147,46 +153,74 @@ def score(
         for path in filter(None, (main, source)):
             if not path.exists():  # not opened yet: that would use up a named pipe
                 open_input(path).close()
-        if summary:
-            gates = gating.gates_of(arguments, from_config)
-            judge = ScoreGates(gates, baseline)
-            gating.check_files(arguments, in_use)
+        inputs = [main, *filter(None, [source])]
+        arguments["resume"] &= not summary  # a config file's
+        check_long_job(arguments, inputs)
+        summarise = _summariser(arguments, from_config, name, in_use) if summary else None
 
         decoder = flags.load_decoder(arguments)
         in_use |= flags.files_read(decoder, arguments)
         check_output(output, in_use)
-        sources = None if source is None else InputFile(path_or_stdin(source), encoding)
-        records, size = InputFile(path_or_stdin(main), encoding), decoder.window_size
-        read_as: ScoreFormat
-        if target and sources:
-            read_as, windows = "text", read_two_files(sources, records, size)
-        else:
-            read_as, windows = read_records(records, sources, input_format, size)
-        if by_text:
-            windows = (list(map(without_ids, window)) for window in windows)
-
+        read = partial(_read, main, arguments, decoder.window_size)
+        read_as, windows = read()
+        job = LongJob(arguments, windows, lambda: sum(map(len, read()[1])), _essence)
         notices = ScoreNotices(name, decoder.unknown_id)
         bar = ProgressBar(on_terminal() and not quiet and not _typed(main), None)
-        scored = _scored(decoder, windows, options, bar, notices)
-        if summary:
-            sums = beamcli.ScoreSummary(decoder, options, format_name == "json" or bool(gates))
-            for window in scored:
-                for _, result in window:
-                    sums.add(result)
-            record = sums.record()
-            checks = judge.judge(name, record)
-            with open_output(output, in_use) as sink:
-                sink.write(render_summary(record, sums.figures(), format_name or "table"))
-            gating.conclude("score", checks, record, junit)
-            return
+        scored = _scored(decoder, job.windows(), options, bar, notices)
+        if summarise:
+            return summarise(decoder, options, (result for own in scored for _, result in own))
         if rerank and read_as == "text":
             raise UsageError("--rerank needs lists: JSON Lines, or --source with --n-best-file")
-        writer = ScoreWriter(
-            format_name or (read_as if rerank else "text"), per_token, rerank, n_best
+        format_name = format_name or (read_as if rerank else "text")
+        others = {key: arguments[key] for key in _SHAPING_THE_OUTPUT}
+        identify = partial(
+            identity, decoder, options, inputs, command="score", format=format_name, **others
         )
-        with open_output(output, in_use) as sink:
+        with job.opened(in_use, identify):
+            writer = ScoreWriter(
+                format_name, per_token, rerank, n_best, needs_header=job.first == 0
+            )
             for window in scored:
-                sink.write("".join(writer.render(*pair) for pair in window))
+                job.write(len(window), "".join(writer.render(*pair) for pair in window))
+
+
+def _read(main: Path, given: Mapping[str, Any], size: int) -> tuple[ScoreFormat, Windows]:
+    source, encoding = given["source"], given["encoding"]
+    sources = None if source is None else InputFile(path_or_stdin(source), encoding)
+    records = InputFile(path_or_stdin(main), encoding)
+    if given["target"] and sources:
+        return "text", read_two_files(sources, records, size)
+    read_as, windows = read_records(records, sources, given["input_format"], size)
+    if given["by_text"]:
+        windows = (list(map(without_ids, window)) for window in windows)
+    return read_as, windows
+
+
+def _essence(request: Request) -> object:
+    return request.id, request.source, [(one.text, one.ids) for one in request.targets]
+
+
+def _summariser(
+    given: Mapping[str, Any], from_config: set[str], name: str, in_use: InUse
+) -> Callable[[beamcli.Decoder, ScoreOptions, Iterable[Result]], None]:
+    """The gates and their files are checked at once."""
+    gates, format_name = gating.gates_of(given, from_config), given["format_name"] or "table"
+    judge = ScoreGates(gates, given["baseline"])
+    gating.check_files(given, in_use)
+
+    def summarise(
+        decoder: beamcli.Decoder, options: ScoreOptions, results: Iterable[Result]
+    ) -> None:
+        sums = beamcli.ScoreSummary(decoder, options, format_name == "json" or bool(gates))
+        for result in results:
+            sums.add(result)
+        record = sums.record()
+        checks = judge.judge(name, record)
+        with open_output(given["output"], in_use) as sink:
+            sink.write(render_summary(record, sums.figures(), format_name))
+        gating.conclude("score", checks, record, given["junit"])
+
+    return summarise
 
 
 def _check_flags(given: Mapping[str, Any], from_config: Collection[str]) -> None:
@@ -201,7 +235,7 @@ def _check_flags(given: Mapping[str, Any], from_config: Collection[str]) -> None
     if not given["rerank"]:
         refuse("needs --rerank", "n_best")
     if given["summary"]:
-        refuse("does not go with --summary", "rerank", "per_token")
+        refuse("does not go with --summary", "rerank", "per_token", "resume")
         check_choice("--format with --summary", given["format_name"], SUMMARY_FORMATS)
     else:
         gating.skip_gates(given, from_config, "needs --summary")

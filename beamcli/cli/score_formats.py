@@ -25,7 +25,7 @@ class ScoreWriter:
     per_token: bool
     rerank: bool
     n_best: int | None
-    _needs_header: bool = True
+    needs_header: bool = True
 
     def render(self, request: Request, result: Result) -> str:
         order = list(range(len(result.hypotheses)))
@@ -65,7 +65,7 @@ class ScoreWriter:
             }
             for one in kept or [EMPTY_HYPOTHESIS]
         ]
-        header, self._needs_header = self._needs_header, False
+        header, self.needs_header = self.needs_header, False
         return as_csv(rows, header)
 
 

@@ -3,13 +3,14 @@
 import os
 import stat
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from io import BufferedReader, BufferedWriter
+from contextlib import contextmanager
+from io import BufferedIOBase, FileIO
 from pathlib import Path
 
-from beamcli.errors import InputError, RunError, UsageError
+from beamcli.cli.output import Output
+from beamcli.errors import InputError, UsageError
 from beamcli.files import check_writable
-from beamcli.text.lines import check_encoding, read_lines
+from beamcli.text.lines import check_encoding, open_file, read_lines
 from beamcli.text.parallel import check_parallel, tidied
 
 _STDIN, _STDOUT = 0, 1
@@ -24,10 +25,9 @@ def input_name(path: Path | None) -> str:
     return "stdin" if _is_standard(path) else str(path)
 
 
-def open_input(path: Path | None) -> BufferedReader:
-    standard = _is_standard(path)
+def open_input(path: Path | None) -> BufferedIOBase:
     try:
-        return open(_STDIN if standard else str(path), "rb", closefd=not standard)
+        return open(_STDIN, "rb", closefd=False) if _is_standard(path) else open_file(str(path))
     except OSError as error:
         hint = "; sentences go on stdin or in a file" if " " in input_name(path) else ""
         raise InputError(f"cannot read {input_name(path)}: {error.strerror}{hint}") from error
@@ -59,29 +59,12 @@ def files_in_use(by_role: Mapping[str, Sequence[Path]]) -> InUse:
     return {_file(path): role for role, paths in by_role.items() for path in paths}
 
 
-def path_or_stdin(path: Path) -> Path | BufferedReader:
+def path_or_stdin(path: Path) -> Path | BufferedIOBase:
     return open_input(path) if _is_standard(path) else path
 
 
 def _file(path: Path | None) -> Path | int:
     return _STDIN if path is None or _is_standard(path) else path
-
-
-class Output:
-    """UTF-8 whatever the locale, and flushed at once: a reader may be waiting for the answer."""
-
-    def __init__(self, stream: BufferedWriter, name: str) -> None:
-        self._stream, self._name = stream, name
-        self.is_terminal = stream.isatty()
-
-    def write(self, text: str) -> None:
-        try:
-            self._stream.write(text.encode())
-            self._stream.flush()
-        except BrokenPipeError:
-            raise
-        except OSError as error:
-            raise RunError(f"cannot write {self._name}: {error.strerror}") from error
 
 
 def check_output(path: Path | None, in_use: InUse) -> None:
@@ -103,18 +86,18 @@ def _output_file(path: Path | None) -> tuple[str, str | int]:
 
 
 @contextmanager
-def open_output(path: Path | None, in_use: InUse) -> Iterator[Output]:
+def open_output(path: Path | None, in_use: InUse, mode: str = "w") -> Iterator[Output]:
     _refuse_overwriting(path, in_use)
     name, target = _output_file(path)
     try:
-        stream = open(target, "wb", closefd=target != _STDOUT)  # noqa: SIM115
+        stream = FileIO(target, mode, closefd=target != _STDOUT)
     except OSError as error:
         raise UsageError(f"cannot write {name}: {error.strerror}") from error
-    try:
-        yield Output(stream, name)
-    finally:
-        with suppress(OSError):  # only bytes that `write` has already reported can be left
-            stream.close()
+    with stream:
+        sink = Output(stream, name, is_ours=target != _STDOUT)
+        yield sink
+        if name.endswith(".gz") and os.fstat(stream.fileno()).st_size == 0:
+            sink.write("")  # a file of no bytes is not gzip
 
 
 def _same_regular_file(first: str | int, second: Path | int) -> bool:

@@ -9,22 +9,24 @@ from dataclasses import dataclass
 class Budget:
     """How much one worker takes on at once."""
 
-    window: int  # lines that are sorted together
     rows: int  # sentences x beam in a batch: bounds the logits
     tokens: int  # rows x source length in a batch: bounds the caches
     forced_tokens: int  # of the targets that are scored in one pass
     bucketed: bool = False  # a batch is padded to the next bucket, so it should fill one
 
 
+def window_size(on_cpu: bool, threads: int) -> int:
+    """The lines that are read, and sorted into batches, together."""
+    return 256 * threads if on_cpu else 4096
+
+
 def choose_budget(gpu_bytes: int | None, vocabulary_size: int) -> Budget:
     if gpu_bytes is None:
         # Past 32 MB, glibc gives each step's logits fresh pages, and the faults cost a tenth.
-        return Budget(
-            window=256, rows=8_000_000 // vocabulary_size, tokens=7_000, forced_tokens=1_500
-        )
+        return Budget(rows=8_000_000 // vocabulary_size, tokens=7_000, forced_tokens=1_500)
     share = min(1, gpu_bytes / 40e9)
     rows, tokens = int(share * 128e6 / vocabulary_size), int(share * 100_000)
-    return Budget(window=4096, rows=rows, tokens=tokens, forced_tokens=tokens // 3, bucketed=True)
+    return Budget(rows=rows, tokens=tokens, forced_tokens=tokens // 3, bucketed=True)
 
 
 def bucket_above(size: int) -> int:

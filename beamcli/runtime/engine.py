@@ -1,5 +1,6 @@
 """A model on its device, working through lists of token ids in batches."""
 
+import math
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
@@ -8,20 +9,24 @@ from typing import Any, TypeVar
 
 import torch
 
-from beamcli.errors import RunError, last_line
+from beamcli.errors import RunError, is_out_of_memory, last_line
 from beamcli.models.archive import interpreted
 from beamcli.models.contract import embeddings
 from beamcli.models.metadata import Metadata
 from beamcli.models.predictor import read_predictor
 from beamcli.options import DType
 from beamcli.runtime.batch import Batch, Setup
-from beamcli.runtime.batching import choose_budget, make_batches
+from beamcli.runtime.batching import choose_budget, make_batches, window_size
 from beamcli.runtime.device import choose_device, choose_dtype, choose_threads
 from beamcli.runtime.placement import place_model
 from beamcli.runtime.workers import Workers
 from beamcli.text.sources import Source
 
 Answer = TypeVar("Answer")
+_DOES_NOT_FIT = (
+    "this sentence alone does not fit in memory; try a smaller -b or --max-length, fewer "
+    "--threads, or a narrower --dtype"
+)
 
 
 class Engine:
@@ -46,6 +51,8 @@ class Engine:
         self._worker_count = self._cores if on_cpu else 2
         self._turn = nullcontext() if on_cpu else threading.Lock()
 
+        self._too_large = math.inf  # the rows x tokens of a batch that ran out of memory
+
         placed = [place_model(*member, self.device, self.dtype) for member in members]
         archive, metadata = members[0]
         predictor = read_predictor(archive).to(self.device) if metadata.length_predictor else None
@@ -56,7 +63,7 @@ class Engine:
 
     @property
     def window_size(self) -> int:
-        return self._budget.window * self._side_by_side
+        return window_size(self.device.type == "cpu", self._cores)
 
     def embeddings(self) -> torch.Tensor | None:
         module = self._model.members[0].module
@@ -82,13 +89,20 @@ class Engine:
         """
 
         def work_or_isolate(indices: list[int]) -> Sequence[Answer | RunError]:
-            """If the model raises, halve the batch until the sentence at fault stands alone."""
-            try:
-                with self._turn, torch.inference_mode(), interpreted():
-                    return work(Batch(self._model, sources, indices, workers.between_steps))
-            except (RunError, torch.OutOfMemoryError) as error:
-                if len(indices) == 1:
-                    return [RunError(last_line(error))]
+            """Halve the batch until it fits in memory, or the sentence at fault stands alone."""
+            size = rows * len(indices) * len(sources[indices[0]].ids)  # the longest is first
+            if size < self._too_large or len(indices) == 1:
+                try:
+                    with self._turn, torch.inference_mode(), interpreted():
+                        return work(Batch(self._model, sources, indices, workers.between_steps))
+                except (MemoryError, RunError, RuntimeError) as error:
+                    too_large = is_out_of_memory(error)
+                    if not too_large and not isinstance(error, RunError):
+                        raise
+                    if len(indices) == 1:
+                        return [RunError(_DOES_NOT_FIT if too_large else last_line(error))]
+                    if too_large:
+                        self._too_large = min(size, self._too_large)
             middle = len(indices) // 2
             return [*work_or_isolate(indices[:middle]), *work_or_isolate(indices[middle:])]
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from beamcli.errors import last_line
+from beamcli.errors import is_out_of_memory, last_line
 from beamcli.kernels.plain import Kernels
 from beamcli.models.contract import select_rows
 from beamcli.models.slots import Buckets, FixedStepper
@@ -69,12 +69,11 @@ class Graphs:
                 return graph.state.search.results()[: len(sentences.rows)]
         except CancelledError:
             raise
-        except torch.OutOfMemoryError:  # the engine tries a smaller batch
-            self._start_afresh(0)
-            raise
         except Exception as error:  # Triton's, its compiler's and the driver's share no base class
-            self._broken = True
             self._start_afresh(0)
+            if is_out_of_memory(error):
+                raise  # the engine tries a smaller batch
+            self._broken = True
             log.warning("searching without CUDA graphs, which is slower: %s", last_line(error))
             return None
 

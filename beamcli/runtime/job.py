@@ -15,6 +15,7 @@ from beamcli.runtime.loaded import LoadedModel
 from beamcli.runtime.plan import make_plan
 from beamcli.runtime.selection import select
 from beamcli.text.lines import NOT_TEXT
+from beamcli.text.sentences import rejoin, split_sentences
 from beamcli.text.sources import Source, tidy
 
 if TYPE_CHECKING:
@@ -32,12 +33,21 @@ class _Line:
 
     id: int
     text: str
-    source: Source = field(default_factory=lambda: Source([], 0))
+    parts: list[Source] = field(default_factory=list)  # several if it was split
+    truncated: bool = False
     hypotheses: tuple[Hypothesis, ...] = (EMPTY_HYPOTHESIS,)
     expected_length: float | None = None
     end_steps: tuple[int, ...] = ()
     error: BeamcliError | None = None
     extra: Mapping[str, Any] = field(default_factory=dict)
+
+    def take(self, answers: list[tuple[Outcome, tuple[Hypothesis, ...]]]) -> None:
+        """One for each part."""
+        outcomes, lists = zip(*answers, strict=True)
+        self.hypotheses = lists[0] if len(lists) == 1 else rejoin(lists)
+        self.end_steps = tuple(outcomes[0].end_steps)
+        if outcomes[0].expected_length is not None:
+            self.expected_length = sum(outcome.expected_length for outcome in outcomes)
 
 
 def up_to_an_error(
@@ -51,7 +61,7 @@ def up_to_an_error(
     yield results
 
 
-def _one_ahead(items: Iterator[Item]) -> Iterator[Item]:
+def one_ahead(items: Iterator[Item]) -> Iterator[Item]:
     """Each item once the next has been made. If making one fails, the one before still comes."""
     held = list(islice(items, 1))
     while held:
@@ -77,23 +87,33 @@ class DecodeJob:
         self._stop_at_error = options.on_error == "stop"
 
     def run(
-        self, windows: Iterable[Window], progress: Callable[[int], None], read_ahead: bool
+        self,
+        windows: Iterable[Window],
+        progress: Callable[[int], None],
+        read_ahead: bool,
+        first_id: int,
     ) -> Iterator[list[Result]]:
         with self._engine.workers() as workers:
-            started = self._start_each(windows, workers, progress)
-            for wait in _one_ahead(started) if read_ahead else started:
+            started = self._start_each(windows, workers, progress, first_id)
+            for wait in one_ahead(started) if read_ahead else started:
                 lines = wait()
                 results, errors = list(map(self._result, lines)), [line.error for line in lines]
                 yield from up_to_an_error(results, errors, self._stop_at_error)
 
     def _start_each(
-        self, windows: Iterable[Window], workers: Workers, progress: Callable[[int], None]
+        self,
+        windows: Iterable[Window],
+        workers: Workers,
+        progress: Callable[[int], None],
+        first_id: int,
     ) -> Iterator[Callable[[], list[_Line]]]:
-        first_id = 0
         for window in windows:
             if isinstance(window, str):
                 raise TypeError("a window is a list of lines, not one string")
-            yield self._start(list(self._read(window, first_id)), workers, progress)
+            lines = list(self._read(window, first_id))
+            yield self._start(lines, workers, progress)
+            if self._stop_at_error and lines and lines[-1].error:
+                return
             first_id += len(window)
 
     def _read(self, window: Window, first_id: int) -> Iterator[_Line]:
@@ -106,20 +126,31 @@ class DecodeJob:
                     raise TypeError(f"line {line_id + 1} is {type(given).__name__}, not str")
                 own = DecodeInput(given) if isinstance(given, str) else given
                 line.text, line.extra = tidy(own.source), own.extra
-                source = self._sources.encode(line.text, line_id + 1)
-                line.source = self._guidance.add_to(source, own) if source.ids else source
+                self._encode(line, own)
             except InputError as error:
                 line.error = InputError(error.message, line_id + 1)
             yield line
             if line.error and self._stop_at_error:
                 return
 
+    def _encode(self, line: _Line, given: DecodeInput) -> None:
+        inputs = [given]
+        if self._options.split_long and self._sources.is_too_long(line.text):
+            if given.terms or self._options.term or given.expected_length is not None:
+                raise InputError("must be split, so its terms or expected length fit no one part")
+            first, *others = split_sentences(line.text) or [""]
+            inputs = [DecodeInput(first, given.prefix), *(DecodeInput(one, "") for one in others)]
+        sources = [self._sources.encode(tidy(own.source), line.id + 1) for own in inputs]
+        line.truncated = any(source.truncated for source in sources)
+        pairs = zip(sources, inputs, strict=True)
+        line.parts = [self._guidance.add_to(source, own) for source, own in pairs if source.ids]
+
     def _start(
         self, lines: list[_Line], workers: Workers, progress: Callable[[int], None]
     ) -> Callable[[], list[_Line]]:
         """-> what waits for the search, and gives the lines with their answers"""
-        plan, searched = self._plan, [line for line in lines if line.source.ids]
-        sources = [line.source for line in searched]
+        plan, searched = self._plan, [line for line in lines if line.parts]
+        sources = [source for line in searched for source in line.parts]
         answers = self._engine.start(
             lambda batch: batch.decode(plan),
             sources,
@@ -130,14 +161,14 @@ class DecodeJob:
         )
 
         def wait() -> list[_Line]:
-            for line, answer in zip(searched, answers(progress), strict=True):
-                if isinstance(answer, RunError):
-                    line.error = RunError(answer.message, line.id + 1)
+            remaining = iter(answers(progress))
+            for line in searched:
+                own = list(islice(remaining, len(line.parts)))
+                if error := next((one for one in own if isinstance(one, RunError)), None):
+                    line.error = RunError(error.message, line.id + 1)
                 else:
-                    outcome, line.hypotheses = answer
-                    line.expected_length = outcome.expected_length
-                    line.end_steps = tuple(outcome.end_steps)
-            progress(len(lines) - len(searched))
+                    line.take(own)
+            progress(len(lines) - len(sources))
             return lines
 
         return wait
@@ -165,9 +196,9 @@ class DecodeJob:
             vocabulary=self._vocabulary,
             expected_length=line.expected_length,
             hypotheses=() if line.error else line.hypotheses,
-            source_length=line.source.length,
+            source_length=sum(source.length for source in line.parts),
             end_steps=line.end_steps,
-            truncated=line.source.truncated,
+            truncated=line.truncated,
             error=line.error.message if line.error else None,
             extra=line.extra,
         )

@@ -23,23 +23,27 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class LoadedModel:
+class OpenedModel:
+    """All that needs no torch."""
+
     archives: list[Path]
     metadata: Metadata
     tokenizer: Tokenizer
     targets: TargetDecoder
-    engine: Engine
+    members: list[Metadata]  # each archive's own
 
     @property
     def hash(self) -> str:
         return "+".join(map(archive_hash, self.archives))
 
-    def signature(self, options: DecodeOptions | ScoreOptions | None) -> dict[str, object]:
+    def signature(
+        self, device: str, dtype: str, options: DecodeOptions | ScoreOptions | None
+    ) -> dict[str, object]:
         return {
             "beamcli": __version__,
             "model": self.hash,
-            "device": str(self.engine.device),
-            "dtype": self.engine.dtype_name,
+            "device": device,
+            "dtype": dtype,
             **({"options": given_options(options)} if options else {}),
         }
 
@@ -69,9 +73,24 @@ class LoadedModel:
         return TargetDecoder(spelt(self.tokenizer, options.output_as, None), [self.metadata.end_id])
 
 
+@dataclass(frozen=True)
+class LoadedModel(OpenedModel):
+    engine: Engine
+
+
 def load_model(
     models: Sequence[str], device: str, dtype: DType, threads: int | None
 ) -> LoadedModel:
+    opened = open_model(models)
+
+    from beamcli.runtime.engine import Engine  # torch takes a second: refuse bad files first
+
+    members = list(zip(opened.archives, opened.members, strict=True))
+    engine = Engine(members, opened.tokenizer.size, device, dtype, threads)
+    return LoadedModel(**vars(opened), engine=engine)
+
+
+def open_model(models: Sequence[str]) -> OpenedModel:
     """Several are an ensemble, which has the first one's defaults."""
     if not models:
         raise UsageError("give at least one model")
@@ -89,10 +108,6 @@ def load_model(
             max_source_length=min(metadata.max_source_length, own.max_source_length),
             max_target_length=min(metadata.max_target_length, own.max_target_length),
         )
-
-    from beamcli.runtime.engine import Engine  # torch takes a second: refuse bad files first
-
-    engine = Engine(members, tokenizer.size, device, dtype, threads)
     # The logits of an ensemble are as wide as its narrowest member's.
     shared = set.intersection(*(set(own.forbidden_ids) for _, own in members))
     spelt_ids = {
@@ -100,7 +115,8 @@ def load_model(
     }
     metadata = replace(metadata, forbidden_ids=sorted(shared | spelt_ids))
     targets = TargetDecoder(tokenizer, metadata.silent_ids)
-    return LoadedModel([archive for archive, _ in members], metadata, tokenizer, targets, engine)
+    archives, each = [archive for archive, _ in members], [own for _, own in members]
+    return OpenedModel(archives, metadata, tokenizer, targets, each)
 
 
 def _tokens(tokenizer: Tokenizer, own: Metadata) -> tuple[object, ...]:

@@ -1,6 +1,5 @@
 """Running a sweep."""
 
-import hashlib
 import json
 import os
 import time
@@ -10,8 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from beamcli.decoder import Decoder
+from beamcli.files import content_hash
 from beamcli.metrics.quality import DEFAULT_TOKENIZE, References, data_signature
-from beamcli.options import FILE_OPTIONS, DecodeOptions, given_options
+from beamcli.options import DecodeOptions, given_files, given_options
 from beamcli.stages import StageProgress, start_stage
 from beamcli.sweep.grid import Cell, Grid, check_shared
 from beamcli.sweep.rivals import Rivals
@@ -102,7 +102,5 @@ def _decode(
 def _origin(signature: dict[str, Any], options: DecodeOptions) -> Origin:
     origin = {name: signature[name] for name in ("model", "dtype", "input")}
     origin |= given_options(options)
-    for name in origin.keys() & FILE_OPTIONS:  # a file's content counts, not its name
-        with open(origin[name], "rb") as file:
-            origin[name] = hashlib.file_digest(file, "sha256").hexdigest()[:12]
+    origin |= {name: content_hash(path) for name, path in given_files(options).items()}
     return json.loads(json.dumps(origin))  # as it will be read back

@@ -9,7 +9,7 @@ from io import BufferedIOBase
 from itertools import count
 
 from beamcli.errors import InputError
-from beamcli.text.lines import MAX_LINE_CHARACTERS, check_encoding, read_windows
+from beamcli.text.lines import MAX_LINE_CHARACTERS, check_encoding, open_file, read_windows
 from beamcli.text.nbest.read import ListFormat, read_lists
 from beamcli.text.nbest.records import (
     MAX_RECORD_CHARACTERS,
@@ -73,7 +73,7 @@ class InputFile:
         file = self._file
         try:
             with (
-                open(file, "rb")
+                open_file(file)
                 if isinstance(file, str | os.PathLike)
                 else nullcontext(file) as data
             ):

@@ -1,10 +1,12 @@
 """Lines from a stream of bytes, in windows that never wait for more input."""
 
 import codecs
+import gzip
 import os
 import re
 import select
 import stat
+import zlib
 from collections.abc import Iterable, Iterator
 from io import BufferedIOBase, StringIO
 from itertools import chain, islice
@@ -34,6 +36,10 @@ def check_encoding(encoding: str) -> None:
         raise UsageError(f"--encoding {encoding!r} is unknown; try utf-16 or cp1252") from None
 
 
+def open_file(path: str | os.PathLike[str]) -> BufferedIOBase:
+    return gzip.open(path) if os.fspath(path).endswith(".gz") else open(path, "rb")
+
+
 def is_regular_file(stream: BufferedIOBase) -> bool:
     return stat.S_ISREG(os.fstat(stream.fileno()).st_mode)
 
@@ -57,16 +63,22 @@ def read_windows(
     stream: BufferedIOBase, encoding: str, size: int, limit: int = MAX_LINE_CHARACTERS
 ) -> Iterator[list[str]]:
     """Lists of up to `size` lines: fixed ones from a regular file, else whatever has arrived."""
-    if is_regular_file(stream):
-        yield from windows(read_lines(stream, encoding, limit), size)
-        return
-    waiting: list[str] = []
-    for lines in _arrivals(stream, encoding, limit):
-        waiting += lines
-        if len(waiting) >= size or not _more_is_waiting(stream):
-            yield from windows(waiting, size)
-            waiting = []
-    yield from windows(waiting, size)
+    regular, waiting = is_regular_file(stream), []
+    try:
+        for lines in _arrivals(stream, encoding, limit):
+            for line in lines:
+                waiting.append(line)
+                # An over-long line is reported before the rest of it is read, which may never end.
+                if len(waiting) == size or len(line) > limit:
+                    yield waiting
+                    waiting = []
+            if waiting and not regular and not _more_is_waiting(stream):
+                yield waiting
+                waiting = []
+    except InputError:
+        yield from filter(None, [waiting])
+        raise
+    yield from filter(None, [waiting])
 
 
 def _more_is_waiting(stream: BufferedIOBase) -> bool:
@@ -112,3 +124,5 @@ def _read_text(stream: BufferedIOBase, encoding: str) -> Iterator[str]:
         raise InputError(
             f"cannot read the input as {encoding} ({error}); check --encoding"
         ) from None
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise InputError(f"the .gz input is cut short or damaged: {error}") from None

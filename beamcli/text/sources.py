@@ -72,13 +72,21 @@ class SourceEncoder:
             raise InputError("is blank, which leaves this model nothing to read", number)
         too_long = count > self._limit
         if too_long:
-            self._allow_cut(f"{count} tokens, but the model reads {self._limit}", number)
+            problem = f"{count} tokens, but the model reads {self._limit}"
+            self._allow_cut(problem, number, " (decode's --split-long does so at sentence ends)")
         return Source(
             ids=ids[: self._limit - len(self._after)] + self._after,
             length=min(len(own_ids) + len(self._after), self._room),
             truncated=too_wide or too_long,
         )
 
-    def _allow_cut(self, problem: str, number: int) -> None:
+    def is_too_long(self, line: str) -> bool:
+        """In tokens. Other faults are for `encode` to report."""
+        if NOT_TEXT.search(line) or len(line) > MAX_LINE_CHARACTERS:
+            return False
+        ids = self._tokenizer.encode(self._prompt + line.strip())
+        return len(self._before + ids + self._after) > self._limit
+
+    def _allow_cut(self, problem: str, number: int, hint: str = "") -> None:
         if not self._truncate:
-            raise InputError(f"{problem}; split the line, or cut it with --truncate", number)
+            raise InputError(f"{problem}; split the line{hint}, or cut it with --truncate", number)

@@ -1,0 +1,121 @@
+"""`--resume`: the file beside an output that says how far its job has come."""
+
+import json
+import os
+import zlib
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
+from io import FileIO
+from pathlib import Path
+from typing import Any
+
+from beamcli.errors import RunError, UsageError
+from beamcli.options import flag_name
+
+FORMAT_VERSION = 1
+_MAX_BYTES = 1 << 24
+
+
+@dataclass(frozen=True)
+class Mark:
+    """The first `records` of the input gave the first `size` bytes of the output."""
+
+    records: int = 0
+    input_hash: str = ""
+    size: int = 0
+    output_crc: int = 0
+
+
+class Ledger:
+    """Holds a lock on the output for as long as that is open."""
+
+    def __init__(self, output: Path, stream: FileIO, identity: Mapping[str, Any]) -> None:
+        self.path, self._output, self._stream = ledger_path(output), output, stream
+        self._identity = json.loads(json.dumps(identity))  # as it will be read back
+        self._lock()
+        is_empty = os.fstat(stream.fileno()).st_size == 0
+        self.mark = Mark() if is_empty else self._read()
+
+    def refusal(self, cause: str) -> UsageError:
+        return UsageError(
+            f"cannot resume {self._output}: {cause}. To start afresh, delete it or change -o"
+        )
+
+    def begin(self) -> None:
+        """Drop whatever follows the mark."""
+        self._save()
+        self._stream.truncate(self.mark.size)
+        self._stream.seek(self.mark.size)
+
+    def advance(self, records: int, input_hash: str, written: bytes) -> None:
+        mark = self.mark
+        self.mark = replace(
+            mark,
+            records=mark.records + records,
+            input_hash=input_hash,
+            size=mark.size + len(written),
+            output_crc=zlib.crc32(written, mark.output_crc),
+        )
+        self._save()
+
+    def _lock(self) -> None:
+        import fcntl
+
+        try:
+            fcntl.flock(self._stream, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise UsageError(f"another job is writing {self._output}") from None
+        except OSError:  # some network file systems have no locks
+            return
+
+    def _read(self) -> Mark:
+        try:
+            with self.path.open("rb") as file:
+                stored = json.loads(file.read(_MAX_BYTES))
+            if stored["format_version"] > FORMAT_VERSION:
+                raise self.refusal(f"{self.path} is of a later beamcli")
+            job, mark = dict(stored["job"]), Mark(**stored["mark"])
+            if not all(type(count) is int and count >= 0 for count in (mark.records, mark.size)):
+                raise ValueError
+        except FileNotFoundError:
+            raise self.refusal(f"it is not empty, and there is no {self.path}") from None
+        except (KeyError, OSError, TypeError, ValueError):
+            raise self.refusal(f"{self.path} is unreadable or damaged") from None
+        changed = sorted(k for k in job | self._identity if job.get(k) != self._identity.get(k))
+        if changed:
+            names = (
+                f"the {k}" if k in ("input", "model", "command") else flag_name(k) for k in changed
+            )
+            raise self.refusal(f"{', '.join(names)} changed since it was begun")
+        if self._crc_of_first(mark.size) != mark.output_crc:
+            raise self.refusal("it was changed or cut since it was written")
+        return mark
+
+    def _crc_of_first(self, size: int) -> int | None:
+        crc = 0
+        self._stream.seek(0)
+        while size and (block := self._stream.read(min(size, 1 << 20))):
+            crc, size = zlib.crc32(block, crc), size - len(block)
+        return None if size else crc
+
+    def _save(self) -> None:
+        """The output reaches the disk first, so a power cut leaves no mark beyond its end."""
+        stored = {
+            "format_version": FORMAT_VERSION,
+            "job": self._identity,
+            "mark": asdict(self.mark),
+        }
+        partial = self.path.with_name(f"{self.path.name}.new")  # a kill leaves at most this one
+        try:
+            os.fsync(self._stream)
+            with partial.open("w", encoding="utf-8") as file:
+                file.write(json.dumps(stored) + "\n")
+                file.flush()
+                os.fsync(file)
+            partial.replace(self.path)
+        except OSError as error:
+            raise RunError(f"cannot write {self.path}: {error.strerror}") from error
+
+
+def ledger_path(output: Path) -> Path:
+    return output.with_name(f"{output.name}.resume")

@@ -1,0 +1,67 @@
+"""What runs a `Decoder`'s jobs: a model in this process, or a fleet of workers."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple, Protocol
+
+from beamcli.options import DecodeOptions, ScoreOptions
+from beamcli.results import Result
+from beamcli.runtime.job import DecodeJob, Window
+from beamcli.runtime.loaded import LoadedModel
+from beamcli.runtime.score_job import ScoreJob
+from beamcli.text.requests import Request
+
+Progress = Callable[[int], None]
+
+
+class Facts(NamedTuple):
+    device: str
+    dtype: str
+    window_size: int
+
+    @staticmethod
+    def of(model: LoadedModel) -> "Facts":
+        return Facts(str(model.engine.device), model.engine.dtype_name, model.engine.window_size)
+
+
+class Runner(Protocol):
+    """Its jobs check their options at once, and read nothing until they are iterated."""
+
+    facts: Facts
+
+    def decode(
+        self,
+        windows: Iterable[Window],
+        options: DecodeOptions,
+        progress: Progress,
+        read_ahead: bool,
+        first_id: int,
+    ) -> Iterator[list[Result]]: ...
+
+    def score(
+        self, windows: Iterable[Sequence[Request]], options: ScoreOptions, progress: Progress
+    ) -> Iterator[list[Result]]: ...
+
+    def close(self) -> None: ...
+
+
+class LocalRunner:
+    def __init__(self, model: LoadedModel) -> None:
+        self._model, self.facts = model, Facts.of(model)
+
+    def decode(
+        self,
+        windows: Iterable[Window],
+        options: DecodeOptions,
+        progress: Progress,
+        read_ahead: bool,
+        first_id: int,
+    ) -> Iterator[list[Result]]:
+        return DecodeJob(self._model, options).run(windows, progress, read_ahead, first_id)
+
+    def score(
+        self, windows: Iterable[Sequence[Request]], options: ScoreOptions, progress: Progress
+    ) -> Iterator[list[Result]]:
+        return ScoreJob(self._model, options).run(windows, progress)
+
+    def close(self) -> None:
+        """A job's threads end with it."""

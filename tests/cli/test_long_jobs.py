@@ -1,0 +1,220 @@
+import gzip
+import json
+import os
+import random
+import resource
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+from subprocess import PIPE
+
+import pytest
+
+from beamcli.cli.ledger import Ledger
+
+BEAMCLI = [sys.executable, "-m", "beamcli"]
+
+
+def sentences(count):
+    chance = random.Random(0)
+    return [" ".join(chance.choices("abcdé", k=chance.randint(0, 6))) for _ in range(count)]
+
+
+@pytest.fixture
+def job(tmp_path, echo, run):
+    """A command's arguments, its output file, and the bytes of an unbroken run."""
+
+    def job(command="decode", count=1100, *flags, name="out"):
+        lines = sentences(count)
+        if command == "score":
+            lines = [f"{line}\t{line[2:]}" for line in lines]
+        (tmp_path / "in").write_text("".join(f"{line}\n" for line in lines), "utf-8")
+        arguments = [command, tmp_path / "in", "-m", echo, "--threads", "1", *flags]
+        assert run(*arguments, "-o", tmp_path / f"whole-{name}").code == 0
+        whole = (tmp_path / f"whole-{name}").read_bytes()
+        return [*arguments, "-o", tmp_path / name, "--resume"], tmp_path / name, whole
+
+    return job
+
+
+def grown_to(process, path, size):
+    while process.poll() is None and not (path.exists() and path.stat().st_size >= size):
+        time.sleep(0.001)
+
+
+def test_a_job_killed_at_several_points_ends_with_the_same_bytes(job, run):
+    arguments, out, whole = job("decode", 8000, "-f", "jsonl", "-n", "2")
+    stops = [
+        (0, signal.SIGKILL),
+        (0.1, signal.SIGKILL),
+        (0.3, signal.SIGTERM),
+        (0.5, signal.SIGKILL),
+    ]
+    for share, stop in stops:
+        with subprocess.Popen([*BEAMCLI, *arguments, "-q"]) as process:
+            grown_to(process, out, share * len(whole))
+            process.send_signal(stop)
+        assert process.returncode == (143 if stop == signal.SIGTERM else -9)
+        assert whole.startswith(out.read_bytes())
+    code, _, err = run(*arguments)
+    assert (code, "resuming after" in err, out.read_bytes() == whole) == (0, True, True)
+
+
+def test_a_full_disk_leaves_whole_lines_to_go_on_from(job, run):
+    arguments, out, whole = job()
+
+    def fill_up():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (len(whole) // 2,) * 2)
+
+    done = subprocess.run([*BEAMCLI, *arguments], preexec_fn=fill_up, stderr=PIPE, text=True)
+    assert (done.returncode, "cannot write" in done.stderr) == (3, True)
+    assert out.read_bytes().endswith(b"\n")
+    assert (run(*arguments).code, out.read_bytes() == whole) == (0, True)
+
+
+def interrupt(monkeypatch, run, arguments, window):
+    """Between writing a window and noting it."""
+    calls, advance = iter(range(1, 99)), Ledger.advance
+
+    def stopping(*given):
+        if next(calls) == window:
+            raise KeyboardInterrupt
+        advance(*given)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Ledger, "advance", stopping)
+        assert run(*arguments).code == 130
+
+
+@pytest.mark.parametrize("window", [1, 3])
+@pytest.mark.parametrize(
+    ("command", "flags", "name"),
+    [
+        ("decode", ["-f", "moses"], "out"),
+        ("decode", ["--shard", "2/2"], "out.gz"),
+        ("score", ["-f", "csv"], "out"),
+    ],
+)
+def test_what_follows_the_last_mark_is_done_again(
+    job, run, monkeypatch, window, command, flags, name
+):
+    arguments, out, whole = job(command, 1100, *flags, name=name)
+    interrupt(monkeypatch, run, arguments, window)
+    with out.open("ab") as file:
+        file.write(b"half a rec")
+    for _ in range(2):  # and a finished job stays as it is
+        assert (run(*arguments).code, out.read_bytes() == whole) == (0, True)
+
+
+def test_any_change_is_refused_and_loses_nothing(job, run, monkeypatch, transformer):
+    arguments, out, _ = job()
+    interrupt(monkeypatch, run, arguments, 3)
+    source, ledger, begun = arguments[1], Path(f"{out}.resume"), out.read_bytes()
+
+    def refusal(*flags, command=arguments):
+        before = out.read_bytes()
+        code, _, err = run(*command, *flags)
+        assert (code, out.read_bytes() == before) == (2, True)
+        return err
+
+    assert "-b changed" in refusal("-b", 2)
+    assert "--format changed" in refusal("-f", "moses")
+    assert "the model changed" in refusal("-m", transformer)
+    for path, damage, cause in [
+        (source, lambda data: data + b"a\n", "the input changed"),
+        (out, lambda data: b"x" + data[1:], "changed or cut"),
+        (out, lambda data: data[:9], "changed or cut"),
+        (ledger, lambda data: data[:30], "damaged"),
+    ]:
+        data = path.read_bytes()
+        path.write_bytes(damage(data))
+        assert cause in refusal()
+        path.write_bytes(data)
+    ledger.unlink()
+    assert ("not empty" in refusal(), out.read_bytes() == begun) == (True, True)
+    assert "also the input" in run(*arguments, "-o", source).err
+    assert "needs -o" in run(*arguments[:-3], "--resume").err
+
+
+def test_a_pipe_is_resumed_only_with_the_same_lines(echo, tmp_path):
+    def resume(text):
+        command = [*BEAMCLI, "decode", "-m", echo, "-o", tmp_path / "out", "--resume", "-q"]
+        return subprocess.run(command, input=text, stderr=PIPE).returncode
+
+    assert [resume(b"a\nb\n"), resume(b"a\nc\nd\n"), resume(b"a\nb\nd\n")] == [0, 2, 0]
+    assert (tmp_path / "out").read_text() == "a\nb\nd\n"
+
+
+def test_a_job_stopped_by_a_bad_line_can_skip_it(decode, tmp_path):
+    text, flags = "a\n" * 300 + "boom\nb\n", ["-o", tmp_path / "out", "--resume", "--threads", 1]
+    assert decode(text, *flags).code == 3
+    assert "line 301 skipped" in decode(text, *flags, "--on-error", "skip").err
+    assert (tmp_path / "out").read_text() == "a\n" * 300 + "\nb\n"
+
+
+def test_two_jobs_cannot_share_an_output(echo, tmp_path, decode):
+    flags = "-o", tmp_path / "out", "--resume"
+    with subprocess.Popen([*BEAMCLI, "decode", "-m", echo, *flags], stdin=PIPE) as process:
+        grown_to(process, tmp_path / "out.resume", 1)
+        assert "another job" in decode("a\n", *flags).err
+
+
+@pytest.mark.parametrize(("command", "form"), [("decode", "jsonl"), ("score", "csv")])
+@pytest.mark.parametrize("count", [2, 700])
+def test_the_shards_join_into_the_whole(job, run, command, form, count):
+    arguments, _, whole = job(command, count, "-f", form)
+    parts = [run(*arguments[:-3], "--shard", f"{index}/3").out for index in (1, 2, 3)]
+    assert "".join(parts).encode() == whole
+    assert "from 1 to N" in run(*arguments[:-3], "--shard", "0/3").err
+
+
+def test_gzip_in_and_out(run, echo, tmp_path):
+    source, out = tmp_path / "in.gz", tmp_path / "out.gz"
+    text = "".join(f"{line}\n" for line in sentences(700)).encode()
+    source.write_bytes(gzip.compress(text))
+    assert run("decode", source, "-m", echo, "-o", out, "--threads", 1).code == 0
+    assert gzip.decompress(out.read_bytes()) == text
+    scores = run("score", "--source", source, "--target", out, "-m", echo).out
+    assert scores.count("\n") == 700
+    source.write_bytes(source.read_bytes()[:-20])
+    code, printed, err = run("decode", source, "-m", echo)
+    assert (code, text.decode().startswith(printed), "cut short" in err) == (2, True, True)
+    (tmp_path / "empty").touch()
+    run("decode", tmp_path / "empty", "-m", echo, "-o", out)
+    assert subprocess.run(["gzip", "-t", out]).returncode == 0
+
+
+@pytest.mark.parametrize("command", ["decode", "score"])
+def test_a_line_without_end_is_refused_at_once(run, echo, tmp_path, command):
+    with open(tmp_path / "huge", "wb") as file:
+        file.truncate(1 << 40)  # a terabyte, which takes no space and could never be read
+    for source in (tmp_path / "huge", "/dev/zero"):
+        code, _, err = run(command, source, "-m", echo)
+        assert (code, "line 1" in err) == (2, True)
+
+
+def test_a_long_line_is_split_and_rejoined(decode):
+    parts = ["I am tired.", "Where is the station?", "Mr. Smith bought a new car."]
+    each = decode("\n".join(parts), model="sample:en-de").out.splitlines()
+    text = f"Go.\n{' '.join(parts * 20)}\n"
+    assert "--split-long" in decode(text, model="sample:en-de").err
+    out = decode(text, "--split-long", "-f", "jsonl", model="sample:en-de").out
+    _, (joined,) = (json.loads(line)["hypotheses"] for line in out.splitlines())
+    assert joined["text"] == " ".join(each * 20)
+    assert joined["logprob"] == pytest.approx(sum(joined["token_logprobs"]), abs=1e-3)
+    assert "line 1" in decode("a " * 30, "--split-long").err
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_leaves_whole_lines_even_with_a_stalled_reader(echo, tmp_path, stop):
+    (tmp_path / "in").write_text("a b c d\n" * 5000)
+    command = [*BEAMCLI, "decode", tmp_path / "in", "-m", echo, "-f", "jsonl"]
+    with subprocess.Popen(command, stdout=PIPE, stderr=PIPE, bufsize=0) as process:
+        first = os.read(process.stdout.fileno(), 1)
+        time.sleep(0.3)  # for the pipe to fill
+        process.send_signal(stop)
+        assert process.wait(60) == 128 + stop
+        out, err = process.communicate()
+    assert (err, all(map(json.loads, (first + out).splitlines())), out[-1:]) == (b"", True, b"\n")
