@@ -3,6 +3,7 @@
 import importlib.util
 import logging
 import os
+import secrets
 import signal
 import tempfile
 import threading
@@ -22,6 +23,7 @@ _ON_LOOPBACK = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system, this gives nodes 127.0.0.1
 }
+_TOKEN = os.environ.get("RAY_AUTH_TOKEN") or secrets.token_hex()
 
 
 @contextmanager
@@ -31,7 +33,8 @@ def private_cluster() -> Iterator[None]:
     Ray has no option for the latter: its dashboard's process asks the cloud providers' metadata
     addresses even with the dashboard and the statistics off. So that process is never started.
     """
-    with patch.dict(os.environ, _ON_LOOPBACK):
+    # Given no token, Ray would save one in the home folder, and say so.
+    with patch.dict(os.environ, _ON_LOOPBACK, RAY_AUTH_TOKEN=_TOKEN):
         from ray._private import node, ray_constants
 
         with (
