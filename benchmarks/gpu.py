@@ -7,6 +7,7 @@ The peers are timed where they are installed. Every output has 32 tokens.
 
 import argparse
 import importlib.util
+import logging
 import os
 import statistics
 import subprocess
@@ -32,6 +33,11 @@ class Figures(NamedTuple):
     latency: float  # seconds for one line
 
 
+class RefuseFallback(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        raise RuntimeError(f"this would time the wrong path: {record.getMessage()}")
+
+
 def seconds(translate: Translate, lines: list[str]) -> float:
     started = time.perf_counter()
     outputs = translate(lines)
@@ -42,6 +48,7 @@ def seconds(translate: Translate, lines: list[str]) -> float:
 
 def measure(load: Callable[..., Translate], sizes: list[int], lines: list[str]) -> Figures:
     """At the best batch size. The first pass is not timed: it compiles, tunes and captures."""
+    logging.getLogger("beamcli.runtime.graphs").addHandler(RefuseFallback(logging.WARNING))
     rates = {}
     for size in sizes:
         translate, own = load(batch_size=size), lines[: 4 * size]

@@ -7,12 +7,18 @@ import runpy
 import shlex
 import subprocess
 import sys
+from itertools import product
 from pathlib import Path
 
 import pytest
 import sentencepiece
 
+from beamcli.cli.help import EXAMPLES
+from tests.models.checkpoints import make_checkpoint
+
 ROOT = Path(__file__).parents[1]
+MEASUREMENTS = {"benchmarks.md", "curse.md", "diverse-results.md", "search.md"}
+WITH_OWN_TESTS = {"ci.md", "diverse.md", "own-model.md", "score.md", "steering.md"}
 
 
 def blocks(page, language):
@@ -23,7 +29,8 @@ def shell(script, folder):
     own = f'beamcli() {{ {shlex.quote(sys.executable)} -m beamcli "$@"; }}'
     command = ["bash", "-euo", "pipefail", "-c", f"{own}\n{script}"]
     environment = os.environ | {"PYTHONPATH": str(ROOT)}
-    return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+    streams = {"stdin": subprocess.DEVNULL, "capture_output": True, "text": True}
+    return subprocess.run(command, cwd=folder, env=environment, **streams)
 
 
 def run_example(page, folder):
@@ -83,3 +90,63 @@ def test_the_filter_keeps_the_true_translation(tmp_path):
 def test_the_diverse_examples_give_translations(tmp_path):
     done = shell(blocks("docs/diverse.md", "sh")[0], tmp_path)
     assert (done.returncode, done.stdout.count("\n"), "Fenster" in done.stdout) == (0, 7, True)
+
+
+@pytest.fixture
+def workplace(tmp_path):
+    """The files that the examples name. A folder stands in for each name on the hub."""
+    people = {"I": "Ich", "Tom": "Tom", "He": "Er", "She": "Sie", "Mary": "Maria", "It": "Es"}
+    states = {"old": "alt", "here": "hier", "sick": "krank", "cold": "kalt", "alone": "allein"}
+    states |= {"tired": "müde", "young": "jung"}
+    pairs = [(f"{a} was {b}.", f"{people[a]} war {states[b]}.") for a, b in product(people, states)]
+    for side, language in enumerate(("en", "de")):
+        for name, own in ("dev", pairs), ("news", pairs[:2]):
+            text = "".join(f"{pair[side]}\n" for pair in own)
+            (tmp_path / f"{name}.{language}").write_text(text, "utf-8")
+    lists = {
+        "beam.jsonl": '{"id": %d, "source": "x", "hypotheses": [{"text": "Ich war alt."}]}',
+        "diverse.jsonl": '{"id": %d, "source": "x", "hypotheses": [{"text": "Ich war da."}]}',
+        "marian.nbest": "%d ||| Ich war alt. ||| F0= -1.5 ||| -0.3",
+        "fairseq.out": "H-%d\t-0.3\tIch war alt.",
+    }
+    for name, line in lists.items():
+        (tmp_path / name).write_text(f"{line % 0}\n{line % 1}\n")
+    for name in ("google-t5/t5-small", "google/flan-t5-small"):
+        (tmp_path / name).parent.mkdir()
+        make_checkpoint("mt5", tmp_path / name)
+    return tmp_path
+
+
+def scripts():
+    """Installing is left to .ci/run."""
+    yield pytest.param([line for own in EXAMPLES.values() for line in own], id="--help")
+    for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))):
+        own = [block for block in blocks(page, "sh") if "pip install" not in block]
+        if own and page.name not in MEASUREMENTS | WITH_OWN_TESTS:
+            yield pytest.param(own, id=page.name)
+
+
+@pytest.mark.parametrize("script", list(scripts()))
+def test_every_other_command_succeeds(script, workplace):
+    done = shell("\n".join(script), workplace)
+    assert (done.returncode, bool(done.stdout)) == (0, True), done.stderr
+
+
+def test_the_table_of_other_tools_names_only_our_real_flags(run):
+    rows = re.findall(r"^\| `(-.*?)`", (ROOT / "docs/other-tools.md").read_text("utf-8"), re.M)
+    flags = {word for row in rows for word in row.split() if word.startswith("-")}
+    assert (
+        flags - set(run("decode", "--help").out.replace(",", " ").replace("/", " ").split())
+        == set()
+    )
+
+
+def test_the_links_lead_somewhere():
+    def anchors(page):
+        titles = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.M)
+        return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+
+    for page in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("sample_models/*.md")):
+        for name, anchor in re.findall(r"]\(([\w./-]*)#?([\w-]*)\)", page.read_text("utf-8")):
+            target = page.parent / name if name else page
+            assert anchor in anchors(target) if anchor else target.exists(), (page, name, anchor)

@@ -3,7 +3,9 @@
 import gc
 import os
 import re
+import sys
 from collections.abc import Mapping
+from contextlib import redirect_stdout
 from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Any
@@ -215,7 +217,7 @@ Fast = Annotated[
     bool,
     Option(
         "--fast/--no-fast",
-        help="Default to --dtype fastest and, in a beam search, to pruning.",
+        help="Default to --dtype fastest, and prune any beam search.",
     ),
 ]
 Threads = Annotated[
@@ -240,6 +242,8 @@ def load_decoder(arguments: Mapping[str, Any]) -> Decoder:
     models, variable = arguments["model"] or [DEFAULT_MODEL], os.environ.get(_MODEL_VARIABLE, "")
     if list(models) == variable.split():  # it holds one path, which typer has split at its spaces
         models = [variable]
+    # Data goes straight to the descriptor. What a model or Ray prints must not land among it.
+    arguments["context"].with_resource(redirect_stdout(sys.stderr))
     # Importing torch makes many lasting objects, which the collector need never look at.
     gc.disable()
     try:

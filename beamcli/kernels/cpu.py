@@ -1,6 +1,7 @@
 """The C kernels, called on float32 tensors. Each call releases the GIL."""
 
 import ctypes
+from contextlib import suppress
 from ctypes import POINTER, c_float, c_int64, c_void_p
 from functools import cache
 from pathlib import Path
@@ -131,5 +132,8 @@ class CpuKernels(Kernels):
 
 @cache
 def cpu_kernels() -> CpuKernels | None:
-    """None where the installation built no library for this processor."""
-    return next(map(CpuKernels, usable_libraries(torch.cpu.get_capabilities())), None)
+    """None where the installation built no library that this processor and system can load."""
+    for path in usable_libraries(torch.cpu.get_capabilities()):
+        with suppress(OSError):
+            return CpuKernels(path)
+    return None

@@ -2,12 +2,14 @@
 
 import math
 import threading
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from beamcli.errors import RunError, is_out_of_memory, last_line
 from beamcli.models.archive import interpreted
@@ -20,6 +22,7 @@ from beamcli.runtime.batching import choose_budget, make_batches, window_size
 from beamcli.runtime.device import choose_device, choose_dtype, choose_threads
 from beamcli.runtime.placement import place_model
 from beamcli.runtime.workers import Workers
+from beamcli.search.similarity import Vectors
 from beamcli.text.sources import Source
 
 Answer = TypeVar("Answer")
@@ -49,7 +52,7 @@ class Engine:
         self._side_by_side = self._cores if on_cpu else 1
         # A GPU has two workers that take turns: one makes text while the other searches.
         self._worker_count = self._cores if on_cpu else 2
-        self._turn = nullcontext() if on_cpu else threading.Lock()
+        self._gpu_lock = None if on_cpu else threading.Lock()
 
         self._too_large = math.inf  # the rows x tokens of a batch that ran out of memory
 
@@ -65,9 +68,11 @@ class Engine:
     def window_size(self) -> int:
         return window_size(self.device.type == "cpu", self._cores)
 
-    def embeddings(self) -> torch.Tensor | None:
+    @cached_property
+    def vectors(self) -> Vectors | None:
+        """The same object for every job, so that they share their CUDA graphs."""
         module = self._model.members[0].module
-        return embeddings(module) if hasattr(module, "embeddings") else None
+        return Vectors(embeddings(module)) if hasattr(module, "embeddings") else None
 
     def workers(self) -> Workers:
         elastic = all(model.kernels for model in self._model.members)
@@ -93,7 +98,7 @@ class Engine:
             size = rows * len(indices) * len(sources[indices[0]].ids)  # the longest is first
             if size < self._too_large or len(indices) == 1:
                 try:
-                    with self._turn, torch.inference_mode(), interpreted():
+                    with self._turn(), torch.inference_mode(), interpreted():
                         return work(Batch(self._model, sources, indices, workers.between_steps))
                 except (MemoryError, RunError, RuntimeError) as error:
                     too_large = is_out_of_memory(error)
@@ -121,3 +126,13 @@ class Engine:
             return [answers[index] for index in range(len(sources))]
 
         return wait
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        if self._gpu_lock is None:
+            yield
+            return
+        # Not cuDNN's attention, which plans anew for each shape, and every batch has its own.
+        kinds = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+        with self._gpu_lock, sdpa_kernel(kinds):
+            yield

@@ -72,7 +72,9 @@ class Graphs:
         except Exception as error:  # Triton's, its compiler's and the driver's share no base class
             self._start_afresh(0)
             if is_out_of_memory(error):
-                raise  # the engine tries a smaller batch
+                if len(sentences.rows) > 1:
+                    raise  # the engine tries a smaller batch
+                return None  # the ordinary loop takes memory only as the output grows
             self._broken = True
             log.warning("searching without CUDA graphs, which is slower: %s", last_line(error))
             return None
@@ -90,10 +92,12 @@ class Graphs:
         steps = int(sentences.caps.max()) + len(settings.lead_ids)
         lengths = (bucket_above(max(own, _LEAST_TOKENS)) for own in (length, steps))
         sizes = Buckets(bucket_above(batch), settings.beam, *lengths)
+        required = sentences.prefixes.shape[1:], sentences.terms.shape[1:]
+        key = (sizes, required, settings, strategy, *(ranking for ranking, _ in rankings))
         needed = FixedStepper.arena_size(self._model, sizes)
         if needed > len(self._arena):
             self._start_afresh(needed + needed // 4)
-        elif len(self._graphs) > _MOST_GRAPHS:
+        elif len(self._graphs) >= _MOST_GRAPHS and key not in self._graphs:
             self._start_afresh(len(self._arena))
         # The last sentence is repeated to fill the bucket.
         rows = torch.arange(sizes.sentences, device=self._arena.device).clamp(max=batch - 1)
@@ -113,8 +117,6 @@ class Graphs:
                 sizes.target - len(settings.lead_ids),
             )
 
-        required = sentences.prefixes.shape[1:], sentences.terms.shape[1:]
-        key = (sizes, required, settings, strategy, *(ranking for ranking, _ in rankings))
         if key not in self._graphs:
             self._graphs[key] = self._record(start)
         overwrite(tensors_of(self._graphs[key].state), start())

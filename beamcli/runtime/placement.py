@@ -62,11 +62,16 @@ def checked_gpu_kernels(device: torch.device, dtype: torch.dtype) -> Kernels:
     values = torch.arange(2 * 2 * 40 * 64, device=device).sin().to(dtype).view(1, 2, 2, 40, 64)
     slots = torch.arange(3 * 40, device=device).view(3, 40) * 7 % 40
     query, bias = values.view(-1, 2, 64)[:3], values[:, 0, :, :3, :40].contiguous()
-    attention = query, values, bias, torch.arange(3, device=device), 0.5, slots
-    logits = values.view(2, -1)
-    if not (
-        torch.allclose(kernels.attend(*attention), plain.attend(*attention), atol=0.02)
-        and torch.allclose(kernels.log_softmax(logits), plain.log_softmax(logits), atol=1e-3)
+    bias[:, :, 1, 30:] = bias[:, :, 2, :34] = -torch.inf  # a whole block of keys, last and first
+    attention, logits = (
+        (query, values, bias, torch.arange(3, device=device), 0.5),
+        values.view(2, -1),
+    )
+    if not torch.allclose(
+        kernels.log_softmax(logits), plain.log_softmax(logits), atol=1e-3
+    ) or not all(
+        torch.allclose(kernels.attend(*attention, own), plain.attend(*attention, own), atol=0.02)
+        for own in (slots, None)
     ):
         raise RuntimeError("the Triton kernels give wrong results on this device")
     return kernels

@@ -41,11 +41,13 @@ class Plan:
     max_length: int | None
     model_limit: int
     batch_size: int | None
+    keeps_dead_rows: bool  # as the GPU's fixed shapes do
 
     @property
     def rows(self) -> int:
         """How many a sentence typically gives the model."""
-        return self.search.groups * typical_rows(self.search.group_size, self.search.prune)
+        prune = None if self.keeps_dead_rows else self.search.prune
+        return self.search.groups * typical_rows(self.search.group_size, prune)
 
     def cap(self, source: Source) -> int:
         usual = max(
@@ -94,6 +96,7 @@ def make_plan(options: DecodeOptions, model: LoadedModel, bans: Bans | None = No
         max_length=options.max_length,
         model_limit=metadata.max_target_length,
         batch_size=options.batch_size,
+        keeps_dead_rows=model.engine.device.type != "cpu",
     )
 
 

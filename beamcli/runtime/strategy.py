@@ -34,10 +34,9 @@ def _vectors(options: DecodeOptions, engine: Engine, tokenizer: Tokenizer) -> Ve
     if options.embeddings is not None:
         table = token_vectors(Path(options.embeddings), tokenizer)
         return Vectors(torch.from_numpy(table).to(engine.device))
-    own = engine.embeddings()
-    if own is None:
+    if engine.vectors is None:
         raise UsageError(
             "this model does not export `embeddings`; give --embeddings with a word2vec file, "
             "or use another --diversity"
         )
-    return Vectors(own)
+    return engine.vectors

@@ -174,12 +174,12 @@ def test_gzip_in_and_out(run, echo, tmp_path):
     source, out = tmp_path / "in.gz", tmp_path / "out.gz"
     text = "".join(f"{line}\n" for line in sentences(700)).encode()
     source.write_bytes(gzip.compress(text))
-    assert run("decode", source, "-m", echo, "-o", out, "--threads", 1).code == 0
+    assert run("decode", source, "-m", echo, "-o", out, "--threads", 1, "-b", 1).code == 0
     assert gzip.decompress(out.read_bytes()) == text
     scores = run("score", "--source", source, "--target", out, "-m", echo).out
     assert scores.count("\n") == 700
     source.write_bytes(source.read_bytes()[:-20])
-    code, printed, err = run("decode", source, "-m", echo)
+    code, printed, err = run("decode", source, "-m", echo, "-b", 1)
     assert (code, text.decode().startswith(printed), "cut short" in err) == (2, True, True)
     (tmp_path / "empty").touch()
     run("decode", tmp_path / "empty", "-m", echo, "-o", out)

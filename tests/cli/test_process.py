@@ -9,6 +9,9 @@ from contextlib import suppress
 from subprocess import PIPE
 
 import pytest
+from torch import Tensor
+
+from tests.toy_models import EchoModel, save_toy
 
 BEAMCLI = [sys.executable, "-m", "beamcli"]
 
@@ -91,3 +94,22 @@ def test_a_pair_is_scored_while_stdin_stays_open(echo):
     command = [*BEAMCLI, "score", "-m", echo]
     with subprocess.Popen(command, stdin=PIPE, stdout=PIPE, bufsize=0) as process:
         assert float(ask(process, b"a\ta\n")) > float(ask(process, b"a\tb\n"))
+
+
+class Chatty(EchoModel):
+    def encode(self, source: Tensor, mask: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+        print("left over from debugging")
+        state: list[Tensor] = []
+        return [source], state
+
+
+def test_what_a_model_prints_stays_out_of_the_data(tmp_path):
+    command = [*BEAMCLI, "decode", "-b", "1", "-m", save_toy(tmp_path / "chatty.pt", Chatty())]
+    done = subprocess.run(command, input=b"a b\n", capture_output=True)
+    assert (done.stdout, done.stderr) == (b"a b\n", b"left over from debugging\n")
+
+
+def test_the_shell_completes_a_flag():
+    typed = {"COMP_WORDS": "beamcli decode --resu", "COMP_CWORD": "2"}
+    environment = os.environ | typed | {"_BEAMCLI_COMPLETE": "complete_bash"}
+    assert subprocess.check_output([*BEAMCLI], env=environment) == b"--resume\n"

@@ -17,7 +17,7 @@ from beamcli.fleet.worker import Setup, Task
 from beamcli.runtime.runner import Facts
 from tests.cli.test_long_jobs import BEAMCLI, sentences
 
-LINES = sentences(1500)
+LINES, GREEDY = sentences(1500), beamcli.DecodeOptions(beam=1)
 
 
 @pytest.fixture(scope="module")
@@ -36,7 +36,7 @@ def test_it_answers_as_one_device_does(fleet, echo, tmp_path):
 
 
 def test_errors_keep_their_kind_line_and_order(fleet):
-    results = fleet.decode([*LINES[:700], "boom", *LINES])
+    results = fleet.decode([*LINES[:700], "boom", *LINES], GREEDY)
     assert [next(results).text for _ in range(700)] == LINES[:700]
     with pytest.raises(beamcli.RunError, match=r"line 701: .*boom"):
         next(results)
@@ -53,7 +53,7 @@ def test_the_work_in_flight_is_bounded(fleet):
 
 def test_a_killed_workers_lines_are_done_again(fleet):
     texts = []
-    for result in fleet.decode(LINES * 2):
+    for result in fleet.decode(LINES * 2, GREEDY):
         texts.append(result.text)
         if result.id == 0:
             for child in list(fleet._runner._launcher._children.values()):

@@ -38,7 +38,7 @@ def test_a_worker_and_then_a_node_die_and_no_line_is_lost(two_nodes, echo, tmp_p
     assert cluster.address.startswith("127.0.0.1:")
     lines = sentences(6000)
     (tmp_path / "in").write_text("".join(f"{line}\n" for line in lines), "utf-8")
-    command = [*BEAMCLI, "decode", tmp_path / "in", "-m", echo, "-f", "jsonl"]
+    command = [*BEAMCLI, "decode", tmp_path / "in", "-m", echo, "-b", "1", "-f", "jsonl"]
     records = []
     # The job waits for this reader, so it is still under way at each death.
     with subprocess.Popen(
@@ -59,19 +59,8 @@ def test_a_worker_and_then_a_node_die_and_no_line_is_lost(two_nodes, echo, tmp_p
 def test_a_local_cluster_sweeps_and_scores(echo, tmp_path):
     (tmp_path / "in").write_text("a b c d\nd c b a\n")
     (tmp_path / "bans").write_text("é\n", "utf-8")
-    flags = "--ref", "in", "--beams", "2", "--methods", "raw", "--ban-file", "bans", "-f", "json"
-    command = [
-        *BEAMCLI,
-        "sweep-beam",
-        "in",
-        "-m",
-        echo,
-        *flags,
-        "--ray",
-        "local",
-        "--device",
-        "cpu",
-    ]
+    flags = "sweep-beam in --ref in --beams 2 --methods raw --ban-file bans -f json"
+    command = [*BEAMCLI, *flags.split(), "-m", echo, "--ray", "local", "--device", "cpu"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
     report = json.loads(done.stdout)

@@ -43,8 +43,14 @@ def test_float32_equals_the_cpu(given):
     assert [one.score for one in on_gpu] == pytest.approx([one.score for one in on_cpu], abs=1e-3)
 
 
-def test_the_default_dtype_translates():
-    decoder, options = beamcli.load(device="cuda"), beamcli.DecodeOptions(batch_size=3)
+@pytest.mark.parametrize("dtype", ["auto", "float16"])
+@pytest.mark.parametrize(
+    "given",
+    [{}, {"method": "gnmt"}, {"prune": 2}, {"strategy": "diverse", "diversity": "embedding"}],
+)
+def test_the_narrow_dtypes_translate(dtype, given):
+    decoder = beamcli.load(device="cuda", dtype=dtype)
+    options = beamcli.DecodeOptions(batch_size=3, **given)
     texts = [result.text for result in decoder.decode(LINES * 9, options)]
     assert texts[::4] == ["Ich bin müde."] * 9
 

@@ -159,3 +159,22 @@ def test_a_broken_sentence_harms_neither_its_neighbours_nor_the_next_batch(trans
     options = beamcli.DecodeOptions(beam=1, max_length=2, batch_size=2, on_error="skip")
     results = decoder.decode(["nan a", "a b", "a", "b"], options)
     assert ([bool(result.error) for result in results], warnings) == ([True] + [False] * 3, [])
+
+
+class Cramped(Recorder):
+    def record(self, step):
+        raise torch.OutOfMemoryError("CUDA out of memory.")
+
+
+def test_a_sentence_too_large_for_a_graph_takes_the_ordinary_loop(transformer, warnings):
+    assert_as_ordinary(with_graphs(transformer, Cramped()), transformer)
+    assert warnings == []
+
+
+def test_a_second_job_records_nothing_anew(transformer):
+    recorder = Counting()
+    decoder, counts = with_graphs(transformer, recorder), []
+    for _ in range(2):
+        assert_as_ordinary(decoder, transformer, strategy="diverse", diversity="embedding")
+        counts.append(len(recorder.steps))
+    assert counts[0] == counts[1] > 0
