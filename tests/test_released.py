@@ -1,4 +1,4 @@
-"""Files that commit e6de8ec stored, kept in released/, still open whole."""
+"""Files that releases stored, kept in released/, still open whole."""
 
 import json
 import shutil
@@ -31,3 +31,11 @@ def test_json_lines_are_scored_and_measured(run):
     scores = run("score", path, "--dtype", "float32").out.split()
     assert list(map(float, scores)) == pytest.approx(logprobs, abs=1e-3)
     assert json.loads(run("diversity-stats", path, "-f", "json").out)["outputs"] == len(logprobs)
+
+
+def test_a_job_is_resumed(run, tmp_path):
+    out = shutil.copytree(RELEASED / "job", tmp_path / "job") / "out.txt"
+    whole = out.read_bytes()
+    out.write_bytes(whole + b"half a li")
+    code, _, err = run("decode", DATA[0], "--dtype", "float32", "-o", out, "--resume")
+    assert (code, "resuming after 4" in err, out.read_bytes()) == (0, True, whole)

@@ -10,6 +10,7 @@ from typer import BadParameter, Context, Option
 from beamcli.cli.reporting import reporting
 from beamcli.errors import UsageError
 from beamcli.options import flag_name
+from beamcli.text.lines import NOT_TEXT, NOT_TEXT_ADVICE, check_encoding
 
 _MAX_BYTES = 1 << 20
 # A sweep of the one setting that a file pins for all commands.
@@ -37,7 +38,8 @@ def _load(context: Context, path: Path | None) -> Path | None:
     if path is not None:
         with reporting(quiet=False):
             try:
-                context.default_map = _defaults(context, _read(path), path.parent)
+                document = _read(path, context.meta["typed"].get("encoding", "utf-8"))
+                context.default_map = _defaults(context, document, path.parent)
             except UsageError as error:
                 raise UsageError(f"{path}: {error}") from None
     return path
@@ -49,19 +51,25 @@ Config = Annotated[
 ]
 
 
-def _read(path: Path) -> dict[str, Any]:
+def _read(path: Path, encoding: str) -> dict[str, Any]:
     import tomllib
 
+    check_encoding(encoding)
     try:
         with path.open("rb") as file:
             data = file.read(_MAX_BYTES + 1)
         if len(data) > _MAX_BYTES:
             raise UsageError("is over the limit of 1 MiB for a config file")
-        return tomllib.loads(data.decode("utf-8-sig"))
+        # --encoding may be meant for the corpus alone, beside a config in TOML's own UTF-8.
+        is_utf8 = not NOT_TEXT.search(data.decode("utf-8", "surrogateescape"))
+        text = data.decode("utf-8" if is_utf8 else encoding)
+        if NOT_TEXT.search(text):
+            raise UnicodeError
+        return tomllib.loads(text.removeprefix("\ufeff"))
     except OSError as error:
         raise UsageError(f"cannot be read: {error.strerror}") from error
     except UnicodeError:
-        raise UsageError("is not UTF-8, as TOML must be whatever --encoding says") from None
+        raise UsageError(NOT_TEXT_ADVICE) from None
     except (ValueError, RecursionError) as error:
         raise UsageError(f"is not valid TOML: {error}") from None
 

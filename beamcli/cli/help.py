@@ -1,4 +1,4 @@
-"""`--help`: options in groups, and examples."""
+"""The class of every command, whose `--help` has options in groups, and examples."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ from typer.core import TyperCommand
 # By parameter. What is in no group is the command's own, and comes first.
 _GROUPS = {
     "Model": "model prompt source_lang target_lang",
-    "Search": "beam beams method methods alpha beta reward stop stops prune prunes length "
+    "Search": "beam beams n_best method methods alpha beta reward stop stops prune prunes length "
     "length_ratio length_scale select distinct",
     "Diversity and sampling": "strategy strategies groups group_counts diversity diversities "
     "diversity_strength strengths diversity_order embeddings sibling_penalty temperature top_k "
@@ -38,6 +38,11 @@ EXAMPLES = {
 
 
 class Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        # --config is read before the other flags have their values, but needs --encoding.
+        ctx.meta["typed"] = self.make_parser(ctx).parse_args(list(args))[0]
+        return super().parse_args(ctx, args)
+
     def format_options(self, ctx: Any, formatter: Any) -> None:
         parameters = self.get_params(ctx)
         groups = _GROUPS if len(parameters) > _FEW else {}
