@@ -74,7 +74,8 @@ def export(source: Name | nn.Module, output: Name, **own: Any) -> None:
     for file in (model, options.tokenizer, options.target_tokenizer):
         if isinstance(file, str | os.PathLike):
             if not os.path.isfile(file):
-                raise UsageError(f"{file} is not a file; --tokenizer goes with a TorchScript file")
+                hint = "; --tokenizer goes with a TorchScript file" if file is model else ""
+                raise UsageError(f"{file} is not a file{hint}")
             if path.exists() and path.samefile(file):
                 raise UsageError(f"{path} is also an input; write to another file")
     from beamcli.models.convert.own import export_own
@@ -122,6 +123,11 @@ class Decoder:
     def unknown_id(self) -> int | None:
         """The token for what the vocabulary cannot spell. It is in `ids`, but not in the text."""
         return self._model.metadata.unknown_id
+
+    @property
+    def language_tags(self) -> list[str]:
+        """The target languages that a line may name at its start, as in >>fra<<."""
+        return list(self._model.tags)
 
     @property
     def default_method(self) -> str:

@@ -159,7 +159,7 @@ def _decode(
 
     decoder.decode([], options)  # refuses bad options before the output is touched
     in_use: InUse = {stream.fileno(): "input", **flags.files_read(decoder, given)}
-    notices = Notices(input_name(given["file"]), decoder.unknown_id, options)
+    notices = Notices(input_name(given["file"]), decoder, options)
     with job.opened(in_use, identify) as sink:
         render = _renderer(given["format_name"], decoder, sink)
         with ProgressBar(visible, total and (job.end or total) - job.first) as bar:

@@ -1,10 +1,14 @@
 """Warnings about text that was skipped, cut, left out or left untranslated."""
 
+from collections.abc import Iterator
+
 from beamcli.cli.reporting import log
+from beamcli.decoder import Decoder
 from beamcli.metrics.symptoms import is_copy
 from beamcli.options import STARTING_PRUNE, DecodeOptions
 from beamcli.results import Result
 from beamcli.text.requests import Request
+from beamcli.text.tokenizers import LANGUAGE_TAG
 
 # Names, numbers and headings give a few copies in any text.
 _MANY_SHARE, _MANY_LINES = 0.1, 5
@@ -18,20 +22,24 @@ def warn_of_line(place: str, error: str | None, truncated: bool) -> None:
 
 
 class Notices:
-    def __init__(self, input_name: str, unknown_id: int | None, options: DecodeOptions) -> None:
-        self._input_name, self._unknown_id = input_name, unknown_id
+    def __init__(self, input_name: str, decoder: Decoder, options: DecodeOptions) -> None:
+        self._input_name, self._unknown_id = input_name, decoder.unknown_id
+        self._needs_tags = (
+            len(decoder.language_tags) > 1 and not options.target_lang and options.input_as != "ids"
+        )
         self._options = options
         self._capped = self._with_unknown = self._searched = self._empty = self._copied = 0
         self._used_expected_length = False
-        self._saw_carriage_return = False
+        self._said: set[str] = set()
 
     def note(self, results: list[Result]) -> None:
         for result in results:
             place = f"{self._input_name}, line {result.id + 1}"
             warn_of_line(place, result.error, result.truncated)
-            if "\r" in result.source.strip() and not self._saw_carriage_return:
-                self._saw_carriage_return = True
-                log.warning("%s holds a carriage return; only a newline ends a line", place)
+            for doubt in self._doubts(result):
+                if doubt not in self._said:
+                    self._said.add(doubt)
+                    log.warning("%s %s", place, doubt)
             if result.source_length and result.error is None:
                 self._searched += 1
                 self._empty += not result.text
@@ -53,6 +61,15 @@ class Notices:
                 "of %d outputs, %d are empty and %d mostly copy their source; %s",
                 *(self._searched, self._empty, self._copied, self._remedy()),
             )
+
+    def _doubts(self, result: Result) -> Iterator[str]:
+        if "\r" in result.source.strip():
+            yield "holds a carriage return; only a newline ends a line"
+        if "term" in result.extra:
+            yield 'has the key "term", which is only copied; "terms" steers the search'
+        is_tagged = LANGUAGE_TAG.match((result.prompt + result.source).strip())
+        if self._needs_tags and result.source_length and not is_tagged:
+            yield "names no target language, and the model has several; give --target-lang"
 
     def _remedy(self) -> str:
         if self._options.beam > 1 and self._options.strategy != "sample":

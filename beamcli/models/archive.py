@@ -88,7 +88,8 @@ def load_program(path: Path) -> nn.Module:
             return torch.jit.load(path, map_location="cpu")
     except (RuntimeError, ValueError) as error:
         raise ModelError(
-            f"{path}: its model cannot be loaded; is it from torch.jit.save? {last_line(error)}"
+            f"{path}: its model cannot be loaded ({last_line(error).partition('. ')[0]}); it must "
+            "be from torch.jit.save, not torch.save. In Python, beamcli.export takes a module"
         ) from error
 
 

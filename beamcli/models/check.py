@@ -11,14 +11,16 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from beamcli.errors import BeamcliError
+from beamcli.errors import BeamcliError, last_line
 from beamcli.models import contract
 from beamcli.models.archive import OPTIONAL_METHODS, interpreted, load_module
+from beamcli.models.convert.adapter import ForwardAdapter
 from beamcli.models.metadata import Metadata, read_metadata, read_tokenizer
 from beamcli.text.tokenizers import Tokenizer
 
 _TOLERANCE = 2e-3
 _LENGTHS, _STEPS = (7, 3, 7, 5), 4
+_LONGEST_TRIED = 1024
 
 
 class Finding(NamedTuple):
@@ -41,7 +43,8 @@ def _require_same(first: Tensor, second: Tensor, problem: str) -> None:
 
 class _Trial:
     def __init__(self, model: Any, metadata: Metadata, tokenizer: Tokenizer) -> None:
-        self.model, self.vocabulary = model, tokenizer.size
+        self.model, self.metadata, self.vocabulary = model, metadata, tokenizer.size
+        self.is_adapted = getattr(model, "original_name", "") == ForwardAdapter.__name__
         self.basic: Any = SimpleNamespace(encode=model.encode, step=model.step)
         generator, limit = torch.Generator().manual_seed(0), metadata.max_source_length
         lengths = torch.tensor(_LENGTHS).clamp(max=limit)
@@ -74,16 +77,51 @@ class _Trial:
         return torch.stack(steps, 1)
 
     def steps(self) -> None:
-        self.expected = self.run(self.basic, self.rows)
+        try:
+            self.expected = self.run(self.basic, self.rows)
+        except BeamcliError as error:
+            hint = "; if its `forward` has time first, export with --time-first"
+            raise _Failed(f"{error}{hint if self.is_adapted else ''}") from None
         width = self.expected.size(2)
+        spare = set(range(self.vocabulary, width)) - set(self.metadata.forbidden_ids)
+        is_padded = width % 8 == 0 and len(spare) < 256  # as output layers are, for speed
         _require(
-            width >= self.vocabulary,
+            width >= self.vocabulary and (is_padded or not spare),
             f"it gives {width} logits, but the tokenizer has {self.vocabulary} tokens; "
             "export it with the tokenizer that it was trained with",
         )
         _require(
             not self.expected.isnan().any(), "its logits hold NaN; check its weights and masks"
         )
+
+    def logits(self) -> None:
+        encoded = contract.encode(self.basic, self.source, self.mask)
+        found = self.model.step(self.target[:, 0], self.rows * 0, *encoded)[0]
+        are_shares = (found >= 0).all() and found.sum(1).allclose(torch.ones(1), 0, _TOLERANCE)
+        _require(not are_shares, "it gives probabilities; leave out the last softmax")
+
+    def causal(self) -> None:
+        whole = self.model.all_logits(self.source[:1], self.target[:1, :-1]).log_softmax(2)
+        problem = "a target position sees its future; pass a mask, as nn.Transformer's tgt_mask"
+        _require_same(whole, self.expected[:1], problem)
+
+    def lengths(self) -> None:
+        limits = self.metadata.max_source_length, self.metadata.max_target_length
+        reads, writes = (min(limit, _LONGEST_TRIED) for limit in limits)
+        source, target = self.source[:1, :1].repeat(1, reads), self.target[:1, 1:2]
+        try:
+            if self.is_adapted:  # whose steps would take quadratic time
+                self.model.all_logits(source, target.repeat(1, writes))
+                return
+            encoded = contract.encode(self.basic, source, source >= 0)
+            stepper = contract.start_stepper(self.basic, *encoded)
+            for position in range(writes):
+                stepper.step(target, target * 0, self.rows[:1], position)
+        except Exception as error:  # TorchScript's own share no base class with torch's
+            raise _Failed(
+                f"it fails at {max(reads, writes)} tokens ({last_line(error)}); "
+                "give `export` its real --max-length"
+            ) from None
 
     def repeatable(self) -> None:
         problem = "two runs differ; turn off dropout, and keep all state in `state`"
@@ -156,7 +194,9 @@ def check_model(archive: Path) -> list[Finding]:
     trial, findings = _Trial(model, metadata, tokenizer), []
     checks: list[Callable[[], None]] = [trial.steps, trial.repeatable]
     needed = len(checks)  # the others would only repeat their failure
-    checks += [trial.padding, trial.row_order, trial.memory]
+    checks += [trial.logits, trial.padding, trial.row_order, trial.memory]
+    checks += [trial.causal] if trial.is_adapted else []
+    checks += [] if metadata.architecture else [trial.lengths]
     checks += [getattr(trial, name) for name in OPTIONAL_METHODS if hasattr(model, name)]
     for index, check in enumerate(checks):
         problem = None

@@ -1,7 +1,6 @@
 """The tokens that a model expects around a source and before an output, for given languages."""
 
 import difflib
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from beamcli.errors import UsageError
@@ -17,12 +16,7 @@ class Frame(NamedTuple):
 
 def make_frame(metadata: Metadata, source_lang: str | None, target_lang: str | None) -> Frame:
     """A slot such as "source_lang" takes that language's token. With a "?" it may stay empty."""
-    after_source = [metadata.end_id] if metadata.after_source is None else metadata.after_source
-    templates: Sequence[Sequence[int | str]] = (
-        metadata.before_source,
-        after_source,
-        metadata.before_target or [metadata.start_id],
-    )
+    templates = metadata.frame_templates
     slots = {entry for template in templates for entry in template}
     tokens: dict[int | str, list[int]] = {}
     for option, given in (("source_lang", source_lang), ("target_lang", target_lang)):

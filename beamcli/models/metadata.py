@@ -89,6 +89,12 @@ class Metadata:
         return [token for token in special if token is not None] + others
 
     @property
+    def frame_templates(self) -> list[list[int | str]]:
+        """Before a source, after it, and before an output."""
+        after: list[int | str] = [self.end_id] if self.after_source is None else self.after_source
+        return [self.before_source, after, self.before_target or [self.start_id]]
+
+    @property
     def padding_of_sources(self) -> int:
         return self.pad_id if self.source_pad_id is None else self.source_pad_id
 

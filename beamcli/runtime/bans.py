@@ -10,14 +10,21 @@ from itertools import combinations
 
 import torch
 
+from beamcli.errors import UsageError
+from beamcli.options import MAX_BANS, DecodeOptions
+from beamcli.runtime.loaded import OpenedModel
 from beamcli.search.settings import ALWAYS, BOUNDARY, Bans
-from beamcli.text.words import boundaries, is_letter
+from beamcli.text.glossary import read_words
+from beamcli.text.lines import NOT_TEXT
+from beamcli.text.words import boundaries, is_letter, one_spacing
+
+_MAX_CHARACTERS = 200
 
 
 class BanBuilder:
-    def __init__(self, texts: Sequence[str]) -> None:
+    def __init__(self, texts: Sequence[str], unknown_id: int | None = None) -> None:
         """`texts` holds what each token adds to an output, with any space before it."""
-        self._state_count = BOUNDARY + 1
+        self._state_count, self._unknown_id = BOUNDARY + 1, unknown_id
         self._edges: dict[tuple[int, int], set[int]] = defaultdict(set)
         self._last_edges: set[tuple[int, int]] = set()
         self._breaks = [not text or not is_letter(text[-1]) for text in texts] or [True]
@@ -29,7 +36,11 @@ class BanBuilder:
 
     def add_word(self, word: str) -> None:
         first = BOUNDARY if is_letter(word[0]) else ALWAYS
-        states = [first, *self._new_states(len(word) - 1), None]
+        inner = self._new_states(len(word) - 1)
+        states = [first, *inner, None]
+        if self._unknown_id is not None:  # it prints nothing, so it must not end a match
+            for state in inner:
+                self._add_edge(state, self._unknown_id, state)
         for start, end in combinations(range(len(word) + 1), 2):
             for token, cut_before, cut_after in self._stretches.get(word[start:end], ()):
                 if (start == 0 or not cut_before) and (end == len(word) or not cut_after):
@@ -70,3 +81,28 @@ class BanBuilder:
             self._last_edges.add((origin, token))
         else:
             self._edges[origin, token].add(end)
+
+
+def gather_bans(model: OpenedModel, options: DecodeOptions) -> BanBuilder | None:
+    """The user's and the archive's, if there are any."""
+    sequences = model.metadata.forbidden_sequences
+    words = [one_spacing(word) for word in options.ban or ()]
+    if options.ban_file is not None:
+        words += read_words(options.ban_file, options.file_encoding)
+    words = list(dict.fromkeys(filter(None, words)))
+    if len(words) > MAX_BANS or any(len(word) > _MAX_CHARACTERS for word in words):
+        raise UsageError(f"the limit is {MAX_BANS:,} bans of {_MAX_CHARACTERS} characters")
+    if any(map(NOT_TEXT.search, words)):
+        raise UsageError("--ban is not valid text; check your terminal's encoding")
+    if not words and not sequences:
+        return None
+    builder = BanBuilder(model.targets.added_texts if words else [], model.metadata.unknown_id)
+    for word in words:
+        builder.add_word(word)
+        # Tokens that are parts of a character have no text, and so no edge so far.
+        ids = model.tokenizer.encode(f" {word}")
+        if model.targets.text(ids) == word and not builder.strikes(ids):
+            builder.add_sequence(ids)
+    for ids in sequences:
+        builder.add_sequence(ids)
+    return builder

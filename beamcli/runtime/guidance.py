@@ -1,36 +1,30 @@
 """Prefixes, terms and bans, from a user's text to tokens."""
 
-from __future__ import annotations
-
 import unicodedata
 from dataclasses import replace
 from functools import lru_cache
-from typing import TYPE_CHECKING
 
 from beamcli.errors import InputError, UsageError
-from beamcli.options import MAX_BANS, MAX_TERM_TOKENS, DecodeInput, DecodeOptions
-from beamcli.text.glossary import Glossary, read_words
+from beamcli.options import MAX_TERM_TOKENS, DecodeInput, DecodeOptions
+from beamcli.runtime.loaded import LoadedModel
+from beamcli.text.glossary import Glossary
 from beamcli.text.lines import MAX_LINE_CHARACTERS, NOT_TEXT
 from beamcli.text.sources import Source
 from beamcli.text.words import is_unspaced, one_spacing
-
-if TYPE_CHECKING:
-    from beamcli.runtime.bans import BanBuilder
-    from beamcli.runtime.loaded import LoadedModel
-
-_MAX_BAN_CHARACTERS = 200
 
 
 class Guidance:
     """Making one checks all that is the same for every line."""
 
     def __init__(self, model: LoadedModel, options: DecodeOptions) -> None:
+        from beamcli.runtime.bans import gather_bans  # imports torch
+
         self._model, self._options = model, options
         self._forbidden = set(model.metadata.forbidden_ids)
         self._glossary = None
         if options.glossary is not None:
             self._glossary = Glossary(options.glossary, options.file_encoding)
-        self._bans = self._ban_builder()
+        self._bans = gather_bans(model, options)
         self.bans = self._bans.build(model.engine.device) if self._bans else None
         self._term_ids = lru_cache(4096)(self._spell_term)
         try:
@@ -40,7 +34,7 @@ class Guidance:
 
     def add_to(self, source: Source, line: DecodeInput) -> Source:
         texts = [*(self._options.term or ()), *(line.terms or ())]
-        texts += self._glossary.terms_of(line.source) if self._glossary else []
+        texts += self._glossary.terms_of(self._as_text(source, line)) if self._glossary else []
         terms = tuple(dict.fromkeys(map(self._term_ids, filter(None, map(one_spacing, texts)))))
         prefix = one_spacing((self._options.prefix if line.prefix is None else line.prefix) or "")
         prefix_ids = self._spell("the prefix", prefix, prefix) if prefix else ()
@@ -56,6 +50,11 @@ class Guidance:
                 f"token, but an output may have {limit}; see --max-length"
             )
         return source
+
+    def _as_text(self, source: Source, line: DecodeInput) -> str:
+        if self._options.input_as == "text":
+            return line.source
+        return self._model.tokenizer.source.decode(source.ids[-source.length :])
 
     def _spell_term(self, term: str) -> tuple[int, ...]:
         ids = self._spell("the term", term, term if is_unspaced(term[0]) else f" {term}")
@@ -76,32 +75,7 @@ class Guidance:
             )
         return ids
 
-    def _ban_builder(self) -> BanBuilder | None:
-        options, sequences = self._options, self._model.metadata.forbidden_sequences
-        words = [one_spacing(word) for word in options.ban or ()]
-        if options.ban_file is not None:
-            words += read_words(options.ban_file, options.file_encoding)
-        words = list(dict.fromkeys(filter(None, words)))
-        if len(words) > MAX_BANS or any(len(word) > _MAX_BAN_CHARACTERS for word in words):
-            raise UsageError(f"the limit is {MAX_BANS:,} bans of {_MAX_BAN_CHARACTERS} characters")
-        if any(map(NOT_TEXT.search, words)):
-            raise UsageError("--ban is not valid text; check your terminal's encoding")
-        if not words and not sequences:
-            return None
-        from beamcli.runtime.bans import BanBuilder
-
-        builder = BanBuilder(self._model.targets.added_texts if words else [])
-        for word in words:
-            builder.add_word(word)
-            # Tokens that are parts of a character have no text, and so no edge so far.
-            ids = self._model.tokenizer.encode(f" {word}")
-            if self._model.targets.text(ids) == word and not builder.strikes(ids):
-                builder.add_sequence(ids)
-        for ids in sequences:
-            builder.add_sequence(ids)
-        return builder
-
 
 def _bare(text: str) -> str:
-    """Without what a tokenizer may normalise, though its output is the same text to a reader."""
-    return "".join(unicodedata.normalize("NFKC", text).split())
+    """A tokenizer may change the spacing. If it changes more, as m² to m2, the text is lost."""
+    return "".join(unicodedata.normalize("NFC", text).split())

@@ -17,6 +17,7 @@ from beamcli.runtime.selection import select
 from beamcli.text.lines import NOT_TEXT
 from beamcli.text.sentences import rejoin, split_sentences
 from beamcli.text.sources import Source, tidy
+from beamcli.text.tokenizers import LANGUAGE_TAG
 
 if TYPE_CHECKING:
     from beamcli.runtime.batch import Outcome
@@ -139,6 +140,8 @@ class DecodeJob:
             if given.terms or self._options.term or given.expected_length is not None:
                 raise InputError("must be split, so its terms or expected length fit no one part")
             first, *others = split_sentences(line.text) or [""]
+            if tag := LANGUAGE_TAG.match(first):
+                others = [f"{tag[0]} {one}" for one in others]
             inputs = [DecodeInput(first, given.prefix), *(DecodeInput(one, "") for one in others)]
         sources = [self._sources.encode(tidy(own.source), line.id + 1) for own in inputs]
         line.truncated = any(source.truncated for source in sources)

@@ -36,6 +36,11 @@ class OpenedModel:
     def hash(self) -> str:
         return "+".join(map(archive_hash, self.archives))
 
+    @property
+    def tags(self) -> dict[str, int]:
+        """The target languages that a line may name at its start, as OPUS-MT's do."""
+        return self.metadata.languages if "target_lang?" in self.metadata.before_source else {}
+
     def signature(
         self, device: str, dtype: str, options: DecodeOptions | ScoreOptions | None
     ) -> dict[str, object]:
@@ -56,21 +61,23 @@ class OpenedModel:
     def source_encoder(self, options: DecodeOptions) -> SourceEncoder:
         before, after, _ = self.frame(options)
         tokenizer, prompt = self.tokenizer.source, self.prompt(options)
-        if options.input_as != "text":  # the prompt is still text
-            before, prompt = before + tokenizer.encode(prompt.rstrip()), ""
-            tokenizer = spelt(tokenizer, options.input_as, after[-1] if after else None)
+        marks = set(self.tags.values())
+        if options.input_as != "text":
+            marks |= {*before, *(self.metadata.languages.values() if before else ())}
+            before, prompt = before + tokenizer.encode(prompt.rstrip()), ""  # it is still text
+            tokenizer = spelt(tokenizer, options.input_as, after)
         limit = self.metadata.max_source_length
-        return SourceEncoder(tokenizer, prompt, before, after, limit, options.truncate)
+        return SourceEncoder(tokenizer, prompt, before, after, marks, limit, options.truncate)
 
     def target_encoder(self, options: DecodeOptions) -> TargetEncoder:
         end_id, limit = self.metadata.end_id, self.metadata.max_target_length
-        tokenizer = spelt(self.tokenizer, options.output_as, end_id)
+        tokenizer = spelt(self.tokenizer, options.output_as, [end_id])
         return TargetEncoder(tokenizer, end_id, limit, options.truncate)
 
     def target_decoder(self, options: DecodeOptions) -> TargetDecoder:
         if options.output_as == "text":
             return self.targets
-        return TargetDecoder(spelt(self.tokenizer, options.output_as, None), [self.metadata.end_id])
+        return TargetDecoder(spelt(self.tokenizer, options.output_as, []), [self.metadata.end_id])
 
 
 @dataclass(frozen=True)
@@ -105,6 +112,7 @@ def open_model(models: Sequence[str]) -> OpenedModel:
             )
         metadata = replace(
             metadata,
+            forbidden_sequences=metadata.forbidden_sequences + own.forbidden_sequences,
             max_source_length=min(metadata.max_source_length, own.max_source_length),
             max_target_length=min(metadata.max_target_length, own.max_target_length),
         )
@@ -120,5 +128,5 @@ def open_model(models: Sequence[str]) -> OpenedModel:
 
 
 def _tokens(tokenizer: Tokenizer, own: Metadata) -> tuple[object, ...]:
-    frame = own.before_source, own.after_source or [own.end_id], own.before_target or [own.start_id]
-    return tokenizer.fingerprint, tokenizer.source.fingerprint, own.end_id, frame
+    vocabularies = tokenizer.fingerprint, tokenizer.source.fingerprint
+    return vocabularies, own.end_id, own.frame_templates, own.languages

@@ -35,6 +35,7 @@ class SourceEncoder:
         prompt: str,
         before: list[int],
         after: list[int],
+        marks: set[int],  # one of these at a line's start replaces those among `before`
         limit: int,
         truncate: bool,
     ) -> None:
@@ -42,7 +43,7 @@ class SourceEncoder:
             raise UsageError("--prompt is not valid text; check your terminal's encoding")
         self._tokenizer = tokenizer
         self._prompt = unicodedata.normalize("NFC", prompt)
-        self._before, self._after = before, after
+        self._before, self._after, self._marks = before, after, marks
         self._limit = limit
         self._truncate = truncate
         self._room = limit - len(before) - len(tokenizer.encode(self._prompt.rstrip()))
@@ -66,7 +67,8 @@ class SourceEncoder:
 
         # Encoded together, as in training: a token may span the join.
         ids = self._tokenizer.encode(self._prompt + sentence) if self._prompt else own_ids
-        ids = self._before + ids
+        is_marked = bool(own_ids) and own_ids[0] in self._marks
+        ids = [one for one in self._before if not (is_marked and one in self._marks)] + ids
         count = len(ids) + len(self._after)
         if not count:
             raise InputError("is blank, which leaves this model nothing to read", number)

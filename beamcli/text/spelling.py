@@ -8,9 +8,9 @@ from beamcli.text.tokenizers import Tokenizer
 
 
 class _Tokenised(Tokenizer):
-    def __init__(self, tokenizer: Tokenizer, as_ids: bool, end_id: int | None) -> None:
+    def __init__(self, tokenizer: Tokenizer, as_ids: bool, ending: list[int]) -> None:
         super().__init__(tokenizer.data)
-        self._pieces, self._end_id = tokenizer.pieces(), end_id
+        self._pieces, self._ending = tokenizer.pieces(), ending
         self._names = list(map(str, range(tokenizer.size))) if as_ids else self._pieces
         self._ids = {name: index for index, name in enumerate(self._names)}
         # Another tokenizer may have kept a piece that this vocabulary lacks.
@@ -24,7 +24,9 @@ class _Tokenised(Tokenizer):
                     f"{name[:40]!r} is none of the model's {len(self._names):,} tokens"
                 )
             ids.append(token)
-        return ids[:-1] if ids[-1:] == [self._end_id] else ids  # it is added again
+        for token in reversed(self._ending):  # they are added again
+            ids = ids[:-1] if ids[-1:] == [token] else ids
+        return ids
 
     def decode(self, ids: Sequence[int]) -> str:
         return " ".join(self._names[token] for token in ids)
@@ -33,5 +35,5 @@ class _Tokenised(Tokenizer):
         return self._pieces
 
 
-def spelt(tokenizer: Tokenizer, spelling: Spelling, end_id: int | None) -> Tokenizer:
-    return tokenizer if spelling == "text" else _Tokenised(tokenizer, spelling == "ids", end_id)
+def spelt(tokenizer: Tokenizer, spelling: Spelling, ending: list[int]) -> Tokenizer:
+    return tokenizer if spelling == "text" else _Tokenised(tokenizer, spelling == "ids", ending)

@@ -133,3 +133,19 @@ def test_tokens_in_and_out(decode, run, tmp_path):
 def test_one_text_is_not_a_list_of_terms():
     with pytest.raises(beamcli.UsageError, match="list of texts"):
         beamcli.DecodeOptions(term="Wagen")
+
+
+@pytest.mark.parametrize("flag", ["--term", "--prefix"])
+def test_text_that_the_tokenizer_would_rewrite_is_refused(decode, flag):
+    code, _, err = decode(LINE, flag, "m²", model=SAMPLE)
+    assert (code, "'m²' cannot be spelt" in err) == (2, True)
+
+
+def test_a_glossary_matches_tokenised_input(decode, tmp_path):
+    (tmp_path / "g").write_text("a b\td\n")
+    assert "d" in decode("3 4 5\n", "--input-as", "ids", "--glossary", tmp_path / "g").out
+
+
+def test_a_misspelt_key_gets_one_warning(decode):
+    err = decode('{"source": "a", "term": ["b"]}\n' * 2, "--input-format", "jsonl").err
+    assert err.count('"terms" steers') == 1

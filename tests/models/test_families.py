@@ -133,9 +133,26 @@ def test_marian_takes_its_tag_from_the_line_or_the_flag_and_never_pads(tmp_path)
     expected = own.tokenizer([">>deu<< a cat"]).input_ids
     assert source_ids(own.decoder, own.options, [">>deu<< a cat"]) == expected
     assert source_ids(own.decoder, replace(own.options, target_lang="deu"), ["a cat"]) == expected
+    other = replace(own.options, target_lang="fra")
+    assert source_ids(own.decoder, other, [">>deu<< a cat"]) == expected
     assert own.tokenizer.pad_token_id in read_metadata(own.archive).forbidden_ids
     with pytest.raises(beamcli.InputError, match="line 2: the model has no language >>xx<<"):
         list(own.decoder.decode(["a", ">>xx<< a"]))
+
+
+def test_marian_keeps_its_tag_over_a_split_and_warns_without_one(tmp_path, decode):
+    own = Checkpoint("marian", tmp_path)
+    options = replace(own.options, split_long=True)
+    short, long = own.decoder.decode([">>deu<< A cat.", ">>deu<<" + " A cat." * 200], options)
+    assert long.hypotheses[0].ids == short.hypotheses[0].ids * 200
+    for text, count in ("a\nb\n", 1), (">>deu<< a\n\n", 0):
+        assert decode(text, model=own.archive).err.count("--target-lang") == count
+
+
+def test_tokenised_input_may_bring_the_models_own_marks(own):
+    expected = own.tokenizer(LINES).input_ids
+    lines = [" ".join(map(str, ids)) for ids in expected]
+    assert source_ids(own.decoder, replace(own.options, input_as="ids"), lines) == expected
 
 
 def test_a_missing_or_unknown_language_names_the_codes(tmp_path, decode):

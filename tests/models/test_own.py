@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 import beamcli
+from beamcli.models.check import check_model
 from tests.toy_models import WORDS
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.*deprecated")
@@ -49,6 +50,10 @@ class Faulty(nn.Module):
             logits = logits * (torch.arange(len(logits))[:, None] + 1)
         if self.fault == "memory":
             memory[0].mul_(0.5)
+        if self.fault == "logits":
+            logits = logits.softmax(1)
+        if self.fault == "lengths":
+            logits = logits + torch.zeros(20)[position, None]
         return logits[:, :5] if self.fault == "steps" else logits, [logits.tanh()]
 
     def attention(self, memory: list[Tensor], state: list[Tensor]) -> Tensor:
@@ -117,13 +122,38 @@ def test_targets_may_have_their_own_tokenizer(tmp_path, words):
 
 @pytest.mark.parametrize(
     "fault",
-    ["", "steps", "repeatable", "padding", "row_order", "memory", "attention", "teacher_force"],
+    [
+        *("", "steps", "repeatable", "logits", "padding", "row_order", "memory", "lengths"),
+        *("attention", "teacher_force"),
+    ],
 )
 def test_the_check_finds_each_fault(tmp_path, words, run, fault):
     beamcli.export(Faulty(fault), tmp_path / "out.pt", tokenizer=words)
     code, out, _ = run("info", tmp_path / "out.pt", "--check", "-f", "json")
     failed = [name for name, verdict in json.loads(out)["checks"].items() if verdict != "ok"]
     assert (code, failed[:1]) == ((1, [fault]) if fault else (0, []))
+
+
+class Peeking(Summing):
+    def forward(self, source: Tensor, target: Tensor) -> Tensor:
+        own = self.target(target)
+        return own + own.mean(1, keepdim=True)
+
+
+@pytest.mark.parametrize(
+    ("model", "failed"),
+    [(Summing(), None), (Peeking(), "causal"), (Summing(targets=SIZE + 14), "steps")],
+)
+def test_the_check_finds_the_faults_of_a_forward(tmp_path, words, model, failed):
+    beamcli.export(model, tmp_path / "out.pt", tokenizer=words)
+    assert next((name for name, bad in check_model(tmp_path / "out.pt") if bad), None) == failed
+
+
+def test_models_that_mark_their_sources_differently_are_no_ensemble(tmp_path, words):
+    for marks in ("end", "none"):
+        beamcli.export(Summing(), tmp_path / marks, tokenizer=words, source_marks=marks)
+    with pytest.raises(beamcli.ModelError, match="special tokens"):
+        beamcli.load([tmp_path / "end", tmp_path / "none"])
 
 
 def test_export_warns_of_a_model_that_has_time_first(tmp_path, words, run):

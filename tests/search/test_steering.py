@@ -161,3 +161,9 @@ def test_a_banned_word_is_banned_in_every_spelling_but_not_inside_another():
         steps = ["".join(texts[token] for token in ids[:count]) for count in range(1, 5)]
         spelt = any("cat" in step.translate(dict.fromkeys(b"().", " ")).split() for step in steps)
         assert builder.strikes(ids) == spelt, steps[-1]
+
+
+def test_the_unknown_token_hides_no_ban():
+    builder = BanBuilder(["", " a", "b"], unknown_id=0)
+    builder.add_word("ab")
+    assert (builder.strikes([1, 0, 0, 2]), builder.strikes([1, 0, 1])) == (True, False)

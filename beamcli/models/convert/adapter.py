@@ -22,7 +22,8 @@ class ForwardAdapter(nn.Module):
         order = torch.argsort(memory[1])
         found: list[Tensor] = []
         for rows in self._runs(memory[1], order):
-            found.append(self._logits(memory, target, rows)[:, -1].clone())
+            source = memory[0][rows, : int(memory[1][rows[0]])]
+            found.append(self.all_logits(source, target[rows])[:, -1].clone())
         return torch.cat(found)[torch.argsort(order)], [target]
 
     def _runs(self, lengths: Tensor, order: Tensor) -> list[Tensor]:
@@ -34,9 +35,8 @@ class ForwardAdapter(nn.Module):
                 runs.extend(rows.split(64))
         return runs
 
-    def _logits(self, memory: list[Tensor], target: Tensor, rows: Tensor) -> Tensor:
-        """-> [rows,T,V]"""
-        source = memory[0][rows, : int(memory[1][rows[0]])]
+    def all_logits(self, source: Tensor, target: Tensor) -> Tensor:
+        """[B,S], [B,T] -> [B,T,V]"""
         if self.time_first:
-            return self.model(source.T, target[rows].T).transpose(0, 1)
-        return self.model(source, target[rows])
+            return self.model(source.T, target.T).transpose(0, 1)
+        return self.model(source, target)
