@@ -12,7 +12,7 @@ from beamcli.runtime.batching import Budget, make_batches
 )
 def test_every_sentence_is_in_one_batch_within_the_limits(lengths, beam, workers, batch_size):
     batches = make_batches(
-        lengths, beam, Budget(window=9, rows=50, tokens=900, forced_tokens=1), workers, batch_size
+        lengths, beam, Budget(rows=50, tokens=900, forced_tokens=1), workers, batch_size
     )
     order = [index for batch in batches for index in batch]
     assert sorted(order) == list(range(len(lengths)))
@@ -27,7 +27,4 @@ def test_every_sentence_is_in_one_batch_within_the_limits(lengths, beam, workers
 
 
 def test_a_short_input_is_shared_among_the_workers():
-    assert make_batches([5] * 4, 1, Budget(9, 50, 900, forced_tokens=1), 2, None) == [
-        [0, 1],
-        [2, 3],
-    ]
+    assert make_batches([5] * 4, 1, Budget(50, 900, 1), 2, None) == [[0, 1], [2, 3]]
