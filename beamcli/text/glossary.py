@@ -1,6 +1,7 @@
 """The files that steer a search: a glossary, and a list of banned words."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -8,10 +9,16 @@ from beamcli.text.inputs import InputFile
 from beamcli.text.words import boundaries, one_spacing
 
 MAX_ENTRIES = 1_000_000
+_QUOTED = re.compile(r'"((?:[^"]|"")*)"')  # as a spreadsheet saves a cell
 
 
 def read_words(path: str | os.PathLike[str], encoding: str) -> list[str]:
-    return [one_spacing(line) for _, line in _entries(InputFile(path, encoding))]
+    return [_cell(line) for _, line in _entries(InputFile(path, encoding))]
+
+
+def _cell(text: str) -> str:
+    quoted = _QUOTED.fullmatch(text.strip())
+    return one_spacing(quoted[1].replace('""', '"') if quoted else text)
 
 
 def _entries(file: InputFile) -> Iterator[tuple[int, str]]:
@@ -31,7 +38,7 @@ class Glossary:
         file = InputFile(path, encoding)
         self._targets: dict[str, dict[str, str]] = defaultdict(dict)  # by folded, then own case
         for number, line in _entries(file):
-            fields = [one_spacing(field) for field in line.rstrip().split("\t")]
+            fields = [_cell(field) for field in line.rstrip().split("\t")]
             if len(fields) != 2 or not all(fields):
                 raise file.error("an entry is a source term, one tab, and its target term", number)
             source, target = fields

@@ -149,3 +149,9 @@ def test_a_glossary_matches_tokenised_input(decode, tmp_path):
 def test_a_misspelt_key_gets_one_warning(decode):
     err = decode('{"source": "a", "term": ["b"]}\n' * 2, "--input-format", "jsonl").err
     assert err.count('"terms" steers') == 1
+
+
+def test_a_spreadsheets_quotes_are_dropped(tmp_path):
+    (tmp_path / "g").write_text('"car"\t"Wagen"\ndisk\t"12"" Platte"\nhi\t"A" und "B"\n')
+    terms = Glossary(tmp_path / "g", "utf-8").terms_of("car disk hi")
+    assert terms == ["Wagen", '12" Platte', '"A" und "B"']
