@@ -71,7 +71,8 @@ static void pack_panels(int64_t begin, int64_t end, void *task) {
         const float *row = product->input + least(column, layer->columns - 1) * depth;
         int64_t first = column / PANEL * words * PANEL + column % PANEL;
         if (!layer->scales) {
-            for (int64_t at = 0; at < depth; at++) ((float *)layer->panels)[first + at * PANEL] = row[at];
+            for (int64_t at = 0; at < depth; at++)
+                ((float *)layer->panels)[first + at * PANEL] = row[at];
             continue;
         }
         float largest, total;
@@ -105,15 +106,19 @@ static void pack_tiles(int64_t begin, int64_t end, void *task) {
         product->row_scales[index] = scale;
         for (int64_t at = 0; at < words; at += LANES) {
             ints pairs = rounded(row + 2 * at, depth - 2 * at, scale ? 1 / scale : 0);
-            if (words - at >= LANES) UNROLL for (int lane = 0; lane < LANES; lane++) to[(at + lane) * TILE].both = pairs[lane];
-            else for (int lane = 0; lane < words - at; lane++) to[(at + lane) * TILE].both = pairs[lane];
+            if (words - at >= LANES)
+                UNROLL for (int lane = 0; lane < LANES; lane++)
+                    to[(at + lane) * TILE].both = pairs[lane];
+            else
+                for (int lane = 0; lane < words - at; lane++)
+                    to[(at + lane) * TILE].both = pairs[lane];
         }
     }
 }
 
 // `height` and `integers` are constants wherever this is inlined.
-INLINE void multiply_tile(const Product *product, int64_t top, int64_t left, int height, bool integers,
-                          const char *ahead, int64_t ahead_step) {
+INLINE void multiply_tile(const Product *product, int64_t top, int64_t left, int height,
+                          bool integers, const char *ahead, int64_t ahead_step) {
     const Layer *layer = product->layer;
     int64_t words = words_of(layer), columns = layer->columns;
     const Word *tile = product->tiles + top * words;
@@ -152,7 +157,9 @@ INLINE void multiply_tile(const Product *product, int64_t top, int64_t left, int
         floats scales = integers ? load(layer->scales + column, count, 0) : 1;
         UNROLL for (int row = 0; row < height; row++) {
             floats sum = sums[row][half];
-            if (integers) sum = __builtin_convertvector(counts[row][half], floats) * product->row_scales[top + row];
+            if (integers)
+                sum = __builtin_convertvector(counts[row][half], floats) *
+                      product->row_scales[top + row];
             store(output + row * columns + half * LANES, count, sum * scales + bias);
         }
     }
@@ -172,14 +179,20 @@ INLINE void multiply_panels(const Product *product, int64_t begin, int64_t end, 
             for (int64_t top = first; top < last; top += TILE, ahead += words * ahead_step) {
                 UNROLL for (int height = TILE; height > 0; height--)
                     if (height == least(TILE, last - top))
-                        multiply_tile(product, top, panel * PANEL, height, integers, ahead, ahead_step);
+                        multiply_tile(product, top, panel * PANEL, height, integers, ahead,
+                                      ahead_step);
             }
         }
     }
 }
 
-static void multiply_floats(int64_t begin, int64_t end, void *task) { multiply_panels(task, begin, end, false); }
-static void multiply_integers(int64_t begin, int64_t end, void *task) { multiply_panels(task, begin, end, true); }
+static void multiply_floats(int64_t begin, int64_t end, void *task) {
+    multiply_panels(task, begin, end, false);
+}
+
+static void multiply_integers(int64_t begin, int64_t end, void *task) {
+    multiply_panels(task, begin, end, true);
+}
 
 EXPORT int64_t packed_bytes(const Layer *layer) {
     return pieces(layer->columns, PANEL) * panel_bytes(layer);
@@ -191,7 +204,8 @@ EXPORT void pack(const Layer *layer, const float *weights) {
 }
 
 // `scratch` holds (rows + 12) x (depth + 1) floats.
-EXPORT void linear(const Layer *layer, int64_t rows, const float *input, float *scratch, float *output) {
+EXPORT void linear(const Layer *layer, int64_t rows, const float *input, float *scratch,
+                   float *output) {
     Product product = {layer, rows, input, (Word *)(scratch + rows), scratch, output};
     if (rows == 0) return;
     share_out(pieces(rows, TILE), TILE * layer->depth, pack_tiles, &product);

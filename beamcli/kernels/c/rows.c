@@ -62,7 +62,8 @@ static void normalise_rows(int64_t begin, int64_t end, void *task) {
     for (int64_t index = begin; index < end; index++) {
         const float *row = norm.input + index * width;
         floats sum = 0, squares = 0;
-        if (norm.bias) for (int64_t at = 0; at < width; at += LANES) sum += load(row + at, width - at, 0);
+        if (norm.bias)
+            for (int64_t at = 0; at < width; at += LANES) sum += load(row + at, width - at, 0);
         float mean = sum_of(sum) / width;
         for (int64_t at = 0; at < width; at += LANES) {
             floats centred = load(row + at, width - at, mean) - mean;
@@ -70,14 +71,16 @@ static void normalise_rows(int64_t begin, int64_t end, void *task) {
         }
         float scale = 1 / sqrtf(sum_of(squares) / width + norm.epsilon);
         for (int64_t at = 0; at < width; at++)
-            norm.output[index * width + at] = (row[at] - mean) * scale * norm.weight[at] + (norm.bias ? norm.bias[at] : 0);
+            norm.output[index * width + at] =
+                (row[at] - mean) * scale * norm.weight[at] + (norm.bias ? norm.bias[at] : 0);
     }
 }
 
 // Layer normalisation with a bias, and RMS normalisation without.
 EXPORT void normalise(int64_t rows, int64_t width, const float *input, const float *weight,
                       const float *bias, float epsilon, float *output) {
-    share_out(rows, 4 * width, normalise_rows, &(Norm){width, input, weight, bias, epsilon, output});
+    share_out(rows, 4 * width, normalise_rows,
+              &(Norm){width, input, weight, bias, epsilon, output});
 }
 
 // The arguments of `attend` in kernels/plain.py, with their sizes and strides.
@@ -92,12 +95,15 @@ typedef struct {
 } Attention;
 
 INLINE void attend_row(const Attention *task, int64_t row, int64_t head, int64_t width) {
-    int64_t group = task->places[row] / task->queries, query_index = task->places[row] % task->queries;
+    int64_t group = task->places[row] / task->queries;
+    int64_t query_index = task->places[row] % task->queries;
     const float *query = task->query + row * task->query_stride + head * width;
-    const float *keys = task->keys_values + (2 * group * task->heads + head) * task->capacity * width;
+    const float *keys =
+        task->keys_values + (2 * group * task->heads + head) * task->capacity * width;
     const float *values = keys + task->heads * task->capacity * width;
     const int64_t *strides = task->bias_strides;
-    const float *bias = task->bias + group * strides[0] + head * strides[1] + query_index * strides[2];
+    const float *bias =
+        task->bias + group * strides[0] + head * strides[1] + query_index * strides[2];
 
     int64_t count = 0, offsets[task->length];
     float weights[task->length];
@@ -107,11 +113,13 @@ INLINE void attend_row(const Attention *task, int64_t row, int64_t head, int64_t
         count += weights[count] != -INFINITY;
     }
     for (int64_t seen = 0; seen < count; seen++) {
-        const float *key = keys + offsets[seen], *later_key = keys + offsets[least(seen + 4, count - 1)];
+        const float *key = keys + offsets[seen];
+        const float *later_key = keys + offsets[least(seen + 4, count - 1)];
         floats dot = 0;
         for (int64_t at = 0; at < width; at += LANES) {
             dot += load(query + at, width - at, 0) * load(key + at, width - at, 0);
-            if (at % 16 == 0) __builtin_prefetch(later_key + at), __builtin_prefetch(values + offsets[seen] + at);
+            if (at % 16 == 0)
+                __builtin_prefetch(later_key + at), __builtin_prefetch(values + offsets[seen] + at);
         }
         weights[seen] += sum_of(dot) * task->scale;
     }

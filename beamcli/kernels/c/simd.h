@@ -54,7 +54,8 @@ INLINE floats greater(floats a, floats b) { return a > b ? a : b; }
 
 INLINE float max_of(floats vector) {
     float most = vector[0];
-    UNROLL for (int lane = 1; lane < LANES; lane++) most = vector[lane] > most ? vector[lane] : most;
+    UNROLL for (int lane = 1; lane < LANES; lane++)
+        most = vector[lane] > most ? vector[lane] : most;
     return most;
 }
 
