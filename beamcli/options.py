@@ -142,6 +142,10 @@ class DecodeOptions:
             )
 
     @property
+    def refuses_long_lines(self) -> bool:
+        return self.on_error == "stop" and not self.truncate
+
+    @property
     def group_count(self) -> int:
         """Each sample is a group."""
         return 1 if self.strategy == "beam" else self.groups or self.beam

@@ -33,9 +33,9 @@ def test_json_lines_are_scored_and_measured(run):
     assert json.loads(run("diversity-stats", path, "-f", "json").out)["outputs"] == len(logprobs)
 
 
-def test_a_job_is_resumed(run, tmp_path):
+def test_a_killed_job_is_resumed(run, tmp_path):
     out = shutil.copytree(RELEASED / "job", tmp_path / "job") / "out.txt"
-    whole = out.read_bytes()
-    out.write_bytes(whole + b"half a li")
-    code, _, err = run("decode", DATA[0], "--dtype", "float32", "-o", out, "--resume")
-    assert (code, "resuming after 4" in err, out.read_bytes()) == (0, True, whole)
+    command = "decode", DATA[0], "--dtype", "float32"
+    code, _, err = run(*command, "-o", out, "--resume")
+    assert (code, "resuming after 2" in err) == (0, True)
+    assert out.read_text("utf-8") == run(*command).out

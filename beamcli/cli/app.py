@@ -6,10 +6,10 @@ import typer
 
 import beamcli
 from beamcli.cli.calibrate import calibrate
+from beamcli.cli.command import Command
 from beamcli.cli.decode import decode
 from beamcli.cli.diversity_stats import diversity_stats
 from beamcli.cli.export import export
-from beamcli.cli.help import Command
 from beamcli.cli.info import info
 from beamcli.cli.score import score
 from beamcli.cli.sweep_beam import sweep_beam
@@ -22,7 +22,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 for command in (decode, score, sweep_beam, diversity_stats, calibrate, export, info):
-    app.command(cls=Command)(command)
+    app.command(cls=Command, short_help=str(command.__doc__).partition("\n")[0])(command)
 
 
 def _print_version(asked: bool) -> None:

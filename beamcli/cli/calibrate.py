@@ -14,7 +14,7 @@ from beamcli.cli.config import Config
 from beamcli.cli.progress import ProgressBar
 from beamcli.cli.reporting import log, on_terminal, printable, reporting
 from beamcli.cli.reports import signature_line
-from beamcli.cli.streams import check_output, input_name, open_output, read_parallel
+from beamcli.cli.streams import check_output, input_name, is_standard, open_output, read_parallel
 from beamcli.errors import UsageError
 from beamcli.metrics.quality import DEFAULT_TOKENIZE, UNRELATED_ADVICE, UNRELATED_BLEU
 from beamcli.options import DEFAULT_MODEL, DecodeOptions, as_flags
@@ -51,9 +51,9 @@ def calibrate(
 ) -> None:
     """Fit a model's length predictor and defaults to parallel text, as a new archive."""
     with reporting(quiet, input_name(source)):
-        if str(output) == "-":
+        if is_standard(output):
             raise UsageError("an archive cannot go to stdout; give -o a file")
-        sources, references, in_use = read_parallel(source, ref, encoding)
+        sources, references, in_use = read_parallel(source, ref, encoding, long_sources=True)
         check_output(output, in_use)
         with ProgressBar(on_terminal() and not quiet, len(sources)) as bar:
             calibration = beamcli.calibrate(

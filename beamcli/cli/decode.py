@@ -10,6 +10,7 @@ from typer import Context, Option
 
 import beamcli
 from beamcli.cli import flags
+from beamcli.cli.arguments import decode_options, files_read, load_decoder
 from beamcli.cli.config import Config, pinned
 from beamcli.cli.long_job import LongJob, Resume, Shard, check_long_job, identity
 from beamcli.cli.notices import Notices
@@ -111,7 +112,7 @@ def decode(
     arguments, name = locals(), input_name(file)
     with reporting(quiet, name):
         # All that needs no model is checked before the wait for one.
-        options, from_config = flags.decode_options(arguments), pinned(context)
+        options, from_config = decode_options(arguments), pinned(context)
         options = without(options, from_config & unused_by_strategy(strategy, diversity).keys())
         check_strategy(options)
         if method is not None:
@@ -121,7 +122,7 @@ def decode(
         check_long_job(arguments, [file])
 
         with open_input(file) as stream:
-            decoder = flags.load_decoder(arguments)
+            decoder = load_decoder(arguments)
             options = _for_method(options, method or decoder.default_method, from_config)
             if fast and prune is None and "prune" not in unused_by_strategy(strategy, diversity):
                 options = replace(options, prune=decoder.fast_prune)
@@ -142,23 +143,16 @@ def _decode(
     # Not over what someone types. The lines are counted before any is read.
     visible = on_terminal() and not given["quiet"] and not stream.isatty()
     total = count() if visible and is_regular_file(stream) else None
-    others = {name: given[name] for name in ("encoding", "input_format", "shard")}
-    identify = partial(
-        identity,
-        decoder,
-        options,
-        [given["file"]],
-        command="decode",
-        format=given["format_name"],
-        **others,
-    )
+    identify = partial(identity, given["context"], decoder, options, [given["file"]])
 
     def lines() -> Iterator[Window]:
         for window in job.windows():
             yield [read_input(line) if is_json else line for line in window]
+            if len(window[-1]) > 2 * limit and options.refuses_long_lines:
+                return  # reading ahead would first have to find that line's end
 
     decoder.decode([], options)  # refuses bad options before the output is touched
-    in_use: InUse = {stream.fileno(): "input", **flags.files_read(decoder, given)}
+    in_use: InUse = {stream.fileno(): "input", **files_read(decoder, given)}
     notices = Notices(input_name(given["file"]), decoder, options)
     with job.opened(in_use, identify) as sink:
         render = _renderer(given["format_name"], decoder, sink)

@@ -1,28 +1,16 @@
 """The options that mean the same in every command that has them."""
 
-import gc
-import os
-import re
-import sys
-from collections.abc import Mapping
-from contextlib import redirect_stdout
-from dataclasses import fields
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
-from beamcli.decoder import Decoder, load
-from beamcli.errors import UsageError
 from beamcli.options import (
     DEFAULT_MODEL,
-    FILE_OPTIONS,
-    DecodeOptions,
     DiversityName,
     DType,
     LengthSource,
     OnError,
-    ScoreOptions,
     Selection,
     Spelling,
     StopRule,
@@ -39,19 +27,19 @@ REFERENCES = Option(metavar="FILE", help="A reference for each source line. Repe
 Input = Annotated[
     Path | None, Argument(metavar="FILE", help="One source per line. Default: stdin.")
 ]
-_MODEL_VARIABLE = "BEAMCLI_MODEL"
+MODEL_VARIABLE = "BEAMCLI_MODEL"
 Models = Annotated[
     list[str] | None,
     Option(
         "--model",
         "-m",
-        envvar=_MODEL_VARIABLE,
+        envvar=MODEL_VARIABLE,
         metavar="MODEL",
         help=f"{MODEL_HELP} Repeat it for an ensemble. Default: {DEFAULT_MODEL}.",
     ),
 ]
 Model = Annotated[
-    str, Option("--model", "-m", envvar=_MODEL_VARIABLE, metavar="MODEL", help=MODEL_HELP)
+    str, Option("--model", "-m", envvar=MODEL_VARIABLE, metavar="MODEL", help=MODEL_HELP)
 ]
 SourceLang = Annotated[
     str | None, Option(metavar="CODE", help="For a multilingual model, such as NLLB's eng_Latn.")
@@ -137,6 +125,7 @@ Method = Annotated[
     str | None,
     Option(
         metavar="NAME",
+        autocompletion=lambda: list(METHODS),
         help=f"How finished outputs rank: {', '.join(METHODS)}. "
         "Default: bp-norm if the model has a length ratio, else length-norm.",
     ),
@@ -234,70 +223,3 @@ Output = Annotated[
 ]
 Archive = Annotated[Path, Option("--output", "-o", metavar="FILE", help="The archive to write.")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Print nothing on stderr but errors.")]
-
-
-def load_decoder(arguments: Mapping[str, Any]) -> Decoder:
-    fast = arguments["fast"] and arguments["dtype"] == "auto"
-    dtype: DType = "fastest" if fast else arguments["dtype"]
-    models, variable = arguments["model"] or [DEFAULT_MODEL], os.environ.get(_MODEL_VARIABLE, "")
-    if list(models) == variable.split():  # it holds one path, which typer has split at its spaces
-        models = [variable]
-    # Data goes straight to the descriptor. What a model or Ray prints must not land among it.
-    arguments["context"].with_resource(redirect_stdout(sys.stderr))
-    # Importing torch makes many lasting objects, which the collector need never look at.
-    gc.disable()
-    try:
-        where = {name: arguments[name] for name in ("device", "threads", "ray")}
-        decoder = load(models, dtype=dtype, **where)
-    finally:
-        gc.freeze()
-        gc.enable()
-    arguments["context"].call_on_close(decoder.close)
-    return decoder
-
-
-def decode_options(arguments: Mapping[str, Any]) -> DecodeOptions:
-    given = _given(arguments, DecodeOptions)
-    if given.get("diversity_strength") is not None:
-        given["diversity_strength"] = schedule(given["diversity_strength"])
-    if given.get("prune") is not None:
-        given["prune"] = _threshold(given["prune"])
-    if given.get("glossary") or given.get("ban_file"):
-        given["file_encoding"] = arguments["encoding"]
-    return DecodeOptions(**given)
-
-
-def files_read(decoder: Decoder, arguments: Mapping[str, Any]) -> dict[Path | int, str]:
-    """Beside the input, and each with its role."""
-    files = {arguments[name]: role for name, role in FILE_OPTIONS.items() if arguments.get(name)}
-    return files | dict.fromkeys(decoder.archives, "model")
-
-
-def score_options(arguments: Mapping[str, Any]) -> ScoreOptions:
-    return ScoreOptions(**_given(arguments, ScoreOptions))
-
-
-def _given(arguments: Mapping[str, Any], kind: type) -> dict[str, Any]:
-    """Those of a command's arguments that have the name of an option."""
-    return {one.name: arguments[one.name] for one in fields(kind) if one.name in arguments}
-
-
-def _threshold(text: str) -> float | None:
-    try:
-        return None if text == "off" else float(text)
-    except ValueError:
-        raise UsageError(f"--prune must be a number or `off`, not {text!r}") from None
-
-
-def schedule(text: str) -> tuple[float, ...]:
-    if re.fullmatch(r"\d+,\d+", text):
-        raise UsageError(
-            f"--diversity-strength {text} is unclear; write a decimal with a point, "
-            "and a schedule with colons"
-        )
-    try:
-        return tuple(float(value) for value in re.split("[:,]", text))
-    except ValueError:
-        raise UsageError(
-            f"--diversity-strength must be a number, or several as in 1:0.5:0.2, not {text!r}"
-        ) from None

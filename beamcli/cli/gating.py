@@ -9,7 +9,7 @@ from typer import Exit, Option
 from beamcli.cli.config import refuse_flags
 from beamcli.cli.reporting import log, printable, tell
 from beamcli.cli.reports import signature_fields
-from beamcli.cli.streams import InUse, check_output, open_output
+from beamcli.cli.streams import InUse, check_output, is_standard, open_output
 from beamcli.errors import UsageError
 from beamcli.gates.checks import Check, Gates
 from beamcli.options import flag_name
@@ -69,7 +69,7 @@ def check_files(arguments: Mapping[str, Any], in_use: InUse) -> None:
     if arguments["baseline"] is not None:
         in_use[arguments["baseline"]] = "baseline"
     if junit is not None:
-        if str(junit) == "-" or (output and output.resolve() == junit.resolve()):
+        if is_standard(junit) or (output and output.resolve() == junit.resolve()):
             raise UsageError("--junit needs a file of its own")
         check_output(junit, in_use)
 

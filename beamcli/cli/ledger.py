@@ -24,15 +24,13 @@ class Mark:
     input_hash: str = ""
     size: int = 0
     output_crc: int = 0
+    finished: bool = False
 
 
 class Ledger:
-    """Holds a lock on the output for as long as that is open."""
-
     def __init__(self, output: Path, stream: FileIO, identity: Mapping[str, Any]) -> None:
         self.path, self._output, self._stream = ledger_path(output), output, stream
         self._identity = json.loads(json.dumps(identity))  # as it will be read back
-        self._lock()
         is_empty = os.fstat(stream.fileno()).st_size == 0
         self.mark = Mark() if is_empty else self._read()
 
@@ -43,9 +41,20 @@ class Ledger:
 
     def begin(self) -> None:
         """Drop whatever follows the mark."""
+        self.mark = replace(self.mark, finished=False)
         self._save()
         self._stream.truncate(self.mark.size)
         self._stream.seek(self.mark.size)
+
+    def finish(self, written: bytes) -> None:
+        """`written` is what ends the output: an empty .gz is not without bytes."""
+        self.mark = replace(self.mark, finished=True)
+        self.advance(0, self.mark.input_hash, written)
+
+    def allow_mending(self) -> None:
+        """After a bad line. The mark's own hash still guards the records that are done."""
+        self._identity.pop("input", None)
+        self._save()
 
     def advance(self, records: int, input_hash: str, written: bytes) -> None:
         mark = self.mark
@@ -57,16 +66,6 @@ class Ledger:
             output_crc=zlib.crc32(written, mark.output_crc),
         )
         self._save()
-
-    def _lock(self) -> None:
-        import fcntl
-
-        try:
-            fcntl.flock(self._stream, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise UsageError(f"another job is writing {self._output}") from None
-        except OSError:  # some network file systems have no locks
-            return
 
     def _read(self) -> Mark:
         try:
@@ -82,12 +81,15 @@ class Ledger:
         except (KeyError, OSError, TypeError, ValueError):
             raise self.refusal(f"{self.path} is unreadable or damaged") from None
         changed = sorted(k for k in job | self._identity if job.get(k) != self._identity.get(k))
+        if "input" in changed and "input" not in job.keys() & self._identity.keys():
+            changed.remove("input")  # it is unknown, as a pipe's is
         if changed:
             names = (
                 f"the {k}" if k in ("input", "model", "command") else flag_name(k) for k in changed
             )
             raise self.refusal(f"{', '.join(names)} changed since it was begun")
-        if self._crc_of_first(mark.size) != mark.output_crc:
+        has_grown = mark.finished and os.fstat(self._stream.fileno()).st_size > mark.size
+        if has_grown or self._crc_of_first(mark.size) != mark.output_crc:
             raise self.refusal("it was changed or cut since it was written")
         return mark
 

@@ -10,14 +10,14 @@ from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any, Generic, TypeVar
 
-from typer import Option
+from typer import Context, Option
 
 from beamcli.cli.ledger import Ledger, ledger_path
 from beamcli.cli.output import Output
 from beamcli.cli.reporting import log
-from beamcli.cli.streams import InUse, check_output, open_output
+from beamcli.cli.streams import InUse, check_output, is_standard, open_output
 from beamcli.decoder import Decoder
-from beamcli.errors import UsageError
+from beamcli.errors import InputError, UsageError
 from beamcli.files import content_hash
 from beamcli.options import DecodeOptions, ScoreOptions, given_files, given_options
 
@@ -31,33 +31,46 @@ Shard = Annotated[
 ]
 
 
+# Arguments that leave the output as it is, or that count in another form, such as a hash.
+_NOT_IN_IDENTITY = {
+    *("file", "source", "target", "n_best_file", "output", "model", "config", "resume", "quiet"),
+    *("fast", "device", "dtype", "threads", "ray", "batch_size"),
+    *("max_perplexity", "baseline", "max_drop", "junit"),
+    "on_error",  # so that a job can get past a bad line
+}
+
+
 def check_long_job(arguments: Mapping[str, Any], inputs: Sequence[Path | None]) -> None:
     """Before the wait for a model."""
     output = arguments["output"]
-    if arguments["resume"] and (
-        output is None or str(output) == "-" or (output.exists() and not output.is_file())
-    ):
+    if arguments["resume"] and (is_standard(output) or (output.exists() and not output.is_file())):
         raise UsageError("--resume needs -o with a regular file")
     if _shard(arguments["shard"]) and not all(map(_is_file, inputs)):
         raise UsageError("--shard reads its input twice, so give a regular file by name")
 
 
 def identity(
+    context: Context,
     decoder: Decoder,
     options: DecodeOptions | ScoreOptions,
     inputs: Sequence[Path | None],
-    **others: object,
 ) -> dict[str, Any]:
-    """All that decides the output's bytes. --on-error may change, to get past a bad line."""
-    own = given_options(options) | {name: value for name, value in others.items() if value}
+    """All that decides the output's bytes. Defaults are left out, so new flags change nothing."""
+    own = given_options(options)
+    for flag in context.command.params:
+        name = str(flag.name)
+        if not hasattr(options, name) and context.params[name] != flag.default:
+            own[name.removesuffix("_name")] = context.params[name]
+    own = {name: value for name, value in own.items() if name not in _NOT_IN_IDENTITY}
     own |= {name: content_hash(path) for name, path in given_files(options).items()}
-    own |= {"model": decoder.model_hash, "dtype": decoder.dtype}
-    own["input"] = [content_hash(path) if path and _is_file(path) else None for path in inputs]
-    return {name: value for name, value in own.items() if name not in ("on_error", "batch_size")}
+    own |= {"command": context.info_name, "model": decoder.model_hash, "dtype": decoder.dtype}
+    if all(map(_is_file, inputs)):
+        own["input"] = [content_hash(str(path)) for path in inputs]
+    return own
 
 
 def _is_file(path: Path | None) -> bool:
-    return path is not None and str(path) != "-" and path.is_file()
+    return path is not None and not is_standard(path) and path.is_file()
 
 
 def _shard(text: str | None) -> tuple[int, int] | None:
@@ -105,9 +118,15 @@ class LongJob(Generic[Record]):
             if done := self._ledger.mark.records:
                 if self._skip(done) != self._ledger.mark.input_hash:
                     raise self._ledger.refusal("the input changed since it was begun")
-                log.info("resuming after %s records", f"{done:,}")
+                state = "was finished" if self._ledger.mark.finished else "is resuming"
+                log.info("%s %s after %s records", self._output, state, f"{done:,}")
             self._ledger.begin()
-            yield self._sink
+            try:
+                yield self._sink
+            except InputError:
+                self._ledger.allow_mending()
+                raise
+            self._ledger.finish(b"" if self._ledger.mark.size else self._sink.write(""))
 
     def windows(self) -> Iterator[list[Record]]:
         for window in self._windows:

@@ -11,6 +11,7 @@ from typer import Argument, Context, Option
 
 import beamcli
 from beamcli.cli import flags, gating
+from beamcli.cli.arguments import files_read, load_decoder, score_options
 from beamcli.cli.config import Config, pinned, refuse_flags
 from beamcli.cli.long_job import LongJob, Resume, Shard, check_long_job, identity
 from beamcli.cli.notices import ScoreNotices
@@ -22,6 +23,7 @@ from beamcli.cli.streams import (
     check_output,
     files_in_use,
     input_name,
+    is_standard,
     open_input,
     open_output,
     path_or_stdin,
@@ -43,7 +45,6 @@ from beamcli.text.lines import check_encoding
 from beamcli.text.requests import Request
 
 _INPUTS = ("file", "target", "n_best_file")
-_SHAPING_THE_OUTPUT = ("encoding", "by_text", "per_token", "rerank", "n_best", "shard")
 
 
 def score(
@@ -144,7 +145,7 @@ def score(
     main = target or n_best_file or file or Path("-")
     name = f"{input_name(source)} and {input_name(target)}" if target else input_name(main)
     with reporting(quiet, name):
-        options = flags.score_options(arguments)
+        options = score_options(arguments)
         options = without(options, from_config & unused_by_method(method, None).keys())
         check_scorable(options)
         _check_flags(arguments, from_config)
@@ -158,8 +159,8 @@ def score(
         check_long_job(arguments, inputs)
         summarise = _summariser(arguments, from_config, name, in_use) if summary else None
 
-        decoder = flags.load_decoder(arguments)
-        in_use |= flags.files_read(decoder, arguments)
+        decoder = load_decoder(arguments)
+        in_use |= files_read(decoder, arguments)
         check_output(output, in_use)
         read = partial(_read, main, arguments, decoder.window_size)
         read_as, windows = read()
@@ -172,11 +173,7 @@ def score(
         if rerank and read_as == "text":
             raise UsageError("--rerank needs lists: JSON Lines, or --source with --n-best-file")
         format_name = format_name or (read_as if rerank else "text")
-        others = {key: arguments[key] for key in _SHAPING_THE_OUTPUT}
-        identify = partial(
-            identity, decoder, options, inputs, command="score", format=format_name, **others
-        )
-        with job.opened(in_use, identify):
+        with job.opened(in_use, partial(identity, context, decoder, options, inputs)):
             writer = ScoreWriter(
                 format_name, per_token, rerank, n_best, needs_header=job.first == 0
             )
@@ -243,7 +240,7 @@ def _check_flags(given: Mapping[str, Any], from_config: Collection[str]) -> None
 
 
 def _typed(path: Path) -> bool:
-    return str(path) == "-" and os.isatty(0)
+    return is_standard(path) and os.isatty(0)
 
 
 def _scored(

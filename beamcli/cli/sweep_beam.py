@@ -9,6 +9,7 @@ from typer import Context, Option
 
 import beamcli
 from beamcli.cli import flags, gating
+from beamcli.cli.arguments import decode_options, files_read, load_decoder, schedule
 from beamcli.cli.config import Config, pinned
 from beamcli.cli.notices import warn_of_line
 from beamcli.cli.progress import ProgressBar
@@ -139,11 +140,13 @@ def sweep_beam(
     """Compare quality, length, diversity and speed over beams, methods and strategies."""
     arguments, from_config = locals(), pinned(context)
     with reporting(quiet, input_name(file)):
-        load = cache(lambda: flags.load_decoder(arguments))  # late, unless --fast needs it
-        grid, options = _grid(arguments, from_config, load), flags.decode_options(arguments)
+        load = cache(lambda: load_decoder(arguments))  # late, unless --fast needs it
+        grid, options = _grid(arguments, from_config, load), decode_options(arguments)
         unused = from_config.intersection(*(cell.unused() for cell in grid.cells()))
         options = without(options, unused)
-        sources, references, in_use = read_parallel(file, ref or [], encoding)
+        sources, references, in_use = read_parallel(
+            file, ref or [], encoding, long_sources=not options.refuses_long_lines
+        )
         gates = gating.gates_of(arguments, from_config)
         judge = SweepGates(gates, baseline, grid.cells(), sources, references, tokenize)
         if save:
@@ -153,7 +156,7 @@ def sweep_beam(
             if output and output.resolve() == plot.resolve():
                 raise UsageError(f"--plot and --output are both {plot}")
         decoder = load()
-        in_use |= flags.files_read(decoder, arguments)
+        in_use |= files_read(decoder, arguments)
         gating.check_files(arguments, in_use)
         for path in (output, plot):
             check_output(path, in_use)
@@ -202,7 +205,7 @@ def _grid(
         strategies=strategies,
         groups=items("group_counts", "groups", int, "beam"),
         diversities=items("diversities", "diversity", str),
-        strengths=items("strengths", "diversity_strength", flags.schedule),
+        strengths=items("strengths", "diversity_strength", schedule),
         n_best=given["list_size"],
     )
 

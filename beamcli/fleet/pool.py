@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from beamcli.errors import BeamcliError, RunError, last_line
-from beamcli.fleet.worker import Answer, Setup, SharedFile, Task
+from beamcli.fleet.worker import Answer, SharedFile, StartOrder, Task
 from beamcli.runtime.runner import Facts
 
 log = logging.getLogger(__name__)
@@ -24,6 +24,7 @@ class WorkerLost(Exception):
 
 
 Call = Callable[[str, Any], Any]  # a method of a `Worker` by name; raises WorkerLost
+_Entry = tuple[Task, Future[Answer], int]  # with the number of its attempt
 
 
 class Launcher(Protocol):
@@ -46,11 +47,9 @@ class Launcher(Protocol):
 class Pool:
     """A thread for each place keeps a worker there, and feeds it from one queue."""
 
-    def __init__(self, launcher: Launcher, setups: Sequence[Setup]) -> None:
+    def __init__(self, launcher: Launcher, setups: Sequence[StartOrder]) -> None:
         self._launcher = launcher
-        self._tasks: queue.SimpleQueue[tuple[Task, Future[Answer], int] | None] = (
-            queue.SimpleQueue()
-        )
+        self._tasks: queue.SimpleQueue[_Entry | None] = queue.SimpleQueue()
         self._lock, self._closed = threading.Lock(), False
         self._ready: set[int] = set()
         self._failure: BeamcliError | None = None
@@ -90,15 +89,18 @@ class Pool:
             thread.join(5)
         self._launcher.disconnect()
 
-    def _keep(self, place: int, setup: Setup) -> None:
+    def _keep(self, place: int, setup: StartOrder) -> None:
         failed_starts = 0
         while failed_starts < ATTEMPTS and not self._closed:
             try:
                 failed_starts += 1
                 call = self._launcher.launch(place)
                 self._admit(place, call("start", setup))
-                failed_starts = 0
-                return self._feed(call)
+                while (entry := self._tasks.get()) is not None:
+                    self._confirm_alive(call, entry)
+                    failed_starts = 0
+                    self._work(call, *entry)
+                return
             except WorkerLost as loss:
                 if not self._closed:
                     log.warning("a worker was lost (%s); its lines will be done again", loss)
@@ -121,19 +123,23 @@ class Pool:
             raise RunError(f"one worker runs in {first}, another in {facts.dtype}; give a --dtype")
         self._ready.add(place)
 
-    def _feed(self, call: Call) -> None:
-        while (entry := self._tasks.get()) is not None:
-            task, future, attempt = entry
-            if attempt == 1 and not future.set_running_or_notify_cancel():
-                continue
-            try:
-                future.set_result(call("answer", task))
-            except WorkerLost as loss:
-                if attempt < ATTEMPTS:
-                    self._tasks.put((task, future, attempt + 1))
-                else:
-                    problem = f"{ATTEMPTS} workers in turn died on the same lines ({loss})"
-                    future.set_result(
-                        Answer([], RunError(f"{problem}; try a smaller --batch-size"))
-                    )
-                raise
+    def _confirm_alive(self, call: Call, entry: _Entry) -> None:
+        """A worker that died while idle costs the task no attempt."""
+        try:
+            call("ping", None)
+        except WorkerLost:
+            self._tasks.put(entry)
+            raise
+
+    def _work(self, call: Call, task: Task, future: Future[Answer], attempt: int) -> None:
+        if attempt == 1 and not future.set_running_or_notify_cancel():
+            return
+        try:
+            future.set_result(call("answer", task))
+        except WorkerLost as loss:
+            if attempt < ATTEMPTS:
+                self._tasks.put((task, future, attempt + 1))
+            else:
+                problem = f"{ATTEMPTS} workers in turn died on the same lines ({loss})"
+                future.set_result(Answer([], RunError(f"{problem}; try a smaller --batch-size")))
+            raise

@@ -20,7 +20,7 @@ from beamcli.fleet.worker import SharedFile, Worker
 class Processes:
     def __init__(self, devices: Sequence[str], threads: int | None) -> None:
         self.name = ",".join(devices)
-        share = threads or max(1, (os.cpu_count() or 1) // len(devices))
+        share = threads or max(1, _cores() // len(devices))
         self.places: list[tuple[str, int | None]] = [(device, share) for device in devices]
         self._children: dict[int, subprocess.Popen[bytes]] = {}
         self._lock, self._closed = threading.Lock(), False
@@ -63,6 +63,13 @@ class Processes:
 
     def disconnect(self) -> None:
         """The sockets close with the workers."""
+
+
+def _cores() -> int:
+    """Those that this job may use, without importing torch."""
+    if (wanted := os.environ.get("OMP_NUM_THREADS", "")).isdecimal():
+        return int(wanted)
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def _stop(child: subprocess.Popen[bytes]) -> int:

@@ -129,6 +129,9 @@ def _connect(address: str) -> bool:
             stack.callback(signal.signal, signal.SIGTERM, signal.getsignal(signal.SIGTERM))
         try:
             ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **own)
+        except SystemExit as stop:  # that handler exits with the signal's bare number
+            stop.code = 128 + signal.SIGTERM if stop.code == signal.SIGTERM else stop.code
+            raise
         except Exception as error:  # Ray's and gRPC's share no base class
             raise RunError(f"cannot reach Ray at {address!r}: {last_line(error)}") from error
     return True

@@ -10,7 +10,7 @@ from typing import Any
 
 from beamcli.errors import InputError
 from beamcli.fleet.pool import Launcher, Pool
-from beamcli.fleet.worker import Answer, JobOrder, Setup, Task
+from beamcli.fleet.worker import Answer, JobOrder, StartOrder, Task
 from beamcli.options import DecodeOptions, DType, ScoreOptions, given_files
 from beamcli.results import Result
 from beamcli.runtime.batching import window_size
@@ -25,7 +25,7 @@ class FleetRunner:
     def __init__(self, launcher: Launcher, archives: Sequence[Path], dtype: DType) -> None:
         self._launcher, self._numbers = launcher, count()
         shared = [launcher.share(archive) for archive in archives]
-        setups = [Setup(shared, device, dtype, threads) for device, threads in launcher.places]
+        setups = [StartOrder(shared, device, dtype, threads) for device, threads in launcher.places]
         self._pool = Pool(launcher, setups)
         self._finalizer = weakref.finalize(self, self._pool.close)
         try:

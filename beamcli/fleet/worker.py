@@ -18,7 +18,7 @@ from beamcli.runtime.score_job import ScoreJob
 SharedFile = Callable[[Path], Path]  # given a scratch folder -> the file, on this machine
 
 
-class Setup(NamedTuple):
+class StartOrder(NamedTuple):
     archives: Sequence[SharedFile]
     device: str
     dtype: DType
@@ -46,7 +46,7 @@ class Answer(NamedTuple):
 class Worker:
     """A `BeamcliError` is returned, not raised, so that no transport wraps it."""
 
-    def start(self, setup: Setup) -> Facts | BeamcliError:
+    def start(self, setup: StartOrder) -> Facts | BeamcliError:
         if setup.version != __version__:
             return UsageError(f"a worker has beamcli {__version__}; install {setup.version} on all")
         try:
@@ -57,6 +57,9 @@ class Worker:
             return error
         self._jobs: dict[int, DecodeJob | ScoreJob] = {}
         return Facts.of(self._model)
+
+    def ping(self, nothing: None) -> None:
+        """Answers if the worker is alive."""
 
     def answer(self, task: Task) -> Answer:
         results: list[Result] = []

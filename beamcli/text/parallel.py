@@ -1,6 +1,6 @@
 """Sources with their references, checked before any work is done on them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from beamcli.errors import InputError
 from beamcli.text.lines import MAX_LINE_CHARACTERS, NOT_TEXT, NOT_TEXT_ADVICE
@@ -31,6 +31,15 @@ def check_parallel(
     for name, lines in zip(names, (sources, *references), strict=True):
         if not any(line.strip() for line in tidied(lines)):
             raise InputError(f"{name} has no text")
+
+
+def within_limit(lines: Iterable[str]) -> Iterator[str]:
+    """Refuses an over-long line before the rest of it is read, which may never end."""
+    for number, line in enumerate(lines, 1):
+        if len(line) > MAX_LINE_CHARACTERS:
+            too_long = f"over {MAX_LINE_CHARACTERS:,} characters; split the line"
+            raise InputError(NOT_TEXT_ADVICE if NOT_TEXT.search(line) else too_long, number)
+        yield line
 
 
 def tidied(lines: Iterable[str]) -> list[str]:

@@ -75,7 +75,9 @@ class SourceEncoder:
         too_long = count > self._limit
         if too_long:
             problem = f"{count} tokens, but the model reads {self._limit}"
-            self._allow_cut(problem, number, " (decode's --split-long does so at sentence ends)")
+            self._allow_cut(
+                problem, number, " (decode's --split-long does, where it finds sentence ends)"
+            )
         return Source(
             ids=ids[: self._limit - len(self._after)] + self._after,
             length=min(len(own_ids) + len(self._after), self._room),

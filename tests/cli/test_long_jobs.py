@@ -154,11 +154,27 @@ def test_a_job_stopped_by_a_bad_line_can_skip_it(decode, tmp_path):
     assert (tmp_path / "out").read_text() == "a\n" * 300 + "\nb\n"
 
 
+def test_a_bad_line_may_be_mended_but_no_line_that_is_done(decode, tmp_path):
+    text, flags = "a\n" * 300, ["-o", tmp_path / "out", "--resume", "--threads", 1]
+    assert decode(f"{text}\0\n", *flags).code == 2
+    assert "the input changed" in decode(f"b{text}c\n", *flags).err
+    assert (decode(f"{text}c\n", *flags).code, (tmp_path / "out").read_text()) == (0, f"{text}c\n")
+
+
+def test_what_was_added_to_a_finished_output_is_kept(job, run):
+    arguments, out, whole = job("decode", 3)
+    run(*arguments)
+    assert "was finished" in run(*arguments).err
+    out.write_bytes(whole + b"mine\n")
+    assert (run(*arguments).code, out.read_bytes()) == (2, whole + b"mine\n")
+
+
 def test_two_jobs_cannot_share_an_output(echo, tmp_path, decode):
     flags = "-o", tmp_path / "out", "--resume"
     with subprocess.Popen([*BEAMCLI, "decode", "-m", echo, *flags], stdin=PIPE) as process:
         grown_to(process, tmp_path / "out.resume", 1)
-        assert "another job" in decode("a\n", *flags).err
+        for own in (flags, flags[:2]):
+            assert "another job" in decode("a\n", *own).err
 
 
 @pytest.mark.parametrize(("command", "form"), [("decode", "jsonl"), ("score", "csv")])
@@ -182,16 +198,19 @@ def test_gzip_in_and_out(run, echo, tmp_path):
     code, printed, err = run("decode", source, "-m", echo, "-b", 1)
     assert (code, text.decode().startswith(printed), "cut short" in err) == (2, True, True)
     (tmp_path / "empty").touch()
-    run("decode", tmp_path / "empty", "-m", echo, "-o", out)
-    assert subprocess.run(["gzip", "-t", out]).returncode == 0
+    for flags in ([], ["--resume"]):
+        out.unlink()
+        for _ in range(2):
+            assert run("decode", tmp_path / "empty", "-m", echo, "-o", out, *flags).code == 0
+        assert subprocess.run(["gzip", "-t", out]).returncode == 0
 
 
-@pytest.mark.parametrize("command", ["decode", "score"])
+@pytest.mark.parametrize("command", ["decode", "score", "sweep-beam", "decode --device cpu,cpu"])
 def test_a_line_without_end_is_refused_at_once(run, echo, tmp_path, command):
     with open(tmp_path / "huge", "wb") as file:
         file.truncate(1 << 40)  # a terabyte, which takes no space and could never be read
     for source in (tmp_path / "huge", "/dev/zero"):
-        code, _, err = run(command, source, "-m", echo)
+        code, _, err = run(*command.split(), source, "-m", echo)
         assert (code, "line 1" in err) == (2, True)
 
 

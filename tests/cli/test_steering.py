@@ -1,4 +1,5 @@
 import json
+import os
 import re
 
 import pytest
@@ -155,3 +156,11 @@ def test_a_spreadsheets_quotes_are_dropped(tmp_path):
     (tmp_path / "g").write_text('"car"\t"Wagen"\ndisk\t"12"" Platte"\nhi\t"A" und "B"\n')
     terms = Glossary(tmp_path / "g", "utf-8").terms_of("car disk hi")
     assert terms == ["Wagen", '12" Platte', '"A" und "B"']
+
+
+def test_a_glossary_may_come_through_a_pipe(decode):
+    reader, writer = os.pipe()
+    os.write(writer, b"a\td\n")
+    os.close(writer)
+    assert "d" in decode("a b\n", "--glossary", f"/dev/fd/{reader}").out
+    os.close(reader)

@@ -5,7 +5,8 @@ import os
 import signal
 import subprocess
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
+from itertools import repeat
 from pathlib import Path
 from subprocess import PIPE
 
@@ -13,7 +14,7 @@ import pytest
 
 import beamcli
 from beamcli.fleet import pool
-from beamcli.fleet.worker import Setup, Task
+from beamcli.fleet.worker import Answer, StartOrder, Task
 from beamcli.runtime.runner import Facts
 from tests.cli.test_long_jobs import BEAMCLI, sentences
 
@@ -67,29 +68,38 @@ def test_a_bad_device_is_one_message(decode):
 
 
 class Doomed:
-    """Its workers die in this method."""
+    """Each worker in turn dies in the methods that are named for it."""
 
-    def __init__(self, fatal):
-        self.fatal = fatal
+    def __init__(self, fates):
+        self.fates = iter(fates)
         self.stop_workers = self.disconnect = lambda: None
 
     def launch(self, place):
+        fatal = next(self.fates).split()
+
         def call(method, argument):
-            if method == self.fatal:
+            if method in fatal:
                 raise pool.WorkerLost("killed")
-            return Facts("cpu", "float32", 1)
+            return Facts("cpu", "float32", 1) if method == "start" else Answer(["done"], None)
 
         return call
 
 
+def answer_of(fates):
+    workers = pool.Pool(Doomed(fates), [StartOrder([], "cpu", "auto", 1)])
+    with closing(workers):
+        return workers.result(workers.submit(Task(None, 0, [])))
+
+
 def test_workers_that_keep_dying_are_an_error_and_no_hang():
-    setups = [Setup([], "cpu", "auto", 1)] * 2
-    workers = pool.Pool(Doomed("answer"), setups)
-    assert "died on the same lines" in str(workers.result(workers.submit(Task(None, 0, []))).error)
-    workers.close()
-    workers = pool.Pool(Doomed("start"), setups)
-    with pytest.raises(beamcli.RunError, match="die whenever they start"):
-        workers.result(workers.facts)
+    assert "died on the same lines" in str(answer_of(repeat("answer")).error)
+    for method in ("start", "ping"):
+        with pytest.raises(beamcli.RunError, match="die whenever they start"):
+            answer_of(repeat(method))
+
+
+def test_workers_that_died_while_idle_cost_no_attempt():
+    assert answer_of(["ping answer", "answer", "ping answer", "answer", ""]).results == ["done"]
 
 
 def is_running(pid):

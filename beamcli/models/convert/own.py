@@ -94,16 +94,17 @@ def _find(tokenizer: Tokenizer, role: str) -> int | None:
 
 
 def _read_tokenizer(path: Path, encoding: str) -> Tokenizer:
-    if path.suffix == ".vocab" or path.name == "vocab.json":
+    suffix = path.suffix.lower()
+    if suffix == ".vocab" or path.name == "vocab.json":
         raise UsageError(
             f"{path} does not say how text is cut; give the SentencePiece .model or the "
             "tokenizer.json, or a .txt with one token on each line"
         )
-    if path.suffix == ".txt":
+    if suffix == ".txt":
         return _word_list(path, encoding)
     with naming(str(path)):
         data = path.read_bytes()
-        if path.suffix != ".json":
+        if suffix != ".json":
             return SentencePieceTokenizer(data)
         return HuggingFaceTokenizer(json.dumps(json.loads(data)).encode())
 
