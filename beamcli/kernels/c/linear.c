@@ -129,7 +129,8 @@ INLINE void multiply_tile(const Product *product, int64_t top, int64_t left, int
     ints counts[TILE][2];
     UNROLL for (int row = 0; row < height; row++) {
         sums[row][0] = sums[row][1] = 0, counts[row][0] = counts[row][1] = 0;
-        __builtin_prefetch(output + row * columns, 1);
+        UNROLL for (int column = 0; column < PANEL; column += 16)
+            __builtin_prefetch(output + row * columns + column, 1, 2);
     }
     _Pragma("clang loop unroll_count(2)")
     for (int64_t at = 0; at < words; at++, tile += TILE, ahead += ahead_step) {

@@ -43,11 +43,15 @@ INLINE void store(float *to, int64_t count, floats vector) {
     else for (int lane = 0; lane < count; lane++) to[lane] = vector[lane];
 }
 
+// As a tree: a loop over the lanes would wait for each addition.
 INLINE float sum_of(floats vector) {
-#pragma clang fp reassociate(on)
-    float sum = 0;
-    UNROLL for (int lane = 0; lane < LANES; lane++) sum += vector[lane];
-    return sum;
+    typedef VECTOR(float, 4) four;
+    union { floats whole; four parts[LANES / 4]; } split = {vector};
+    UNROLL for (int count = LANES / 8; count > 0; count /= 2)
+        UNROLL for (int part = 0; part < count; part++)
+            split.parts[part] += split.parts[part + count];
+    four sums = split.parts[0];
+    return (sums[0] + sums[2]) + (sums[1] + sums[3]);
 }
 
 INLINE floats greater(floats a, floats b) { return a > b ? a : b; }
@@ -62,7 +66,9 @@ INLINE float max_of(floats vector) {
 // sums[i] + a[2i] b[2i] + a[2i+1] b[2i+1], exactly.
 INLINE ints add_pair_products(ints sums, shorts a, shorts b) {
 #if defined(__AVX512VNNI__)
-    return (ints)_mm512_dpwssd_epi32((__m512i)sums, (__m512i)a, (__m512i)b);
+    // Clang splits the intrinsic into a product and a sum, which take longer.
+    __asm__("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
+    return sums;
 #elif defined(__AVX512BW__)
     return sums + (ints)_mm512_madd_epi16((__m512i)a, (__m512i)b);
 #elif defined(__AVX2__)
