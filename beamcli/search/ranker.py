@@ -33,6 +33,7 @@ class Ranker:
         self._bonus = ranking.method.start_bonus(sentences, live)
         self._pool = FinishedPool(sentences.caps, self._size, live.ids.size(2))
         self._decided = torch.zeros_like(sentences.rows).bool()  # the stop rule has fired
+        self._held_back = torch.zeros_like(sentences.rows)  # ends that required terms put off
 
     def observe(self, step: Step) -> Tensor:
         """Take in a step. -> whether each group may stop"""
@@ -42,6 +43,9 @@ class Ranker:
         if self._beam == 1:  # greedy, whatever the rule
             return (counts > 0) | exhausted
         self._decided[rows] |= self._rule_fires(step)
+        if step.held_back is not None:
+            # Few beams hold all terms, so b real ends would come long after the sentence is over.
+            self._held_back[rows] += step.held_back.sum(1) * (counts > 0)
         if self._stop != "exact":
             return self._decided[rows] & (counts >= self._size) | exhausted
         final = (self._bound(step, step.sentences.caps) <= self._pool.scores[rows, -1]) | exhausted
@@ -87,7 +91,7 @@ class Ranker:
             case "top":
                 return step.ends[:, 0]
             case "beam":
-                return self._pool.counts[rows] >= self._beam
+                return self._pool.counts[rows] + self._held_back[rows] >= self._beam
             case "never":
                 return torch.zeros_like(step.ends[:, 0])
             case _:

@@ -70,7 +70,7 @@ class Search:
         # One NaN or infinite logit spreads over its whole row.
         broken = logprobs[:, 0].isnan()[row_of] & self._live.totals.isfinite()
         self._failed[originals] |= broken.view(len(originals), -1).any(1)
-        self._steering.restrict(logprobs, sentences, self._live, row_of, self.position)
+        held_back = self._steering.restrict(logprobs, sentences, self._live, row_of, self.position)
 
         best_finished = self._best_finished[sentences.rows]
         frontier = Frontier(
@@ -83,7 +83,8 @@ class Search:
             best_finished,
             self._steering.terms,
         )
-        step = self._settle(self._strategy.choose(frontier), lambda: layout.by_beam(attention()))
+        candidates = self._strategy.choose(frontier)
+        step = self._settle(candidates, lambda: layout.by_beam(attention()), held_back)
         ended_totals = step.top.totals.where(step.ends, -math.inf).amax(1)
         self._best_finished[sentences.rows] = best_finished.maximum(ended_totals)
         finished = step.ends.reshape(len(originals), -1).sum(1)
@@ -117,7 +118,9 @@ class Search:
             for failed, own, steps in zip(self._failed.tolist(), lists, end_steps, strict=True)
         ]
 
-    def _settle(self, candidates: Candidates, attention: Callable[[], Tensor]) -> Step:
+    def _settle(
+        self, candidates: Candidates, attention: Callable[[], Tensor], held_back: Tensor | None
+    ) -> Step:
         """An end token among a group's top K candidates finishes, and the best K others survive."""
         size = self._settings.group_size
         ends = (candidates.tokens == self._settings.end_id) & candidates.totals.isfinite()
@@ -137,4 +140,5 @@ class Search:
             ended=self._live.keep(ending).extend(top.keep(ending), self.position),
             survivors=survivors.first(width),
             attention=attention,
+            held_back=held_back,
         )

@@ -34,8 +34,8 @@ class Steering:
 
     def restrict(
         self, logprobs: Tensor, sentences: Sentences, live: Beams, row_of: Tensor, position: Tensor
-    ) -> None:
-        """In place, on [N,V]."""
+    ) -> Tensor | None:
+        """In place, on [N,V]. -> the beams [B,K] that would end but for their terms, if any"""
         settings, beams = self._settings, _beam_of_each(len(logprobs), live, row_of)
         groups = beams // row_of.size(1)
         steps_left = sentences.caps[groups] - position - 1  # [N], before the end token
@@ -47,6 +47,7 @@ class Steering:
         own_logprobs = logprobs.gather(1, forced.clamp(min=0)[:, None])
 
         logprobs.index_fill_(1, self._forbidden, -math.inf)
+        held_back = None
         if self.terms is None:
             self._forbid(logprobs, live, beams, position)
         else:
@@ -59,17 +60,18 @@ class Steering:
             logprobs.scatter_reduce_(
                 1, wanted, unforbidden.where(pressed[:, None], -math.inf), "amax"
             )
-            if settings.group_size == 1:
-                urged = self._urged(logprobs, wanted, met, progress, pressed)
-                urged_logprobs = logprobs.gather(1, urged.clamp(min=0)[:, None])
-                own_logprobs = own_logprobs.where(forced[:, None] != NO_TOKEN, urged_logprobs)
-                forced = forced.where(forced != NO_TOKEN, urged)
+            urged, wants_to_end = self._urged(logprobs, wanted, met, progress, pressed)
+            urged_logprobs = logprobs.gather(1, urged.clamp(min=0)[:, None])
+            own_logprobs = own_logprobs.where(forced[:, None] != NO_TOKEN, urged_logprobs)
+            forced = forced.where(forced != NO_TOKEN, urged)
             logprobs[:, settings.end_id].masked_fill_(~met.all(1), -math.inf)
+            held_back = (wants_to_end & ~met.all(1))[row_of] & live.totals.isfinite()
 
         is_forced, tokens = forced[:, None] != NO_TOKEN, forced.clamp(min=0)[:, None]
         if settings.fixed_shapes or is_forced.any():
             kept = own_logprobs.where(is_forced, logprobs.gather(1, tokens))
             logprobs.masked_fill_(is_forced, -math.inf).scatter_(1, tokens, kept)
+        return held_back
 
     def follow(self, survivors: Candidates) -> None:
         if self.terms is not None:
@@ -110,14 +112,17 @@ class Steering:
 
     def _urged(
         self, logprobs: Tensor, wanted: Tensor, met: Tensor, progress: Tensor, pressed: Tensor
-    ) -> Tensor:
-        """The token of a term that each lone beam takes now, if any, [N]."""
+    ) -> tuple[Tensor, Tensor]:
+        """-> the token of a term that each beam takes now, if any, and whether it would end, [N]"""
         furthest = progress.amax(1, keepdim=True)
         own = logprobs.gather(1, wanted).masked_fill(met | (progress < furthest), -math.inf)
         (likeliest, term), best = own.max(1), logprobs.amax(1)
-        wants_to_end = logprobs[:, self._settings.end_id] >= best
-        due = pressed | wants_to_end | (furthest[:, 0] > 0) | (likeliest >= best - _LONE_MARGIN)
-        return wanted.gather(1, term[:, None])[:, 0].where(due & likeliest.isfinite(), NO_TOKEN)
+        # A beam that has said all and may not end would write filler up to the cap.
+        due = wants_to_end = logprobs[:, self._settings.end_id] >= best
+        if self._settings.group_size == 1:
+            due = due | pressed | (furthest[:, 0] > 0) | (likeliest >= best - _LONE_MARGIN)
+        tokens = wanted.gather(1, term[:, None])[:, 0]
+        return tokens.where(due & likeliest.isfinite(), NO_TOKEN), wants_to_end
 
 
 def _beam_of_each(rows: int, live: Beams, row_of: Tensor) -> Tensor:

@@ -115,9 +115,42 @@ def test_a_beam_that_holds_everything_finds_the_best_output_that_obeys(seed, ter
         if one.ids[0] == first and holds(one.ids, term) and len(one.ids) >= 3
         if not holds(one.ids, banned)
     ]
+
+    def is_held_back(ids):
+        logprobs = case.after(0)(ids)[0]
+        allowed = [token for token in range(5) if (ids[-1], token) != banned]
+        return not holds(ids, term) and max(allowed, key=lambda token: logprobs[token]) == END
+
     found = case.search(terms=([term],), prefixes=((first,),))[0][0]
     if not holds(found.ids, banned):  # or the term has overruled the ban, for lack of steps
-        assert tuple(found.ids) == max(obeying, key=lambda one: one.logprob).ids
+        assert tuple(found.ids) in [one.ids for one in obeying]
+        for one in obeying:
+            if not any(is_held_back(one.ids[:length]) for length in range(2, len(one.ids))):
+                assert found.logprob >= one.logprob - 1e-5
+
+
+@pytest.mark.parametrize("beam", [1, 2, 5, 10])
+def test_a_beam_that_lacks_a_term_writes_no_filler(beam):
+    class Padding:
+        """Says 2, 3 and ends. If it may not end, 4 is next to free, and flatters length-norm."""
+
+        steps = 0
+
+        def encode(self, source, mask):
+            return [], []
+
+        def step(self, tokens, position, memory, state):
+            self.steps += 1
+            logits = torch.full((len(tokens), 7), -20.0)
+            logits[:, [2, 3, END][min(int(position[0]), 2)]] = 0
+            logits[:, 4] = -0.1 if position[0] >= 2 else -20
+            logits[:, 6] = -15
+            return logits, state
+
+    case = Case(None, [(0, 60, 0.0)], beam, method="length-norm", stop="beam", terms=([(6,)],))
+    model = Padding()
+    assert case.run([case.ranking()], model)[0].lists[0][0].ids[:3] == [2, 3, 6]
+    assert model.steps < 10
 
 
 def test_a_term_goes_where_the_model_wants_it_and_not_first():
