@@ -90,7 +90,7 @@ class Step(NamedTuple):
     ended: Beams  # those sentences' top candidates, as whole hypotheses
     survivors: Candidates
     attention: Callable[[], Tensor]  # -> [B,K,S], of the beams that the step extended
-    held_back: Tensor | None  # [B,K]: which of those would have ended but for required terms
+    held_back: Tensor | None  # [B,K]: those whose end a missing term first puts off
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,8 @@ class Steering:
         self._forbidden = torch.tensor(settings.forbidden_ids, dtype=torch.long, device=device)
         width = live.totals.size(1)
         self.terms = Terms.start(sentences.terms, width) if sentences.terms.numel() else None
+        # [B,K]: those that have wanted to end, and so owe nothing but their missing terms
+        self._overdue = torch.zeros_like(live.totals, dtype=torch.bool)
         self._ban_states = None  # [B,K,states]: those that each beam's last tokens lead to
         if settings.bans:
             states = torch.arange(settings.bans.state_count, device=device)
@@ -35,7 +37,7 @@ class Steering:
     def restrict(
         self, logprobs: Tensor, sentences: Sentences, live: Beams, row_of: Tensor, position: Tensor
     ) -> Tensor | None:
-        """In place, on [N,V]. -> the beams [B,K] that would end but for their terms, if any"""
+        """In place, on [N,V]. -> the beams [B,K] whose end a missing term first puts off"""
         settings, beams = self._settings, _beam_of_each(len(logprobs), live, row_of)
         groups = beams // row_of.size(1)
         steps_left = sentences.caps[groups] - position - 1  # [N], before the end token
@@ -60,12 +62,19 @@ class Steering:
             logprobs.scatter_reduce_(
                 1, wanted, unforbidden.where(pressed[:, None], -math.inf), "amax"
             )
-            urged, wants_to_end = self._urged(logprobs, wanted, met, progress, pressed)
+            best = logprobs.amax(1)
+            held_back = (logprobs[:, settings.end_id] >= best) & ~met.all(1) & (forced == NO_TOKEN)
+            held_back = held_back[row_of] & live.totals.isfinite() & ~self._overdue
+            self._overdue = self._overdue | held_back
+            # Left to itself, a beam that may not end writes filler up to the cap.
+            due, margin = self._overdue.flatten()[beams], -math.inf
+            if settings.group_size == 1:
+                due, margin = due | pressed | (progress.amax(1) > 0), _LONE_MARGIN
+            urged = _urged(logprobs, wanted, met, progress, due, best - margin)
             urged_logprobs = logprobs.gather(1, urged.clamp(min=0)[:, None])
             own_logprobs = own_logprobs.where(forced[:, None] != NO_TOKEN, urged_logprobs)
             forced = forced.where(forced != NO_TOKEN, urged)
             logprobs[:, settings.end_id].masked_fill_(~met.all(1), -math.inf)
-            held_back = (wants_to_end & ~met.all(1))[row_of] & live.totals.isfinite()
 
         is_forced, tokens = forced[:, None] != NO_TOKEN, forced.clamp(min=0)[:, None]
         if settings.fixed_shapes or is_forced.any():
@@ -76,6 +85,7 @@ class Steering:
     def follow(self, survivors: Candidates) -> None:
         if self.terms is not None:
             self.terms = self.terms.extend(survivors.parents, survivors.tokens)
+            self._overdue = entries(self._overdue, survivors.parents)
         if self._ban_states is not None and (bans := self._settings.bans):
             before, tokens = entries(self._ban_states, survivors.parents), survivors.tokens
             origins, edge_tokens, ends = bans.edges.unbind(1)
@@ -89,7 +99,7 @@ class Steering:
 
     def keep(self, groups: Tensor) -> None:
         if self.terms is not None:
-            self.terms = self.terms.keep(groups)
+            self.terms, self._overdue = self.terms.keep(groups), self._overdue[groups]
         if self._ban_states is not None:
             self._ban_states = self._ban_states[groups]
 
@@ -110,19 +120,16 @@ class Steering:
             reached = self._ban_states.flatten(0, 1)[beams][:, origins]
             _strike(logprobs, tokens.expand_as(reached), reached)
 
-    def _urged(
-        self, logprobs: Tensor, wanted: Tensor, met: Tensor, progress: Tensor, pressed: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """-> the token of a term that each beam takes now, if any, and whether it would end, [N]"""
-        furthest = progress.amax(1, keepdim=True)
-        own = logprobs.gather(1, wanted).masked_fill(met | (progress < furthest), -math.inf)
-        (likeliest, term), best = own.max(1), logprobs.amax(1)
-        # A beam that has said all and may not end would write filler up to the cap.
-        due = wants_to_end = logprobs[:, self._settings.end_id] >= best
-        if self._settings.group_size == 1:
-            due = due | pressed | (furthest[:, 0] > 0) | (likeliest >= best - _LONE_MARGIN)
-        tokens = wanted.gather(1, term[:, None])[:, 0]
-        return tokens.where(due & likeliest.isfinite(), NO_TOKEN), wants_to_end
+
+def _urged(
+    logprobs: Tensor, wanted: Tensor, met: Tensor, progress: Tensor, due: Tensor, floor: Tensor
+) -> Tensor:
+    """The token of a term that each beam takes now, if it is due or rated at the floor, [N]."""
+    furthest = progress.amax(1, keepdim=True)
+    own = logprobs.gather(1, wanted).masked_fill(met | (progress < furthest), -math.inf)
+    likeliest, term = own.max(1)
+    taken = (due | (likeliest >= floor)) & likeliest.isfinite()
+    return wanted.gather(1, term[:, None])[:, 0].where(taken, NO_TOKEN)
 
 
 def _beam_of_each(rows: int, live: Beams, row_of: Tensor) -> Tensor:

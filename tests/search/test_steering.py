@@ -129,8 +129,9 @@ def test_a_beam_that_holds_everything_finds_the_best_output_that_obeys(seed, ter
                 assert found.logprob >= one.logprob - 1e-5
 
 
+@pytest.mark.parametrize("term", [(6,), (6, 5, 6)])
 @pytest.mark.parametrize("beam", [1, 2, 5, 10])
-def test_a_beam_that_lacks_a_term_writes_no_filler(beam):
+def test_a_beam_that_lacks_a_term_writes_no_filler(beam, term):
     class Padding:
         """Says 2, 3 and ends. If it may not end, 4 is next to free, and flatters length-norm."""
 
@@ -144,13 +145,15 @@ def test_a_beam_that_lacks_a_term_writes_no_filler(beam):
             logits = torch.full((len(tokens), 7), -20.0)
             logits[:, [2, 3, END][min(int(position[0]), 2)]] = 0
             logits[:, 4] = -0.1 if position[0] >= 2 else -20
-            logits[:, 6] = -15
+            logits[:, 5:] = -15
             return logits, state
 
-    case = Case(None, [(0, 60, 0.0)], beam, method="length-norm", stop="beam", terms=([(6,)],))
+    case = Case(None, [(0, 60, 0.0)], beam, method="length-norm", stop="beam", terms=([term],))
     model = Padding()
-    assert case.run([case.ranking()], model)[0].lists[0][0].ids[:3] == [2, 3, 6]
-    assert model.steps < 10
+    ids = case.run([case.ranking()], model)[0].lists[0][0].ids
+    assert holds(ids[: 2 + len(term)], term)
+    assert 4 not in ids[: 2 + len(term)]
+    assert model.steps < 12
 
 
 def test_a_term_goes_where_the_model_wants_it_and_not_first():
