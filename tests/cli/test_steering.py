@@ -164,3 +164,8 @@ def test_a_glossary_may_come_through_a_pipe(decode):
     os.close(writer)
     assert "d" in decode("a b\n", "--glossary", f"/dev/fd/{reader}").out
     os.close(reader)
+
+
+def test_a_long_term_that_fits_nowhere_is_written_once_and_whole(decode):
+    printed = decode("I am tired.\n", "-b", 10, "--term", "Donaudampfschiff", model=SAMPLE).out
+    assert printed == "Ich bin müde. Donaudampfschiff.\n"
