@@ -57,24 +57,26 @@ class Steering:
             wanted, met = terms.next_tokens().flatten(0, 1)[beams], terms.met.flatten(0, 1)[beams]
             unforbidden = logprobs.gather(1, wanted).masked_fill(met, -math.inf)
             self._forbid(logprobs, live, beams, position)
-            progress = terms.progress().flatten(0, 1)[beams]
-            pressed = terms.lacking().flatten()[beams] + progress.amax(1) >= steps_left
+            progress, unmet = terms.progress().flatten(0, 1)[beams], ~met.all(1)
+            furthest = progress.amax(1)
+            pressed = terms.lacking().flatten()[beams] + furthest >= steps_left
             logprobs.scatter_reduce_(
                 1, wanted, unforbidden.where(pressed[:, None], -math.inf), "amax"
             )
             best = logprobs.amax(1)
-            held_back = (logprobs[:, settings.end_id] >= best) & ~met.all(1) & (forced == NO_TOKEN)
-            held_back = held_back[row_of] & live.totals.isfinite() & ~self._overdue
+            would_end = (logprobs[:, settings.end_id] >= best) & unmet & (forced == NO_TOKEN)
+            held_back = would_end[row_of] & live.totals.isfinite() & ~self._overdue
             self._overdue = self._overdue | held_back
+            likeliest, tokens = _likeliest(logprobs, wanted, met | (progress < furthest[:, None]))
             # Left to itself, a beam that may not end writes filler up to the cap.
-            due, margin = self._overdue.flatten()[beams], -math.inf
+            due = self._overdue.flatten()[beams]
             if settings.group_size == 1:
-                due, margin = due | pressed | (progress.amax(1) > 0), _LONE_MARGIN
-            urged = _urged(logprobs, wanted, met, progress, due, best - margin)
+                due = due | pressed | (furthest > 0) | (likeliest >= best - _LONE_MARGIN)
+            urged = tokens.where(due & likeliest.isfinite(), NO_TOKEN)
             urged_logprobs = logprobs.gather(1, urged.clamp(min=0)[:, None])
             own_logprobs = own_logprobs.where(forced[:, None] != NO_TOKEN, urged_logprobs)
             forced = forced.where(forced != NO_TOKEN, urged)
-            logprobs[:, settings.end_id].masked_fill_(~met.all(1), -math.inf)
+            logprobs[:, settings.end_id].masked_fill_(unmet, -math.inf)
 
         is_forced, tokens = forced[:, None] != NO_TOKEN, forced.clamp(min=0)[:, None]
         if settings.fixed_shapes or is_forced.any():
@@ -121,15 +123,10 @@ class Steering:
             _strike(logprobs, tokens.expand_as(reached), reached)
 
 
-def _urged(
-    logprobs: Tensor, wanted: Tensor, met: Tensor, progress: Tensor, due: Tensor, floor: Tensor
-) -> Tensor:
-    """The token of a term that each beam takes now, if it is due or rated at the floor, [N]."""
-    furthest = progress.amax(1, keepdim=True)
-    own = logprobs.gather(1, wanted).masked_fill(met | (progress < furthest), -math.inf)
-    likeliest, term = own.max(1)
-    taken = (due | (likeliest >= floor)) & likeliest.isfinite()
-    return wanted.gather(1, term[:, None])[:, 0].where(taken, NO_TOKEN)
+def _likeliest(logprobs: Tensor, tokens: Tensor, excluded: Tensor) -> tuple[Tensor, Tensor]:
+    """Of each row's tokens [N,M] -> the best log-probability and its token, [N] each"""
+    best, column = logprobs.gather(1, tokens).masked_fill(excluded, -math.inf).max(1)
+    return best, tokens.gather(1, column[:, None])[:, 0]
 
 
 def _beam_of_each(rows: int, live: Beams, row_of: Tensor) -> Tensor:
