@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -160,7 +160,7 @@ class Decoder:
         *,
         read_ahead: bool = False,
         first_id: int = 0,
-    ) -> Iterator[list[Result]]:
+    ) -> Generator[list[Result]]:
         """As `decode`, but each window of lines is answered before the next is read.
 
         `progress` is called with each further number of lines done. `read_ahead` starts the next
@@ -182,7 +182,7 @@ class Decoder:
         request_windows: Iterable[Sequence[Request]],
         options: ScoreOptions | None = None,
         progress: Callable[[int], None] = lambda lines: None,
-    ) -> Iterator[list[Result]]:
+    ) -> Generator[list[Result]]:
         """What the `score` command calls; `Request` is not part of the public API."""
         return self._runner.score(request_windows, options or ScoreOptions(), progress)
 

@@ -1,5 +1,6 @@
 import gc
 import os
+import threading
 from typing import NamedTuple
 
 import pytest
@@ -40,13 +41,21 @@ def transformer(tmp_path_factory):
 
 
 @pytest.fixture
-def run(capfd):
+def job_threads():
+    """Gives the running threads of this test's jobs."""
+    older = set(threading.enumerate())
+    return lambda: [t for t in set(threading.enumerate()) - older if t.name.startswith("beamcli")]
+
+
+@pytest.fixture
+def run(capfd, job_threads):
     """The command line, in this process."""
 
     def run(*arguments):
         capfd.readouterr()
         with pytest.raises(SystemExit) as stopped:
             app([str(argument) for argument in arguments], prog_name="beamcli")
+        assert not job_threads()  # the program's exit would wait for their batches
         return Run(stopped.value.code, *capfd.readouterr())
 
     return run

@@ -1,5 +1,4 @@
 import itertools
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 
@@ -18,11 +17,12 @@ def only(decoder, line, **options):
     return result
 
 
-def test_an_endless_input_is_decoded_lazily_and_leaves_no_thread(echo):
+def test_an_endless_input_is_decoded_lazily_and_leaves_no_thread(echo, job_threads):
     results = beamcli.load(echo).decode(itertools.cycle(["a\n", "b c\r\n"]))
     assert [result.text for result in itertools.islice(results, 3)] == ["a", "b c", "a"]
+    assert job_threads()
     del results
-    assert not [thread for thread in threading.enumerate() if thread.name.startswith("beamcli")]
+    assert not job_threads()
 
 
 def test_ids_and_order_hold_across_windows(echo):

@@ -1,6 +1,7 @@
 """`beamcli decode`."""
 
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing
 from dataclasses import replace
 from functools import cache, partial
 from io import BufferedIOBase
@@ -158,12 +159,14 @@ def _decode(
         render = _renderer(given["format_name"], decoder, sink)
         with ProgressBar(visible, total and (job.end or total) - job.first) as bar:
             ahead = is_regular_file(stream)
-            for results in decoder.decode_windows(
+            answers = decoder.decode_windows(
                 lines(), options, bar.advance, read_ahead=ahead, first_id=job.first
-            ):
-                bar.hide()
-                job.write(len(results), "".join(render(one, options.n_best) for one in results))
-                notices.note(results)
+            )
+            with closing(answers):
+                for results in answers:
+                    bar.hide()
+                    job.write(len(results), "".join(render(one, options.n_best) for one in results))
+                    notices.note(results)
     notices.summarise()
 
 

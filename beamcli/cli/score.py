@@ -2,7 +2,8 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Generator, Iterable, Mapping
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -167,18 +168,18 @@ def score(
         job = LongJob(arguments, windows, lambda: sum(map(len, read()[1])), _essence)
         notices = ScoreNotices(name, decoder.unknown_id)
         bar = ProgressBar(on_terminal() and not quiet and not _typed(main), None)
-        scored = _scored(decoder, job.windows(), options, bar, notices)
-        if summarise:
-            return summarise(decoder, options, (result for own in scored for _, result in own))
-        if rerank and read_as == "text":
-            raise UsageError("--rerank needs lists: JSON Lines, or --source with --n-best-file")
-        format_name = format_name or (read_as if rerank else "text")
-        with job.opened(in_use, partial(identity, context, decoder, options, inputs)):
-            writer = ScoreWriter(
-                format_name, per_token, rerank, n_best, needs_header=job.first == 0
-            )
-            for window in scored:
-                job.write(len(window), "".join(writer.render(*pair) for pair in window))
+        with closing(_scored(decoder, job.windows(), options, bar, notices)) as scored:
+            if summarise:
+                return summarise(decoder, options, (result for own in scored for _, result in own))
+            if rerank and read_as == "text":
+                raise UsageError("--rerank needs lists: JSON Lines, or --source with --n-best-file")
+            format_name = format_name or (read_as if rerank else "text")
+            with job.opened(in_use, partial(identity, context, decoder, options, inputs)):
+                writer = ScoreWriter(
+                    format_name, per_token, rerank, n_best, needs_header=job.first == 0
+                )
+                for window in scored:
+                    job.write(len(window), "".join(writer.render(*pair) for pair in window))
 
 
 def _read(main: Path, given: Mapping[str, Any], size: int) -> tuple[ScoreFormat, Windows]:
@@ -249,7 +250,7 @@ def _scored(
     options: ScoreOptions,
     bar: ProgressBar,
     notices: ScoreNotices,
-) -> Iterator[list[tuple[Request, Result]]]:
+) -> Generator[list[tuple[Request, Result]]]:
     """Each window's results with their requests. The options are checked at once."""
     unanswered: deque[Request] = deque()
 
@@ -257,8 +258,8 @@ def _scored(
         unanswered.extend(window)
         return window
 
-    def paired(answers: Iterator[list[Result]]) -> Iterator[list[tuple[Request, Result]]]:
-        with bar:
+    def paired(answers: Generator[list[Result]]) -> Generator[list[tuple[Request, Result]]]:
+        with bar, closing(answers):
             for results in answers:
                 bar.hide()
                 window = [(unanswered.popleft(), result) for result in results]

@@ -2,7 +2,7 @@
 
 import math
 import weakref
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from itertools import count
 from pathlib import Path
@@ -44,12 +44,12 @@ class FleetRunner:
         progress: Progress,
         read_ahead: bool,
         first_id: int,
-    ) -> Iterator[list[Result]]:
+    ) -> Generator[list[Result]]:
         return self._run(self._order(options), windows, progress, read_ahead, first_id)
 
     def score(
         self, windows: Iterable[Sequence[Request]], options: ScoreOptions, progress: Progress
-    ) -> Iterator[list[Result]]:
+    ) -> Generator[list[Result]]:
         return self._run(self._order(options), windows, progress, read_ahead=False, first_id=0)
 
     def close(self) -> None:
@@ -75,7 +75,7 @@ class FleetRunner:
         progress: Progress,
         read_ahead: bool,
         first_id: int,
-    ) -> Iterator[list[Result]]:
+    ) -> Generator[list[Result]]:
         unanswered: set[Future[Answer]] = set()
 
         def submit_each(first_id: int) -> Iterator[list[Future[Answer]]]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -93,7 +93,7 @@ class DecodeJob:
         progress: Callable[[int], None],
         read_ahead: bool,
         first_id: int,
-    ) -> Iterator[list[Result]]:
+    ) -> Generator[list[Result]]:
         with self._engine.workers() as workers:
             started = self._start_each(windows, workers, progress, first_id)
             for wait in one_ahead(started) if read_ahead else started:

@@ -1,6 +1,6 @@
 """What runs a `Decoder`'s jobs: a model in this process, or a fleet of workers."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from typing import NamedTuple, Protocol
 
 from beamcli.options import DecodeOptions, ScoreOptions
@@ -24,7 +24,10 @@ class Facts(NamedTuple):
 
 
 class Runner(Protocol):
-    """Its jobs check their options at once, and read nothing until they are iterated."""
+    """Its jobs check their options at once, and read nothing until they are iterated.
+
+    Close a job that may be left unfinished: a traceback keeps it alive, and its threads at work.
+    """
 
     facts: Facts
 
@@ -35,11 +38,11 @@ class Runner(Protocol):
         progress: Progress,
         read_ahead: bool,
         first_id: int,
-    ) -> Iterator[list[Result]]: ...
+    ) -> Generator[list[Result]]: ...
 
     def score(
         self, windows: Iterable[Sequence[Request]], options: ScoreOptions, progress: Progress
-    ) -> Iterator[list[Result]]: ...
+    ) -> Generator[list[Result]]: ...
 
     def close(self) -> None: ...
 
@@ -55,12 +58,12 @@ class LocalRunner:
         progress: Progress,
         read_ahead: bool,
         first_id: int,
-    ) -> Iterator[list[Result]]:
+    ) -> Generator[list[Result]]:
         return DecodeJob(self._model, options).run(windows, progress, read_ahead, first_id)
 
     def score(
         self, windows: Iterable[Sequence[Request]], options: ScoreOptions, progress: Progress
-    ) -> Iterator[list[Result]]:
+    ) -> Generator[list[Result]]:
         return ScoreJob(self._model, options).run(windows, progress)
 
     def close(self) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import TYPE_CHECKING
@@ -60,7 +60,7 @@ class ScoreJob:
 
     def run(
         self, windows: Iterable[Sequence[Request]], progress: Callable[[int], None]
-    ) -> Iterator[list[Result]]:
+    ) -> Generator[list[Result]]:
         stop = self._options.on_error == "stop"
         with self._model.engine.workers() as workers:
             for window in windows:

@@ -4,6 +4,7 @@ import json
 import os
 import time
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -95,7 +96,8 @@ def _decode(
     answers = decoder.decode_windows(
         windows(sources, decoder.window_size), cell.options(shared), advance, read_ahead=True
     )
-    outputs = [Winner.of(result, cell.n_best) for results in answers for result in results]
+    with closing(answers):
+        outputs = [Winner.of(result, cell.n_best) for results in answers for result in results]
     return outputs, time.perf_counter() - started
 
 

@@ -108,6 +108,29 @@ def test_what_follows_the_last_mark_is_done_again(
         assert (run(*arguments).code, out.read_bytes() == whole) == (0, True)
 
 
+@pytest.mark.parametrize(
+    ("command", "step"),
+    [
+        ("decode", "cli.notices.Notices.note"),
+        ("score", "cli.notices.ScoreNotices.note"),
+        ("score", "cli.score_formats.ScoreWriter.render"),
+        ("score --summary", "ScoreSummary.add"),
+        ("sweep-beam", "sweep.rows.Winner.of"),
+    ],
+)
+def test_ctrl_c_between_results_ends_the_jobs_threads(
+    run, echo, tmp_path, monkeypatch, job_threads, command, step
+):
+    def stopping(*_):
+        assert job_threads()
+        raise KeyboardInterrupt
+
+    (tmp_path / "in").write_text("a\tb\n")
+    monkeypatch.setattr(f"beamcli.{step}", stopping)
+    code, _, err = run(*command.split(), tmp_path / "in", "-m", echo)
+    assert (code, err, job_threads()) == (130, "", [])
+
+
 def test_any_change_is_refused_and_loses_nothing(job, run, monkeypatch, transformer):
     arguments, out, _ = job()
     interrupt(monkeypatch, run, arguments, 3)
