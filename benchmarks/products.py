@@ -43,7 +43,9 @@ def main() -> None:
     def counted(weights: PackedWeights, hidden: Tensor) -> Tensor:
         started = time.perf_counter()
         output = multiply(weights, hidden)
-        calls.append((2 * output.numel() * hidden.size(-1), time.perf_counter() - started))
+        seconds = time.perf_counter() - started
+        # Zeros are left out, since the kernels may skip them.
+        calls.append((2 * int(hidden.count_nonzero()) * output.size(-1), seconds))
         return output
 
     PackedWeights.multiply = counted  # type: ignore[method-assign,assignment]

@@ -72,7 +72,7 @@ class PackedWeights:
         """[...,depth] -> [...,columns]"""
         assert hidden.size(-1) == self._depth
         hidden, rows = hidden.contiguous(), hidden.numel() // self._depth
-        scratch = hidden.new_empty((rows + 12) * (self._depth + 1))
+        scratch = hidden.new_empty((rows + 12) * (self._depth + 4))
         output = hidden.new_empty((*hidden.shape[:-1], self._columns))
         addresses = _address(hidden), scratch.data_ptr(), output.data_ptr()
         self._library.linear(self._layer, rows, *addresses)

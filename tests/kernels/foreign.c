@@ -4,6 +4,7 @@
 
 #include "../../beamcli/kernels/c/linear.c"
 #include "../../beamcli/kernels/c/rows.c"
+#include "../../beamcli/kernels/c/sparse.c"
 
 enum { ROWS = 29, DEPTH = 2 * 64, COLUMNS = 45 };
 
@@ -14,15 +15,19 @@ static int32_t in_turn(int64_t begin, int64_t end, int64_t grain, Work work, voi
 
 int main(void) {
     static float input[ROWS * DEPTH], weights[COLUMNS * DEPTH], output[ROWS * DEPTH];
-    static float scratch[(ROWS + 12) * (DEPTH + 1)], scales[COLUMNS];
-    if (!fread(input, sizeof input, 1, stdin) || !fread(weights, sizeof weights, 1, stdin)) return 1;
+    static float scratch[(ROWS + 12) * (DEPTH + 4)], scales[COLUMNS], thin[ROWS * DEPTH];
+    if (!fread(input, sizeof input, 1, stdin)) return 1;
+    if (!fread(weights, sizeof weights, 1, stdin)) return 1;
+    for (int at = 0; at < ROWS * DEPTH; at++) thin[at] = input[at] > 1.5f ? input[at] : 0;
     use_threads(in_turn);
     for (int int8 = 0; int8 < 2; int8++) {
         Layer layer = {COLUMNS, DEPTH, NULL, int8 ? scales : NULL, weights};
         layer.panels = malloc(packed_bytes(&layer));
         pack(&layer, weights);
-        linear(&layer, ROWS, input, scratch, output);
-        fwrite(output, sizeof(float), ROWS * COLUMNS, stdout);
+        for (int sparse = 0; sparse < 2; sparse++) {
+            linear(&layer, ROWS, sparse ? thin : input, scratch, output);
+            fwrite(output, sizeof(float), ROWS * COLUMNS, stdout);
+        }
     }
     normalise(ROWS, DEPTH, input, weights, weights, 1e-5f, output);
     fwrite(output, sizeof output, 1, stdout);

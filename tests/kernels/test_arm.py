@@ -27,8 +27,9 @@ def test_arm_gives_the_same(tmp_path):
     found = subprocess.check_output(["qemu-aarch64", program], input=given)
 
     keys_values, bias = weights.view(1, 2, 1, 45, 64), hidden[0, :45].view(1, 1, 1, 45)
+    layers = [kernels.pack(weights, weights[0, :45], int8) for int8 in (False, True)]
     expected = [
-        *(kernels.pack(weights, weights[0, :45], int8).multiply(hidden) for int8 in (False, True)),
+        *(layer.multiply(rows) for layer in layers for rows in (hidden, hidden * (hidden > 1.5))),
         kernels.normalise(hidden, weights[0], weights[0], 1e-5),
         kernels.attend(hidden[:, None, :64], keys_values, bias, torch.zeros(29).long(), 0.125),
         kernels.log_softmax(hidden.clone()),

@@ -65,6 +65,28 @@ def test_a_row_has_the_same_bits_in_any_company(kernels, int8):
         assert torch.equal(together[row], packed.multiply(hidden[row]))
 
 
+@given(rows=sizes, depth=st.integers(1, 300), columns=st.integers(1, 300), int8=st.booleans())
+def test_skipping_zeros_changes_no_bit(kernels, rows, depth, columns, int8):
+    random = generator_of(rows)
+    packed = kernels.pack(random(columns, depth), random(columns), int8)
+    thin = random(rows, depth) * (random(rows, depth) > 1.7)
+    thin[0] = 0
+    among_dense_rows = packed.multiply(torch.cat([thin, random(rows, depth)]))
+    assert torch.equal(packed.multiply(thin), among_dense_rows[:rows])
+
+
+@pytest.mark.parametrize("int8", [False, True])
+@pytest.mark.parametrize(
+    "bits", [0x7F800000, 0x7FC00000, 0x7FC01234], ids=["inf", "nan", "odd nan"]
+)
+def test_a_broken_input_shows_among_zeros(kernels, int8, bits):
+    hidden = torch.zeros(500, 9)
+    hidden.view(torch.int32)[1:, 4] = bits
+    found = kernels.pack(torch.ones(3, 9), None, int8).multiply(hidden)
+    assert found[0].tolist() == [0, 0, 0]
+    assert not found[1:].isfinite().any()
+
+
 @pytest.mark.parametrize("int8", [False, True])
 def test_a_broken_weight_shows(kernels, int8):
     weight = torch.tensor([[1.0, math.nan], [1.0, 1.0]])

@@ -1,0 +1,109 @@
+// output [rows,columns] = input [rows,depth] x weights [columns,depth]^T + bias
+//
+// The weights are packed once into panels of columns. Every sum runs in the order of the depth, so
+// a row's result does not depend on the other rows or on the threads. Nor, with finite weights,
+// does it depend on whether zeros are skipped.
+//
+// With 8-bit weights, each input row is rounded to 16 bits by a scale of its own. That keeps the
+// outliers which 8-bit inputs lose, and AVX2 multiplies both widths at the same rate.
+#pragma once
+#include <stdbool.h>
+
+#include "simd.h"
+
+enum { PANEL = 2 * LANES };
+
+// One step of the depth: a float, or two integers.
+typedef union { float real; int32_t both; } Word;
+
+typedef struct {
+    int64_t columns, depth;
+    void *panels;       // [panels,depth,PANEL] floats, or [panels,depth/2,PANEL,2] bytes
+    float *scales;      // [columns], for 8-bit weights alone
+    const float *bias;  // [columns], or null
+} Layer;
+
+typedef struct {
+    const Layer *layer;
+    int64_t rows;
+    const float *input;
+    void *packed;       // the input, as the dense or the sparse route lays it out
+    float *row_scales;  // [rows]
+    float *output;
+} Product;
+
+// Half a panel's sums for one row.
+typedef union { floats real; ints whole; } Sums;
+
+bool is_sparse(const Product *product);
+void multiply_sparse(Product *product);
+
+INLINE int64_t words_of(const Layer *layer) {
+    return layer->scales ? pieces(layer->depth, 2) : layer->depth;
+}
+
+INLINE int64_t panel_bytes(const Layer *layer) {
+    return words_of(layer) * PANEL * (layer->scales ? 2 : 4);
+}
+
+INLINE void measure(const float *row, int64_t depth, float *largest, float *total) {
+    floats most = 0, sum = 0;
+    for (int64_t at = 0; at < depth; at += LANES) {
+        floats sizes = __builtin_elementwise_abs(load(row + at, depth - at, 0));
+        most = greater(sizes, most), sum += sizes;
+    }
+    *largest = max_of(most), *total = sum_of(sum);
+}
+
+INLINE float input_scale(const float *row, int64_t depth) {
+    float largest, total;
+    measure(row, depth, &largest, &total);
+    // The second bound keeps any sum with weights of up to 127 within 32 bits.
+    float by_largest = largest / 32767, by_total = total / 16e6f;
+    return by_largest > by_total ? by_largest : by_total;
+}
+
+// The next 2 x LANES values, as pairs of integers.
+INLINE ints rounded(const float *from, int64_t count, float factor) {
+    union { shorts pairs; int16_t each[2 * LANES]; } result;
+    UNROLL for (int half = 0; half < 2; half++) {
+        // Adding 1.5 x 2^23 leaves the nearest integer in the low bits.
+        floats shifted = load(from + half * LANES, count - half * LANES, 0) * factor + 0x1.8p23f;
+        UNROLL for (int lane = 0; lane < LANES; lane++)
+            result.each[half * LANES + lane] = (int16_t)((ints)shifted)[lane];
+    }
+    return (ints)result.pairs;
+}
+
+// Adds one word's products with step `at` of a panel. `integers` is a constant, here and below.
+INLINE void add_word(Sums sums[2], Word word, const char *panel, int64_t at, bool integers) {
+    UNROLL for (int half = 0; half < 2; half++) {
+        if (integers) {
+            shorts weights = __builtin_convertvector(((const bytes *)panel)[2 * at + half], shorts);
+            shorts inputs = (shorts)(ints)word.both;
+            sums[half].whole = add_pair_products(sums[half].whole, inputs, weights);
+        } else {
+            sums[half].real += word.real * ((const floats *)panel)[2 * at + half];
+        }
+    }
+}
+
+// Scales the sums of `height` rows and one panel, and writes those that are within the output.
+INLINE void write_sums(const Product *product, Sums sums[][2], int64_t top, int64_t left,
+                       int height, bool integers) {
+    const Layer *layer = product->layer;
+    int64_t columns = layer->columns;
+    float *output = product->output + top * columns;
+    UNROLL for (int half = 0; half < 2; half++) {
+        int64_t column = left + half * LANES, count = columns - column;
+        floats bias = layer->bias ? load(layer->bias + column, count, 0) : 0;
+        floats scales = integers ? load(layer->scales + column, count, 0) : 1;
+        UNROLL for (int row = 0; row < height; row++) {
+            floats sum = sums[row][half].real;
+            if (integers)
+                sum = __builtin_convertvector(sums[row][half].whole, floats) *
+                      product->row_scales[top + row];
+            store(output + row * columns + column, count, sum * scales + bias);
+        }
+    }
+}
