@@ -1,7 +1,8 @@
 """What a beam may not write next, and what it must.
 
 Nothing is renormalised, so `logprob` stays the model's own. Where rules disagree, the length cap
-comes first, then the prefix, then terms that have no steps to spare, then all that forbids.
+comes first, then the prefix, then terms that have no steps to spare, then all that forbids. An
+overdue term may also repeat an n-gram that lies wholly within it.
 
 Shapes: B groups, K beams, N rows, R room for an output's tokens, M terms, V vocabulary, E edges.
 """
@@ -51,25 +52,28 @@ class Steering:
         logprobs.index_fill_(1, self._forbidden, -math.inf)
         held_back = None
         if self.terms is None:
-            self._forbid(logprobs, live, beams, position)
+            self._forbid(logprobs, beams, position)
+            self._forbid_repeats(logprobs, live, beams, position)
         else:
             terms = self.terms
             wanted, met = terms.next_tokens().flatten(0, 1)[beams], terms.met.flatten(0, 1)[beams]
             unforbidden = logprobs.gather(1, wanted).masked_fill(met, -math.inf)
-            self._forbid(logprobs, live, beams, position)
+            self._forbid(logprobs, beams, position)
+            unbanned = logprobs.gather(1, wanted).masked_fill(met, -math.inf)
+            self._forbid_repeats(logprobs, live, beams, position)
             progress, unmet = terms.progress().flatten(0, 1)[beams], ~met.all(1)
             furthest = progress.amax(1)
             pressed = terms.lacking().flatten()[beams] + furthest >= steps_left
-            logprobs.scatter_reduce_(
-                1, wanted, unforbidden.where(pressed[:, None], -math.inf), "amax"
-            )
+            _restore(logprobs, wanted, unforbidden, pressed[:, None])
             best = logprobs.amax(1)
             would_end = (logprobs[:, settings.end_id] >= best) & unmet & (forced == NO_TOKEN)
             held_back = would_end[row_of] & live.totals.isfinite() & ~self._overdue
             self._overdue = self._overdue | held_back
-            likeliest, tokens = _likeliest(logprobs, wanted, met | (progress < furthest[:, None]))
             # Left to itself, a beam that may not end writes filler up to the cap.
             due = self._overdue.flatten()[beams]
+            if order := settings.no_repeat_ngram:
+                _restore(logprobs, wanted, unbanned, due[:, None] & (progress + 1 >= order))
+            likeliest, tokens = _likeliest(logprobs, wanted, met | (progress < furthest[:, None]))
             if settings.group_size == 1:
                 due = due | pressed | (furthest > 0) | (likeliest >= best - _LONE_MARGIN)
             urged = tokens.where(due & likeliest.isfinite(), NO_TOKEN)
@@ -105,11 +109,20 @@ class Steering:
         if self._ban_states is not None:
             self._ban_states = self._ban_states[groups]
 
-    def _forbid(self, logprobs: Tensor, live: Beams, beams: Tensor, position: Tensor) -> None:
-        settings, room = self._settings, live.ids.size(2)
+    def _forbid(self, logprobs: Tensor, beams: Tensor, position: Tensor) -> None:
+        settings = self._settings
         if settings.min_length:
             logprobs[:, settings.end_id].masked_fill_(position + 1 < settings.min_length, -math.inf)
-        if (order := settings.no_repeat_ngram) and order <= room:
+        if self._ban_states is not None and settings.bans:
+            origins, tokens = settings.bans.last_edges.unbind(1)
+            reached = self._ban_states.flatten(0, 1)[beams][:, origins]
+            _strike(logprobs, tokens.expand_as(reached), reached)
+
+    def _forbid_repeats(
+        self, logprobs: Tensor, live: Beams, beams: Tensor, position: Tensor
+    ) -> None:
+        order, room = self._settings.no_repeat_ngram, live.ids.size(2)
+        if order and order <= room:
             ids = live.ids.flatten(0, 1)[beams, None]  # [N,1,R]
             ngrams, (context, _) = (
                 ids[:, 0].unfold(1, order, 1),
@@ -117,10 +130,6 @@ class Steering:
             )
             written = torch.arange(order - 1, room, device=ids.device) < position
             _strike(logprobs, ngrams[:, :, -1], (ngrams[:, :, :-1] == context).all(2) & written)
-        if self._ban_states is not None and settings.bans:
-            origins, tokens = settings.bans.last_edges.unbind(1)
-            reached = self._ban_states.flatten(0, 1)[beams][:, origins]
-            _strike(logprobs, tokens.expand_as(reached), reached)
 
 
 def _likeliest(logprobs: Tensor, tokens: Tensor, excluded: Tensor) -> tuple[Tensor, Tensor]:
@@ -133,6 +142,10 @@ def _beam_of_each(rows: int, live: Beams, row_of: Tensor) -> Tensor:
     """One of the live beams that each row holds, among all B x K. Any others equal it."""
     beams = torch.arange(row_of.numel(), device=row_of.device) * live.totals.isfinite().flatten()
     return beams.new_zeros(rows).scatter_reduce_(0, row_of.flatten(), beams, "amax")
+
+
+def _restore(logprobs: Tensor, tokens: Tensor, values: Tensor, where: Tensor) -> None:
+    logprobs.scatter_reduce_(1, tokens, values.where(where, -math.inf), "amax")
 
 
 def _strike(logprobs: Tensor, tokens: Tensor, where: Tensor) -> None:

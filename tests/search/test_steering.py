@@ -129,31 +129,41 @@ def test_a_beam_that_holds_everything_finds_the_best_output_that_obeys(seed, ter
                 assert found.logprob >= one.logprob - 1e-5
 
 
+class Padding:
+    """Says 2, 3 and ends. If it may not end, 4 is next to free, and flatters length-norm."""
+
+    steps = 0
+
+    def encode(self, source, mask):
+        return [], []
+
+    def step(self, tokens, position, memory, state):
+        self.steps += 1
+        logits = torch.full((len(tokens), 7), -20.0)
+        logits[:, [2, 3, END][min(int(position[0]), 2)]] = 0
+        logits[:, 4] = -0.1 if position[0] >= 2 else -20
+        logits[:, 5:] = -15
+        return logits, state
+
+
 @pytest.mark.parametrize("term", [(6,), (6, 5, 6)])
 @pytest.mark.parametrize("beam", [1, 2, 5, 10])
 def test_a_beam_that_lacks_a_term_writes_no_filler(beam, term):
-    class Padding:
-        """Says 2, 3 and ends. If it may not end, 4 is next to free, and flatters length-norm."""
-
-        steps = 0
-
-        def encode(self, source, mask):
-            return [], []
-
-        def step(self, tokens, position, memory, state):
-            self.steps += 1
-            logits = torch.full((len(tokens), 7), -20.0)
-            logits[:, [2, 3, END][min(int(position[0]), 2)]] = 0
-            logits[:, 4] = -0.1 if position[0] >= 2 else -20
-            logits[:, 5:] = -15
-            return logits, state
-
     case = Case(None, [(0, 60, 0.0)], beam, method="length-norm", stop="beam", terms=([term],))
     model = Padding()
     ids = case.run([case.ranking()], model)[0].lists[0][0].ids
     assert holds(ids[: 2 + len(term)], term)
     assert 4 not in ids[: 2 + len(term)]
     assert model.steps < 12
+
+
+@pytest.mark.parametrize("order", [1, 2])
+@pytest.mark.parametrize("beam", [1, 2, 5, 10])
+def test_terms_that_must_repeat_an_ngram_do_so_without_filler(beam, order):
+    terms, steering = [(6, 5, 6), (6, 5, 5)], (("no_repeat_ngram", order),)
+    case = Case(None, [(0, 60, 0.0)], beam, stop="beam", terms=(terms,), steering=steering)
+    ids = case.run([case.ranking()], Padding())[0].lists[0][0].ids
+    assert all(holds(ids[:9], term) for term in terms)
 
 
 def test_a_term_goes_where_the_model_wants_it_and_not_first():
