@@ -164,7 +164,8 @@ class Decoder:
         """As `decode`, but each window of lines is answered before the next is read.
 
         `progress` is called with each further number of lines done. `read_ahead` starts the next
-        window before one is given out, so that the device never waits.
+        window before one is given out, so that the device never waits. Close the generator if you
+        leave it unfinished, to end its threads.
         """
         options = options or DecodeOptions()
         return self._runner.decode(line_windows, options, progress, read_ahead, first_id)

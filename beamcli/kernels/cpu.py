@@ -37,6 +37,7 @@ class _Attention(ctypes.Structure):
 
 _ARGUMENTS = {
     "packed_bytes": [POINTER(_Layer)],
+    "scratch_floats": [POINTER(_Layer), c_int64],
     "pack": [POINTER(_Layer), c_void_p],
     "linear": [POINTER(_Layer), c_int64, c_void_p, c_void_p, c_void_p],
     "log_softmax": [c_int64, c_int64, c_void_p],
@@ -72,7 +73,7 @@ class PackedWeights:
         """[...,depth] -> [...,columns]"""
         assert hidden.size(-1) == self._depth
         hidden, rows = hidden.contiguous(), hidden.numel() // self._depth
-        scratch = hidden.new_empty((rows + 12) * (self._depth + 4))
+        scratch = hidden.new_empty(self._library.scratch_floats(self._layer, rows))
         output = hidden.new_empty((*hidden.shape[:-1], self._columns))
         addresses = _address(hidden), scratch.data_ptr(), output.data_ptr()
         self._library.linear(self._layer, rows, *addresses)
@@ -85,7 +86,7 @@ class CpuKernels(Kernels):
         self._library = ctypes.CDLL(str(path))
         for name, types in _ARGUMENTS.items():
             getattr(self._library, name).argtypes = types
-        self._library.packed_bytes.restype = c_int64
+        self._library.packed_bytes.restype = self._library.scratch_floats.restype = c_int64
         self._library.use_threads(ctypes.CDLL(torch._C.__file__).torch_parallel_for)
 
     def pack(self, weight: Tensor, bias: Tensor | None, int8: bool) -> PackedWeights:

@@ -15,7 +15,7 @@ static int32_t in_turn(int64_t begin, int64_t end, int64_t grain, Work work, voi
 
 int main(void) {
     static float input[ROWS * DEPTH], weights[COLUMNS * DEPTH], output[ROWS * DEPTH];
-    static float scratch[(ROWS + 12) * (DEPTH + 4)], scales[COLUMNS], thin[ROWS * DEPTH];
+    static float scales[COLUMNS], thin[ROWS * DEPTH];
     if (!fread(input, sizeof input, 1, stdin)) return 1;
     if (!fread(weights, sizeof weights, 1, stdin)) return 1;
     for (int at = 0; at < ROWS * DEPTH; at++) thin[at] = input[at] > 1.5f ? input[at] : 0;
@@ -23,6 +23,7 @@ int main(void) {
     for (int int8 = 0; int8 < 2; int8++) {
         Layer layer = {COLUMNS, DEPTH, NULL, int8 ? scales : NULL, weights};
         layer.panels = malloc(packed_bytes(&layer));
+        float *scratch = malloc(scratch_floats(&layer, ROWS) * sizeof(float));
         pack(&layer, weights);
         for (int sparse = 0; sparse < 2; sparse++) {
             linear(&layer, ROWS, sparse ? thin : input, scratch, output);

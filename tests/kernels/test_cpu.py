@@ -72,7 +72,7 @@ def test_skipping_zeros_changes_no_bit(kernels, rows, depth, columns, int8):
     thin = random(rows, depth) * (random(rows, depth) > 1.7)
     thin[0] = 0
     among_dense_rows = packed.multiply(torch.cat([thin, random(rows, depth)]))
-    assert torch.equal(packed.multiply(thin), among_dense_rows[:rows])
+    assert packed.multiply(thin).numpy().tobytes() == among_dense_rows[:rows].numpy().tobytes()
 
 
 @pytest.mark.parametrize("int8", [False, True])

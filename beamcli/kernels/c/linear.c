@@ -117,8 +117,12 @@ EXPORT void pack(const Layer *layer, const float *weights) {
     share_out(pieces(layer->columns, PANEL), PANEL * layer->depth, pack_panels, &product);
 }
 
-// `scratch` holds (rows + 12) x (depth + 4) floats: whole tiles, or an entry for each pair of a
-// row, since a NaN can round all its zeros to something else.
+// Row scales, then whole tiles or the sparse route's entries. In integers those can be one for each
+// pair, since a NaN rounds its row's zeros to something else.
+EXPORT int64_t scratch_floats(const Layer *layer, int64_t rows) {
+    return (rows + TILE) * (layer->depth + 4);
+}
+
 EXPORT void linear(const Layer *layer, int64_t rows, const float *input, float *scratch,
                    float *output) {
     Product product = {layer, rows, input, scratch + rows, scratch, output};

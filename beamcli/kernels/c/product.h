@@ -88,7 +88,7 @@ INLINE void add_word(Sums sums[2], Word word, const char *panel, int64_t at, boo
     }
 }
 
-// Scales the sums of `height` rows and one panel, and writes those that are within the output.
+// Scales the sums of `height` rows and one panel, and writes any that are within the output.
 INLINE void write_sums(const Product *product, Sums sums[][2], int64_t top, int64_t left,
                        int height, bool integers) {
     const Layer *layer = product->layer;

@@ -48,7 +48,7 @@ INLINE void multiply_spans(const Product *product, int64_t begin, int64_t end, b
     const Layer *layer = product->layer;
     int64_t last = pieces(layer->columns, PANEL) - 1;
     for (int64_t first = begin * SPAN; first < end * SPAN; first += SPAN) {
-        const char *panels[SPAN];
+        const char *panels[SPAN];  // any past the last repeat it, and their sums are not written
         UNROLL for (int own = 0; own < SPAN; own++)
             panels[own] = (char *)layer->panels + least(first + own, last) * panel_bytes(layer);
         const Entry *entry = product->packed;
