@@ -8,6 +8,7 @@ Shapes: B groups, K beams, N rows, R room for an output's tokens, M terms, V voc
 """
 
 import math
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -20,6 +21,13 @@ from beamcli.search.terms import Terms
 # A lone beam has no banks. It starts a term once the model rates that within so many nats of its
 # own choice.
 _LONE_MARGIN = 3.0
+
+
+class _Rows(NamedTuple):
+    beams: Tensor  # [N]: a live beam that each row holds, among all B x K
+    steps_left: Tensor  # [N], before the end token
+    free: Tensor  # [N]: neither the cap nor a prefix decides the next token
+    position: Tensor
 
 
 class Steering:
@@ -41,50 +49,27 @@ class Steering:
         """In place, on [N,V]. -> the beams [B,K] whose end a missing term first puts off"""
         settings, beams = self._settings, _beam_of_each(len(logprobs), live, row_of)
         groups = beams // row_of.size(1)
-        steps_left = sentences.caps[groups] - position - 1  # [N], before the end token
+        steps_left = sentences.caps[groups] - position - 1
         ends = torch.full_like(groups, settings.end_id)
         forced = ends.where(steps_left == 0, NO_TOKEN)
         if length := sentences.prefixes.size(1):
             given = sentences.prefixes[groups, position.clamp(max=length - 1)]
             forced = given.where((position < length) & (steps_left > 0), forced)
         own_logprobs = logprobs.gather(1, forced.clamp(min=0)[:, None])
+        rows = _Rows(beams, steps_left, free=forced == NO_TOKEN, position=position)
 
         logprobs.index_fill_(1, self._forbidden, -math.inf)
         held_back = None
         if self.terms is None:
-            self._forbid(logprobs, beams, position)
-            self._forbid_repeats(logprobs, live, beams, position)
+            self._forbid(logprobs, rows)
+            self._forbid_repeats(logprobs, live, rows)
         else:
-            terms = self.terms
-            wanted, met = terms.next_tokens().flatten(0, 1)[beams], terms.met.flatten(0, 1)[beams]
-            unforbidden = logprobs.gather(1, wanted).masked_fill(met, -math.inf)
-            self._forbid(logprobs, beams, position)
-            unbanned = logprobs.gather(1, wanted).masked_fill(met, -math.inf)
-            self._forbid_repeats(logprobs, live, beams, position)
-            progress, unmet = terms.progress().flatten(0, 1)[beams], ~met.all(1)
-            furthest = progress.amax(1)
-            pressed = terms.lacking().flatten()[beams] + furthest >= steps_left
-            _restore(logprobs, wanted, unforbidden, pressed[:, None])
-            best = logprobs.amax(1)
-            would_end = (logprobs[:, settings.end_id] >= best) & unmet & (forced == NO_TOKEN)
-            held_back = would_end[row_of] & live.totals.isfinite() & ~self._overdue
-            self._overdue = self._overdue | held_back
-            # Left to itself, a beam that may not end writes filler up to the cap.
-            due = self._overdue.flatten()[beams]
-            if order := settings.no_repeat_ngram:
-                _restore(logprobs, wanted, unbanned, due[:, None] & (progress + 1 >= order))
-            likeliest, tokens = _likeliest(logprobs, wanted, met | (progress < furthest[:, None]))
-            if settings.group_size == 1:
-                due = due | pressed | (furthest > 0) | (likeliest >= best - _LONE_MARGIN)
-            urged = tokens.where(due & likeliest.isfinite(), NO_TOKEN)
-            urged_logprobs = logprobs.gather(1, urged.clamp(min=0)[:, None])
-            own_logprobs = own_logprobs.where(forced[:, None] != NO_TOKEN, urged_logprobs)
-            forced = forced.where(forced != NO_TOKEN, urged)
-            logprobs[:, settings.end_id].masked_fill_(unmet, -math.inf)
+            urged, held_back = self._steer_to_terms(self.terms, logprobs, live, row_of, rows)
+            forced = urged.where(rows.free, forced)
 
         is_forced, tokens = forced[:, None] != NO_TOKEN, forced.clamp(min=0)[:, None]
         if settings.fixed_shapes or is_forced.any():
-            kept = own_logprobs.where(is_forced, logprobs.gather(1, tokens))
+            kept = logprobs.gather(1, tokens).where(rows.free[:, None], own_logprobs)
             logprobs.masked_fill_(is_forced, -math.inf).scatter_(1, tokens, kept)
         return held_back
 
@@ -109,8 +94,40 @@ class Steering:
         if self._ban_states is not None:
             self._ban_states = self._ban_states[groups]
 
-    def _forbid(self, logprobs: Tensor, beams: Tensor, position: Tensor) -> None:
-        settings = self._settings
+    def _steer_to_terms(
+        self, terms: Terms, logprobs: Tensor, live: Beams, row_of: Tensor, rows: _Rows
+    ) -> tuple[Tensor, Tensor]:
+        """Forbids what the terms let it. -> the token urged on each row [N], and those held back"""
+        settings, order = self._settings, self._settings.no_repeat_ngram
+        wanted, met, progress, lacking = (
+            own.flatten(0, 1)[rows.beams]
+            for own in (terms.next_tokens(), terms.met, terms.progress(), terms.lacking())
+        )
+        unmet, furthest = ~met.all(1), progress.amax(1)
+        pressed = lacking + furthest >= rows.steps_left
+
+        unforbidden = logprobs.gather(1, wanted)
+        self._forbid(logprobs, rows)
+        unbanned = logprobs.gather(1, wanted) if order else None
+        self._forbid_repeats(logprobs, live, rows)
+        _restore(logprobs, wanted, unforbidden, pressed[:, None] & ~met)
+
+        best = logprobs.amax(1)
+        would_end = (logprobs[:, settings.end_id] >= best) & unmet & rows.free
+        held_back = would_end[row_of] & live.totals.isfinite() & ~self._overdue
+        self._overdue = self._overdue | held_back
+        # Left to itself, a beam that may not end writes filler up to the cap.
+        due = self._overdue.flatten()[rows.beams]
+        if unbanned is not None:
+            _restore(logprobs, wanted, unbanned, due[:, None] & (progress + 1 >= order) & ~met)
+        likeliest, tokens = _likeliest(logprobs, wanted, met | (progress < furthest[:, None]))
+        if settings.group_size == 1:
+            due = due | pressed | (furthest > 0) | (likeliest >= best - _LONE_MARGIN)
+        logprobs[:, settings.end_id].masked_fill_(unmet, -math.inf)
+        return tokens.where(due & likeliest.isfinite(), NO_TOKEN), held_back
+
+    def _forbid(self, logprobs: Tensor, rows: _Rows) -> None:
+        settings, beams, position = self._settings, rows.beams, rows.position
         if settings.min_length:
             logprobs[:, settings.end_id].masked_fill_(position + 1 < settings.min_length, -math.inf)
         if self._ban_states is not None and settings.bans:
@@ -118,17 +135,13 @@ class Steering:
             reached = self._ban_states.flatten(0, 1)[beams][:, origins]
             _strike(logprobs, tokens.expand_as(reached), reached)
 
-    def _forbid_repeats(
-        self, logprobs: Tensor, live: Beams, beams: Tensor, position: Tensor
-    ) -> None:
+    def _forbid_repeats(self, logprobs: Tensor, live: Beams, rows: _Rows) -> None:
         order, room = self._settings.no_repeat_ngram, live.ids.size(2)
         if order and order <= room:
-            ids = live.ids.flatten(0, 1)[beams, None]  # [N,1,R]
-            ngrams, (context, _) = (
-                ids[:, 0].unfold(1, order, 1),
-                last_tokens(ids, position, order - 1),
-            )
-            written = torch.arange(order - 1, room, device=ids.device) < position
+            ids = live.ids.flatten(0, 1)[rows.beams]  # [N,R]
+            ngrams = ids.unfold(1, order, 1)
+            context, _ = last_tokens(ids[:, None], rows.position, order - 1)
+            written = torch.arange(order - 1, room, device=ids.device) < rows.position
             _strike(logprobs, ngrams[:, :, -1], (ngrams[:, :, :-1] == context).all(2) & written)
 
 
