@@ -87,6 +87,26 @@ def test_a_broken_input_shows_among_zeros(kernels, int8, bits):
     assert not found[1:].isfinite().any()
 
 
+@given(
+    rows=sizes,
+    depth=st.integers(1, 300),
+    least=st.sampled_from([-9, 1.0, 1.4, 1.7]),
+    broken=st.booleans(),
+    int8=st.booleans(),
+)
+def test_a_product_stays_within_its_scratch(kernels, rows, depth, least, broken, int8):
+    random = generator_of(rows)
+    hidden = random(rows, depth) * (random(rows, depth) > least)
+    if broken:
+        hidden.view(torch.int32)[:, 0] = 0x7FC01234
+    packed, library = kernels.pack(random(3, depth), None, int8), kernels._library
+    size = library.scratch_floats(packed._layer, rows)
+    scratch, output = torch.full((3 * size,), 0.25), torch.empty(rows, 3)
+    library.linear(packed._layer, rows, *(one.data_ptr() for one in (hidden, scratch, output)))
+    assert (scratch[:size] != 0.25).any()
+    assert (scratch[size:] == 0.25).all()
+
+
 @pytest.mark.parametrize("int8", [False, True])
 def test_a_broken_weight_shows(kernels, int8):
     weight = torch.tensor([[1.0, math.nan], [1.0, 1.0]])

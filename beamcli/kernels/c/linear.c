@@ -24,7 +24,7 @@ static void pack_panels(int64_t begin, int64_t end, void *task) {
         float scale = largest / 127;
         if (column < layer->columns) layer->scales[column] = scale + 0 * total;  // keeps a NaN
         for (int64_t at = 0; at < words; at += LANES) {
-            shorts pairs = (shorts)rounded(row + 2 * at, depth - 2 * at, scale ? 1 / scale : 0);
+            shorts pairs = (shorts)rounded(row + 2 * at, depth - 2 * at, scale);
             int8_t *to = (int8_t *)layer->panels + 2 * (first + at * PANEL);
             for (int lane = 0; lane < least(LANES, words - at); lane++, to += 2 * PANEL)
                 to[0] = pairs[2 * lane], to[1] = pairs[2 * lane + 1];
@@ -44,7 +44,7 @@ static void pack_tiles(int64_t begin, int64_t end, void *task) {
         }
         float scale = product->row_scales[index] = input_scale(row, depth);
         for (int64_t at = 0; at < words; at += LANES) {
-            ints pairs = rounded(row + 2 * at, depth - 2 * at, scale ? 1 / scale : 0);
+            ints pairs = rounded(row + 2 * at, depth - 2 * at, scale);
             if (words - at >= LANES)
                 UNROLL for (int lane = 0; lane < LANES; lane++)
                     to[(at + lane) * TILE].both = pairs[lane];

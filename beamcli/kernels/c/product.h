@@ -63,8 +63,9 @@ INLINE float input_scale(const float *row, int64_t depth) {
     return by_largest > by_total ? by_largest : by_total;
 }
 
-// The next 2 x LANES values, as pairs of integers.
-INLINE ints rounded(const float *from, int64_t count, float factor) {
+// The next 2 x LANES values, in steps of `scale`, as pairs of integers.
+INLINE ints rounded(const float *from, int64_t count, float scale) {
+    float factor = scale ? 1 / scale : 0;
     union { shorts pairs; int16_t each[2 * LANES]; } result;
     UNROLL for (int half = 0; half < 2; half++) {
         // Adding 1.5 x 2^23 leaves the nearest integer in the low bits.

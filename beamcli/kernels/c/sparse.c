@@ -28,7 +28,7 @@ static void list_entries(const Product *product) {
         if (product->layer->scales) {
             float scale = product->row_scales[index] = input_scale(row, depth);
             for (int64_t at = 0; at < words; at += LANES) {
-                ints pairs = rounded(row + 2 * at, depth - 2 * at, scale ? 1 / scale : 0);
+                ints pairs = rounded(row + 2 * at, depth - 2 * at, scale);
                 UNROLL for (int lane = 0; lane < LANES; lane++) {
                     *next = (Entry){at + lane, {.both = pairs[lane]}};
                     next += pairs[lane] != 0 && at + lane < words;
