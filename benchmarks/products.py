@@ -9,6 +9,7 @@ import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest.mock import patch
 
 import torch
 from torch import Tensor
@@ -38,25 +39,33 @@ def main() -> None:
     parser.add_argument("--beam", type=int, default=10)
     arguments = parser.parse_args()
     cores, multiply = len(os.sched_getaffinity(0)), PackedWeights.multiply
-    calls: list[tuple[int, float]] = []  # operations, seconds
+    operations: list[int] = []
+    product_seconds: list[float] = []
 
     def counted(weights: PackedWeights, hidden: Tensor) -> Tensor:
-        started = time.perf_counter()
         output = multiply(weights, hidden)
-        seconds = time.perf_counter() - started
         # Zeros are left out, since the kernels may skip them.
-        calls.append((2 * int(hidden.count_nonzero()) * output.size(-1), seconds))
+        operations.append(2 * int(hidden.count_nonzero()) * output.size(-1))
         return output
 
-    PackedWeights.multiply = counted  # type: ignore[method-assign,assignment]
+    def timed(weights: PackedWeights, hidden: Tensor) -> Tensor:
+        started = time.perf_counter()
+        output = multiply(weights, hidden)
+        product_seconds.append(time.perf_counter() - started)
+        return output
+
     translate = load_beamcli(Task(arguments.model, "", arguments.prompt, arguments.beam, cores))
-    started = time.perf_counter()
-    translate(read_lines(arguments.source))
-    seconds = time.perf_counter() - started
-    operations, in_products = map(sum, zip(*calls, strict=True))
-    rate, most = operations / seconds, peak(cores)
+    lines = read_lines(arguments.source)
+    # Counting takes time, so it has a search of its own.
+    with patch.object(PackedWeights, "multiply", counted):
+        translate(lines)
+    with patch.object(PackedWeights, "multiply", timed):
+        started = time.perf_counter()
+        translate(lines)
+        seconds = time.perf_counter() - started
+    rate, most = sum(operations) / seconds, peak(cores)
     print(f"{rate / 1e9:.0f} GFLOP/s, {rate / most:.0%} of the peak of {most / 1e9:.0f}")
-    print(f"{in_products / cores / seconds:.0%} of the time is in matrix products")
+    print(f"{sum(product_seconds) / cores / seconds:.0%} of the time is in matrix products")
 
 
 if __name__ == "__main__":
