@@ -5,6 +5,7 @@ Sums are float32, as in the real search, so that both see the same ties.
 
 import itertools
 import math
+from functools import cache
 from typing import NamedTuple
 
 import torch
@@ -53,15 +54,26 @@ class Rule(NamedTuple):
         return self.score(logprob, horizon)
 
 
-def run_model(model, source, prefix, start_id):
-    """From the beginning, on one row -> the next log-probabilities, and the coverage with them."""
-    memory, state = model.encode(torch.tensor([source]), torch.ones(1, len(source), dtype=bool))
-    received = torch.zeros(len(source))
-    for position, token in enumerate([start_id, *prefix]):
-        logits, state = model.step(torch.tensor([token]), torch.tensor([position]), memory, state)
-        received += model.attention(memory, state).flatten()
-    coverage = sum(math.log(min(1, max(weight, 1e-10))) for weight in received.tolist())
-    return logits[0].log_softmax(0).numpy(), coverage
+def model_after(model, source, start_id):
+    """-> a function from a prefix to the next log-probabilities, and the coverage with them"""
+    mask = torch.ones(1, len(source), dtype=bool)
+    memory, first_state = model.encode(torch.tensor([source]), mask)
+
+    @cache
+    def step(prefix):
+        _, state, received = step(prefix[:-1]) if prefix else (None, first_state, 0)
+        token, position = torch.tensor([(start_id, *prefix)[-1]]), torch.tensor([len(prefix)])
+        # A step may write into its state, which the prefix's other extensions need too.
+        logits, state = model.step(token, position, memory, [part.clone() for part in state])
+        return logits, state, received + model.attention(memory, state).flatten()
+
+    @cache
+    def after(prefix):
+        logits, _, received = step(prefix)
+        coverage = sum(math.log(min(1, max(weight, 1e-10))) for weight in received.tolist())
+        return logits[0].log_softmax(0).numpy(), coverage
+
+    return after
 
 
 def extensions(after, prefix, cap, end_id, forbidden):
@@ -72,7 +84,7 @@ def extensions(after, prefix, cap, end_id, forbidden):
 
 
 def plain_search(after, rule, *, beam, n_best, stop, cap, end_id, forbidden, prune=None, sibling=0):
-    """`after` is `run_model` for a prefix. -> the list, and the steps at which any finished"""
+    """`after` is from `model_after`. -> the list, and the steps at which any finished"""
     live = [(float32(0), ())]
     finished, step_rewards = [], []
     winner = None

@@ -1,6 +1,5 @@
 import itertools
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache, partial
 
 import numpy
 import pytest
@@ -22,6 +21,13 @@ def test_an_endless_input_is_decoded_lazily_and_leaves_no_thread(echo, job_threa
     assert [result.text for result in itertools.islice(results, 3)] == ["a", "b c", "a"]
     assert job_threads()
     del results
+    assert not job_threads()
+
+
+def test_closing_the_results_ends_the_threads(echo, job_threads):
+    results = beamcli.load(echo).decode(["a"] * 1000)
+    assert next(results).text == "a"
+    results.close()
     assert not job_threads()
 
 
@@ -63,7 +69,7 @@ def test_the_whole_path_equals_the_plain_search(transformer, method, stop, prune
     for result in beamcli.load(transformer, device="cpu", threads=1).decode(lines, options):
         source = [*word_tokenizer().encode(result.source), END]
         entries, end_steps = oracle.plain_search(
-            cache(partial(oracle.run_model, model, source, start_id=PAD)),
+            oracle.model_after(model, source, start_id=PAD),
             oracle.Rule(method, expected=0.85 * 1.5 * len(source)),
             beam=3,
             n_best=2,

@@ -20,11 +20,11 @@ TSV = "".join(f"{source}\t{target}\n" for source, target in PAIRS)
 
 
 def plainly(source, target):
-    """Each token's log-probability, by running the model anew for each."""
+    """Each token's log-probability, a step at a time."""
     model, encode = random_transformer(), word_tokenizer().encode
     ids = [*encode(target), END]
-    after = (oracle.run_model(model, [*encode(source), END], ids[:i], PAD) for i in range(len(ids)))
-    return [float(logprobs[token]) for (logprobs, _), token in zip(after, ids, strict=True)]
+    after = oracle.model_after(model, [*encode(source), END], PAD)
+    return [float(after(tuple(ids[:at]))[0][token]) for at, token in enumerate(ids)]
 
 
 @pytest.fixture

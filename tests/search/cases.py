@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import cache, partial
 from typing import get_args
 
 import pytest
@@ -83,7 +82,7 @@ class Case:
         return [searched.lists[0] for searched in case.run([case.ranking()])]
 
     def after(self, source):
-        return cache(partial(oracle.run_model, TableModel(self.table), [source, 0, 0], start_id=0))
+        return oracle.model_after(TableModel(self.table), [source, 0, 0], start_id=0)
 
     def rule(self, expected):
         return oracle.Rule(self.method, expected, **dict(self.parameters))

@@ -66,10 +66,11 @@ def test_every_output_has_its_prefix_and_terms_whatever_is_forbidden(case, prefi
         case.sentences, lists, prefixes, terms, strict=True
     ):
         assert found
+        after = case.after(source)
         for one in found:
             assert tuple(one.ids[: len(prefix)]) == prefix
             assert all(holds(one.ids, term) for term in own)
-            logprobs = [case.after(source)(tuple(one.ids[:i]))[0][t] for i, t in enumerate(one.ids)]
+            logprobs = [after(tuple(one.ids[:i]))[0][t] for i, t in enumerate(one.ids)]
             assert one.token_logprobs == pytest.approx(logprobs)
     assert_equals_the_ordinary_search(case)
 
@@ -106,8 +107,9 @@ def test_exact_still_equals_never(case, terms):
 def test_a_beam_that_holds_everything_finds_the_best_output_that_obeys(seed, term, first, banned):
     steering = ("bans", bans_of([banned])), ("min_length", 3)
     case = Case(table_of(seed, 5), [(0, 6, 0.0)], beam=1024, steering=steering)
+    after = case.after(0)
     outputs = oracle.exhaustive_search(
-        case.after(0), oracle.Rule("raw"), vocabulary=5, cap=6, end_id=END, forbidden=()
+        after, oracle.Rule("raw"), vocabulary=5, cap=6, end_id=END, forbidden=()
     )
     obeying = [
         one
@@ -117,7 +119,7 @@ def test_a_beam_that_holds_everything_finds_the_best_output_that_obeys(seed, ter
     ]
 
     def is_held_back(ids):
-        logprobs = case.after(0)(ids)[0]
+        logprobs = after(ids)[0]
         allowed = [token for token in range(5) if (ids[-1], token) != banned]
         return not holds(ids, term) and max(allowed, key=lambda token: logprobs[token]) == END
 
