@@ -118,7 +118,7 @@ class Steering:
         self._overdue = self._overdue | held_back
         # Left to itself, a beam that may not end writes filler up to the cap.
         due = self._overdue.flatten()[rows.beams]
-        if unbanned is not None:
+        if order and unbanned is not None:
             _restore(logprobs, wanted, unbanned, due[:, None] & (progress + 1 >= order) & ~met)
         likeliest, tokens = _likeliest(logprobs, wanted, met | (progress < furthest[:, None]))
         if settings.group_size == 1:
