@@ -7,6 +7,7 @@ import argparse
 import math
 import os
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from unittest.mock import patch
@@ -39,6 +40,7 @@ def main() -> None:
     parser.add_argument("--beam", type=int, default=10)
     arguments = parser.parse_args()
     cores, multiply = len(os.sched_getaffinity(0)), PackedWeights.multiply
+    task = Task(arguments.model, "", arguments.prompt, arguments.beam, cores)
     operations: list[int] = []
     product_seconds: list[float] = []
 
@@ -54,15 +56,15 @@ def main() -> None:
         product_seconds.append(time.perf_counter() - started)
         return output
 
-    translate = load_beamcli(Task(arguments.model, "", arguments.prompt, arguments.beam, cores))
-    lines = read_lines(arguments.source)
-    # Counting takes time, so it has a search of its own.
-    with patch.object(PackedWeights, "multiply", counted):
-        translate(lines)
-    with patch.object(PackedWeights, "multiply", timed):
-        started = time.perf_counter()
-        translate(lines)
-        seconds = time.perf_counter() - started
+    def search_with(watched: Callable[[PackedWeights, Tensor], Tensor]) -> float:
+        with patch.object(PackedWeights, "multiply", watched):  # before the layers bind it
+            translate = load_beamcli(task)
+            started = time.perf_counter()
+            translate(read_lines(arguments.source))
+            return time.perf_counter() - started
+
+    search_with(counted)  # counting takes time, so it has a search of its own
+    seconds = search_with(timed)
     rate, most = sum(operations) / seconds, peak(cores)
     print(f"{rate / 1e9:.0f} GFLOP/s, {rate / most:.0%} of the peak of {most / 1e9:.0f}")
     print(f"{sum(product_seconds) / cores / seconds:.0%} of the time is in matrix products")
