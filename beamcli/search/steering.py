@@ -97,7 +97,10 @@ class Steering:
     def _steer_to_terms(
         self, terms: Terms, logprobs: Tensor, live: Beams, row_of: Tensor, rows: _Rows
     ) -> tuple[Tensor, Tensor]:
-        """Forbids what the terms let it. -> the token urged on each row [N], and those held back"""
+        """Applies the bans, but for tokens that a term needs, and marks beams that are overdue.
+
+        -> the token urged on each row [N], and the beams just kept from ending [B,K]
+        """
         settings, order = self._settings, self._settings.no_repeat_ngram
         wanted, met, progress, lacking = (
             own.flatten(0, 1)[rows.beams]
@@ -108,7 +111,7 @@ class Steering:
 
         unforbidden = logprobs.gather(1, wanted)
         self._forbid(logprobs, rows)
-        unbanned = logprobs.gather(1, wanted) if order else None
+        unbanned = logprobs.gather(1, wanted)
         self._forbid_repeats(logprobs, live, rows)
         _restore(logprobs, wanted, unforbidden, pressed[:, None] & ~met)
 
@@ -118,7 +121,7 @@ class Steering:
         self._overdue = self._overdue | held_back
         # Left to itself, a beam that may not end writes filler up to the cap.
         due = self._overdue.flatten()[rows.beams]
-        if order and unbanned is not None:
+        if order:
             _restore(logprobs, wanted, unbanned, due[:, None] & (progress + 1 >= order) & ~met)
         likeliest, tokens = _likeliest(logprobs, wanted, met | (progress < furthest[:, None]))
         if settings.group_size == 1:

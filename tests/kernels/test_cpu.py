@@ -4,7 +4,7 @@ import math
 
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
@@ -94,6 +94,7 @@ def test_a_broken_input_shows_among_zeros(kernels, int8, bits):
     broken=st.booleans(),
     int8=st.booleans(),
 )
+@example(rows=70, depth=9, least=9, broken=True, int8=True)  # the tightest fit
 def test_a_product_stays_within_its_scratch(kernels, rows, depth, least, broken, int8):
     random = generator_of(rows)
     hidden = random(rows, depth) * (random(rows, depth) > least)
