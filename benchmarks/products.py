@@ -41,6 +41,7 @@ def main() -> None:
     arguments = parser.parse_args()
     cores, multiply = len(os.sched_getaffinity(0)), PackedWeights.multiply
     task = Task(arguments.model, "", arguments.prompt, arguments.beam, cores)
+    lines = read_lines(arguments.source)
     operations: list[int] = []
     product_seconds: list[float] = []
 
@@ -60,7 +61,7 @@ def main() -> None:
         with patch.object(PackedWeights, "multiply", watched):  # before the layers bind it
             translate = load_beamcli(task)
             started = time.perf_counter()
-            translate(read_lines(arguments.source))
+            translate(lines)
             return time.perf_counter() - started
 
     search_with(counted)  # counting takes time, so it has a search of its own

@@ -111,8 +111,9 @@ class Steering:
 
         unforbidden = logprobs.gather(1, wanted)
         self._forbid(logprobs, rows)
-        unbanned = logprobs.gather(1, wanted)
-        self._forbid_repeats(logprobs, live, rows)
+        if order:
+            unbanned = logprobs.gather(1, wanted)
+            self._forbid_repeats(logprobs, live, rows)
         _restore(logprobs, wanted, unforbidden, pressed[:, None] & ~met)
 
         best = logprobs.amax(1)
