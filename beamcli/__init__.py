@@ -1,16 +1,16 @@
 """Beam search for sequence-to-sequence models. Importing this package does not import torch."""
 
 from beamcli._version import __version__
-from beamcli.calibration.run import Calibration, calibrate
-from beamcli.decoder import Decoder, export, load
+from beamcli.api import Decoder, export, load
 from beamcli.errors import BeamcliError, InputError, ModelError, RunError, UsageError
-from beamcli.lists.report import DiversityReport
-from beamcli.lists.stats import diversity_stats
+from beamcli.evaluation.calibration.run import Calibration, calibrate
+from beamcli.evaluation.diversity.report import DiversityReport
+from beamcli.evaluation.diversity.stats import diversity_stats
+from beamcli.evaluation.perplexity import ScoreSummary
+from beamcli.evaluation.sweep.grid import Grid
+from beamcli.evaluation.sweep.run import SweepReport, sweep_beam
 from beamcli.options import DecodeInput, DecodeOptions, ScoreOptions
 from beamcli.results import Hypothesis, Result
-from beamcli.scoring.summary import ScoreSummary
-from beamcli.sweep.grid import Grid
-from beamcli.sweep.run import SweepReport, sweep_beam
 
 __all__ = [
     "BeamcliError",

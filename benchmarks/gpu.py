@@ -23,7 +23,7 @@ from benchmarks import contenders
 from benchmarks.compare import in_new_process
 from benchmarks.contenders import Task, Translate
 
-_TESTS = ["tests/kernels/test_gpu.py", "tests/runtime/test_cuda.py"]
+_TESTS = ["tests/kernels/test_gpu.py", "tests/engine/test_cuda.py"]
 _VOCABULARY, _LENGTH, _SINGLE_LINES = 32_000, 32, 10
 
 
@@ -48,7 +48,7 @@ def seconds(translate: Translate, lines: list[str]) -> float:
 
 def measure(load: Callable[..., Translate], sizes: list[int], lines: list[str]) -> Figures:
     """At the best batch size. The first pass is not timed: it compiles, tunes and captures."""
-    logging.getLogger("beamcli.runtime.graphs").addHandler(RefuseFallback(logging.WARNING))
+    logging.getLogger("beamcli.engine.graphs").addHandler(RefuseFallback(logging.WARNING))
     rates = {}
     for size in sizes:
         translate, own = load(batch_size=size), lines[: 4 * size]

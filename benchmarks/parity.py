@@ -11,8 +11,8 @@ import torch
 import transformers
 
 import beamcli
-from beamcli.models.frame import make_frame
-from beamcli.models.metadata import read_metadata
+from beamcli.pipeline.frame import make_frame
+from beamcli.store.metadata import read_metadata
 from benchmarks.compare import read_lines
 
 

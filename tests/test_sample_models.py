@@ -1,7 +1,7 @@
 import pytest
 
 import beamcli
-from beamcli.models.locate import locate_archive
+from beamcli.store.locate import locate_archive
 
 TRANSLATIONS = {
     "I am tired.": "Ich bin müde.",

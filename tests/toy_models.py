@@ -4,10 +4,10 @@ import tokenizers
 import torch
 from torch import Tensor, nn
 
-from beamcli.models.archive import save_archive
 from beamcli.models.layers import TransformerConfig
-from beamcli.models.metadata import Metadata
 from beamcli.models.transformer import Transformer
+from beamcli.store.archive import save_archive
+from beamcli.store.metadata import Metadata
 from beamcli.text.tokenizers import HuggingFaceTokenizer
 
 PAD, END, UNKNOWN = 0, 1, 2

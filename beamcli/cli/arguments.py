@@ -12,8 +12,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from beamcli.api import Decoder, load
 from beamcli.cli.flags import MODEL_VARIABLE
-from beamcli.decoder import Decoder, load
 from beamcli.errors import UsageError
 from beamcli.options import DEFAULT_MODEL, FILE_OPTIONS, DecodeOptions, DType, ScoreOptions
 

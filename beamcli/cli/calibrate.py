@@ -8,16 +8,17 @@ from typing import Annotated, Literal
 from typer import Option
 
 import beamcli
-from beamcli.calibration.run import DEFAULT_MAX_LINES, Calibration
 from beamcli.cli import flags
 from beamcli.cli.config import Config
 from beamcli.cli.progress import ProgressBar
-from beamcli.cli.reporting import log, on_terminal, printable, reporting
+from beamcli.cli.reporting import log, on_terminal, reporting
 from beamcli.cli.reports import signature_line
-from beamcli.cli.streams import check_output, input_name, is_standard, open_output, read_parallel
 from beamcli.errors import UsageError
-from beamcli.metrics.quality import DEFAULT_TOKENIZE, UNRELATED_ADVICE, UNRELATED_BLEU
+from beamcli.evaluation.calibration.run import DEFAULT_MAX_LINES, Calibration
+from beamcli.evaluation.metrics.quality import DEFAULT_TOKENIZE, UNRELATED_ADVICE, UNRELATED_BLEU
+from beamcli.io.streams import check_output, input_name, is_standard, open_output, read_parallel
 from beamcli.options import DEFAULT_MODEL, DecodeOptions, as_flags
+from beamcli.text.tidying import printable
 
 _SOUND_LINES = 150  # to tune on
 

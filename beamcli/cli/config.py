@@ -9,8 +9,9 @@ from typer import BadParameter, Context, Option
 
 from beamcli.cli.reporting import reporting
 from beamcli.errors import UsageError
+from beamcli.io.lines import check_encoding
 from beamcli.options import flag_name
-from beamcli.text.lines import NOT_TEXT, NOT_TEXT_ADVICE, check_encoding
+from beamcli.text.tidying import NOT_TEXT, NOT_TEXT_ADVICE
 
 _MAX_BYTES = 1 << 20
 # A sweep of the one setting that a file pins for all commands.

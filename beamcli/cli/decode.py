@@ -13,32 +13,27 @@ import beamcli
 from beamcli.cli import flags
 from beamcli.cli.arguments import decode_options, files_read, load_decoder
 from beamcli.cli.config import Config, pinned
-from beamcli.cli.long_job import LongJob, Resume, Shard, check_long_job, identity
-from beamcli.cli.notices import Notices
-from beamcli.cli.output import Output
 from beamcli.cli.progress import ProgressBar
 from beamcli.cli.reporting import on_terminal, reporting
-from beamcli.cli.streams import InUse, input_name, open_input
+from beamcli.io.formats import FORMATS
+from beamcli.io.jsonl_input import read_input
+from beamcli.io.lines import check_encoding, count_lines, is_regular_file, read_windows
+from beamcli.io.nbest.records import MAX_RECORD_CHARACTERS
+from beamcli.io.output import Output
+from beamcli.io.streams import InUse, input_name, open_input
 from beamcli.options import DecodeOptions, check_choice
-from beamcli.results import Result
-from beamcli.runtime.job import Window
-from beamcli.runtime.relevance import (
+from beamcli.pipeline.decoding import Window
+from beamcli.pipeline.diagnosis import Notices
+from beamcli.pipeline.long_job import LongJob, Resume, Shard, check_long_job, identity
+from beamcli.pipeline.relevance import (
     check_method,
     check_strategy,
     unused_by_method,
     unused_by_strategy,
     without,
 )
-from beamcli.text.formats import FORMATS
-from beamcli.text.jsonl_input import read_input
-from beamcli.text.lines import (
-    MAX_LINE_CHARACTERS,
-    check_encoding,
-    count_lines,
-    is_regular_file,
-    read_windows,
-)
-from beamcli.text.nbest.records import MAX_RECORD_CHARACTERS
+from beamcli.results import Result
+from beamcli.text.tidying import MAX_LINE_CHARACTERS
 
 _FORMAT_NAMES = (*FORMATS, "pretty")
 
@@ -179,6 +174,6 @@ def _for_method(options: DecodeOptions, method: str, from_config: set[str]) -> D
 def _renderer(name: str, decoder: beamcli.Decoder, sink: Output) -> Callable[[Result, int], str]:
     if name in FORMATS:
         return FORMATS[name]
-    from beamcli.cli.pretty import PrettyFormat
+    from beamcli.pipeline.pretty import PrettyFormat
 
     return PrettyFormat(decoder, sink.is_terminal)

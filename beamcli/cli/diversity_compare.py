@@ -5,12 +5,13 @@ import sys
 from io import BufferedIOBase
 
 from beamcli.cli.diversity_formats import ReportFormat, printable_row
-from beamcli.cli.reporting import log, printable
-from beamcli.cli.streams import open_input
-from beamcli.lists.answers import Answers
-from beamcli.lists.comparison import Comparison, Question
-from beamcli.lists.preference import Preference
-from beamcli.text.tables import as_csv, as_markdown, markdown_text
+from beamcli.cli.reporting import log
+from beamcli.evaluation.diversity.answers import Answers
+from beamcli.evaluation.diversity.comparison import Comparison, Question
+from beamcli.evaluation.diversity.preference import Preference
+from beamcli.io.streams import open_input
+from beamcli.io.tables import as_csv, as_markdown, markdown_text
+from beamcli.text.tidying import printable
 
 _PROMPT = "Which list is better? 1, 2, t (tie), s (skip) or q (quit): "
 _REPLIES = {"1": "1", "2": "2", "t": "tie", "s": "skip", "q": "quit"}

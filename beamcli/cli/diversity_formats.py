@@ -5,11 +5,11 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from beamcli.cli.reporting import printable
 from beamcli.cli.reports import ReportFormat, render_record, signature_line
-from beamcli.cli.streams import Output, input_name
-from beamcli.lists.report import DiversityReport, SentenceStats
-from beamcli.text.tables import as_csv, as_markdown
+from beamcli.evaluation.diversity.report import DiversityReport, SentenceStats
+from beamcli.io.streams import Output, input_name
+from beamcli.io.tables import as_csv, as_markdown
+from beamcli.text.tidying import printable
 
 
 def printable_row(row: Mapping[str, Any]) -> dict[str, Any]:

@@ -15,14 +15,14 @@ from beamcli.cli.diversity_formats import SentenceWriter, render_report
 from beamcli.cli.progress import ProgressBar
 from beamcli.cli.reporting import log, on_terminal, reporting
 from beamcli.cli.reports import ReportFormat
-from beamcli.cli.streams import Output, check_output, files_in_use, open_output, path_or_stdin
 from beamcli.errors import UsageError
-from beamcli.gates.lists import ListGates
-from beamcli.lists.answers import Answers, default_path
-from beamcli.lists.comparison import pair_lists
-from beamcli.lists.report import DiversityReport, SentenceStats
-from beamcli.metrics.quality import DEFAULT_TOKENIZE, UNRELATED_BLEU
-from beamcli.text.nbest.read import ListFormat
+from beamcli.evaluation.diversity.answers import Answers, default_path
+from beamcli.evaluation.diversity.comparison import pair_lists
+from beamcli.evaluation.diversity.report import DiversityReport, SentenceStats
+from beamcli.evaluation.gates.lists import ListGates
+from beamcli.evaluation.metrics.quality import DEFAULT_TOKENIZE, UNRELATED_BLEU
+from beamcli.io.nbest.read import ListFormat
+from beamcli.io.streams import Output, check_output, files_in_use, open_output, path_or_stdin
 
 _STDIN = Path("-")
 

@@ -52,7 +52,7 @@ def export(
             source, output, **{one.name: arguments[one.name] for one in fields(ExportOptions)}
         )
         if tokenizer is not None:
-            from beamcli.models.check import check_model
+            from beamcli.store.check import check_model
 
             for check, problem in check_model(output):
                 if problem:

@@ -7,12 +7,13 @@ from typing import Annotated, Any
 from typer import Exit, Option
 
 from beamcli.cli.config import refuse_flags
-from beamcli.cli.reporting import log, printable, tell
+from beamcli.cli.reporting import log, tell
 from beamcli.cli.reports import signature_fields
-from beamcli.cli.streams import InUse, check_output, is_standard, open_output
 from beamcli.errors import UsageError
-from beamcli.gates.checks import Check, Gates
+from beamcli.evaluation.gates.checks import Check, Gates
+from beamcli.io.streams import InUse, check_output, is_standard, open_output
 from beamcli.options import flag_name
+from beamcli.text.tidying import printable
 
 GATE_FAILED = 1
 _SHARES = ("min_distinct_1", "min_distinct_2", "min_distinct_3", "min_distinct_4", "min_unique")

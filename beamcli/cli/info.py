@@ -8,12 +8,13 @@ from typing import Annotated, Any, Literal
 from typer import Argument, Exit, Option
 
 from beamcli.cli import flags
-from beamcli.cli.reporting import printable, reporting
-from beamcli.cli.streams import open_output
-from beamcli.models.locate import locate_archive
-from beamcli.models.metadata import read_metadata, read_tokenizer
+from beamcli.cli.reporting import reporting
+from beamcli.io.streams import open_output
 from beamcli.options import DEFAULT_MODEL, as_flags
-from beamcli.runtime.plan import default_method
+from beamcli.pipeline.plan import default_method
+from beamcli.store.locate import locate_archive
+from beamcli.store.metadata import read_metadata, read_tokenizer
+from beamcli.text.tidying import printable
 
 _SHOWN_IF_SET = (
     *("forbidden_sequences", "special_ids", "source_pad_id", "revision", "generation"),
@@ -52,7 +53,7 @@ def info(
         }
         findings = {}
         if check:
-            from beamcli.models.check import check_model
+            from beamcli.store.check import check_model
 
             findings = dict(check_model(path))
             facts["checks"] = {name: problem or "ok" for name, problem in findings.items()}

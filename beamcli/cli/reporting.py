@@ -2,7 +2,6 @@
 
 import logging
 import os
-import re
 import signal
 import sys
 import threading
@@ -12,16 +11,11 @@ from contextlib import contextmanager
 import typer
 
 from beamcli.errors import BeamcliError, RunError, last_line
+from beamcli.text.tidying import printable
 
 log = logging.getLogger("beamcli")
 
 _INTERRUPTED, _READER_GONE, _TERMINATED = 130, 141, 143
-_CONTROLS = re.compile("[\0-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\uffff]")
-
-
-def printable(text: str) -> str:
-    """Text that cannot move a terminal's cursor or change its colours."""
-    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def tell(line: str) -> None:

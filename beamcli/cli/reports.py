@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from beamcli.text.tables import Rows, as_csv, as_markdown, markdown_text
+from beamcli.io.tables import Rows, as_csv, as_markdown, markdown_text
 
 ReportFormat = Literal["table", "json", "csv", "markdown"]
 Record = Mapping[str, Any]  # a JSON report

@@ -14,12 +14,22 @@ import beamcli
 from beamcli.cli import flags, gating
 from beamcli.cli.arguments import files_read, load_decoder, score_options
 from beamcli.cli.config import Config, pinned, refuse_flags
-from beamcli.cli.long_job import LongJob, Resume, Shard, check_long_job, identity
-from beamcli.cli.notices import ScoreNotices
 from beamcli.cli.progress import ProgressBar
 from beamcli.cli.reporting import on_terminal, reporting
-from beamcli.cli.score_formats import LINE_FORMATS, SUMMARY_FORMATS, ScoreWriter, render_summary
-from beamcli.cli.streams import (
+from beamcli.errors import UsageError
+from beamcli.evaluation.gates.score import ScoreGates
+from beamcli.io.inputs import InputFile
+from beamcli.io.lines import check_encoding
+from beamcli.io.pairs import Request
+from beamcli.io.score_formats import LINE_FORMATS, SUMMARY_FORMATS, ScoreWriter, render_summary
+from beamcli.io.score_input import (
+    ScoreFormat,
+    Windows,
+    read_records,
+    read_two_files,
+    without_ids,
+)
+from beamcli.io.streams import (
     InUse,
     check_output,
     files_in_use,
@@ -29,21 +39,11 @@ from beamcli.cli.streams import (
     open_output,
     path_or_stdin,
 )
-from beamcli.errors import UsageError
-from beamcli.gates.score import ScoreGates
 from beamcli.options import ScoreOptions, check_choice, check_count
+from beamcli.pipeline.diagnosis import ScoreNotices
+from beamcli.pipeline.long_job import LongJob, Resume, Shard, check_long_job, identity
+from beamcli.pipeline.relevance import check_scorable, unused_by_method, without
 from beamcli.results import Result
-from beamcli.runtime.relevance import check_scorable, unused_by_method, without
-from beamcli.scoring.reading import (
-    ScoreFormat,
-    Windows,
-    read_records,
-    read_two_files,
-    without_ids,
-)
-from beamcli.text.inputs import InputFile
-from beamcli.text.lines import check_encoding
-from beamcli.text.requests import Request
 
 _INPUTS = ("file", "target", "n_best_file")
 

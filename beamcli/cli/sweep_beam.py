@@ -11,20 +11,20 @@ import beamcli
 from beamcli.cli import flags, gating
 from beamcli.cli.arguments import decode_options, files_read, load_decoder, schedule
 from beamcli.cli.config import Config, pinned
-from beamcli.cli.notices import warn_of_line
 from beamcli.cli.progress import ProgressBar
 from beamcli.cli.reporting import on_terminal, reporting
 from beamcli.cli.reports import ReportFormat, render_record
-from beamcli.cli.streams import check_output, input_name, open_output, read_parallel
 from beamcli.errors import UsageError
-from beamcli.files import make_folder
-from beamcli.gates.sweep import SweepGates
-from beamcli.metrics.quality import DEFAULT_TOKENIZE
+from beamcli.evaluation.gates.sweep import SweepGates
+from beamcli.evaluation.metrics.quality import DEFAULT_TOKENIZE
+from beamcli.evaluation.sweep.grid import Grid
+from beamcli.evaluation.sweep.plot import check_plot, save_plot
+from beamcli.evaluation.sweep.run import SweepReport
+from beamcli.io.files import make_folder
+from beamcli.io.streams import check_output, input_name, open_output, read_parallel
 from beamcli.options import DecodeOptions, flag_name
-from beamcli.runtime.relevance import unused_by_strategy, without
-from beamcli.sweep.grid import Grid
-from beamcli.sweep.plot import check_plot, save_plot
-from beamcli.sweep.run import SweepReport
+from beamcli.pipeline.diagnosis import warn_of_line
+from beamcli.pipeline.relevance import unused_by_strategy, without
 
 
 def sweep_beam(

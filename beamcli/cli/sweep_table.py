@@ -9,9 +9,9 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from beamcli.cli.reports import signature_line
-from beamcli.metrics.diversity import Diversity
-from beamcli.sweep.rows import Row, by_series
-from beamcli.sweep.run import SweepReport
+from beamcli.evaluation.metrics.diversity import Diversity
+from beamcli.evaluation.sweep.rows import Row, by_series
+from beamcli.evaluation.sweep.run import SweepReport
 
 _WIDTH = 80  # fixed, so that a log reads the same whatever the terminal
 

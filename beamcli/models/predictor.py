@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn.functional import softplus
 
 from beamcli.errors import ModelError, last_line
-from beamcli.models.metadata import PREDICTOR_FILE, read_extra_file
+from beamcli.store.metadata import PREDICTOR_FILE, read_extra_file
 
 
 class LengthPredictor(nn.Module):

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from beamcli.search.pools import Beams, Sentences, Step
+    from beamcli.search.state import Beams, Sentences, Step
 
 # Attention can underflow to 0, and a score of -inf would leave the sentence without an output.
 _LEAST_COVERAGE = 1e-10

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from beamcli.search.candidates import Candidates, best_extensions
-from beamcli.search.pools import entries
 from beamcli.search.similarity import Chosen, Similarity
+from beamcli.search.state import entries
 from beamcli.search.strategies import Frontier
 
 

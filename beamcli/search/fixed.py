@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from beamcli.search.layout import Layout
-from beamcli.search.pools import Sentences
 from beamcli.search.settings import SearchSettings
-from beamcli.search.state import Rankings, Search
+from beamcli.search.state import Sentences
+from beamcli.search.step import Rankings, Search
 from beamcli.search.strategies import Strategy
 
 

@@ -17,7 +17,7 @@ from beamcli.search.bonuses import Bonus, Coverage, StepRewards
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from beamcli.search.pools import Beams, Sentences
+    from beamcli.search.state import Beams, Sentences
 
 
 @dataclass(frozen=True)

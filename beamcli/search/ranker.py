@@ -10,8 +10,8 @@ from typing import assert_never
 import torch
 from torch import Tensor
 
-from beamcli.search.pools import Beams, FinishedPool, Found, Sentences, Step
 from beamcli.search.settings import Ranking, SearchSettings
+from beamcli.search.state import Beams, FinishedPool, Found, Sentences, Step
 
 
 class Ranker:

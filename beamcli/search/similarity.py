@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from beamcli.options import DiversityName
-from beamcli.search.pools import last_tokens
+from beamcli.search.state import last_tokens
 
 _LEAST_NORM = 1e-12
 

@@ -1,144 +1,165 @@
-"""A search over one batch, and the step that every way of running it shares.
+"""The state of a search: its sentences, and their live and finished hypotheses.
 
-Each group of a sentence's beams is settled, ranked and stopped as if it were a sentence of its
-own. Only the strategy and the model see a sentence's groups together.
-
-Shapes: B sentences still being searched, G groups, K beams of a group, N rows that the model
-runs, V vocabulary.
+Shapes: B sentences, K beams, N list entries, S source tokens, R room for the longest output.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from beamcli.results import END_STEPS
 from beamcli.search.candidates import Candidates
-from beamcli.search.layout import Layout
-from beamcli.search.pools import Beams, Found, Sentences, Step
-from beamcli.search.ranker import Ranker
-from beamcli.search.settings import Ranking, SearchSettings
-from beamcli.search.steering import Steering
-from beamcli.search.strategies import Frontier, Strategy
 
-Rankings = Sequence[tuple[Ranking, Tensor]]  # each with its expected lengths [B]
+NO_TOKEN = -1
+
+
+class Sentences(NamedTuple):
+    """The sentences that are still being searched."""
+
+    rows: Tensor  # [B]: their places in the whole batch
+    caps: Tensor  # [B]: R, as floats
+    own_tokens: Tensor  # [B,S]: true in the source, but not in its prompt or padding
+    seeds: Tensor  # [B]: all that a sentence's samples depend on
+    prefixes: Tensor  # [B,tokens], padded with NO_TOKEN
+    terms: Tensor  # [B,terms,tokens], likewise
+
+    @staticmethod
+    def start(
+        caps: Tensor,
+        own_tokens: Tensor,
+        seeds: Tensor,
+        prefixes: Tensor | None = None,
+        terms: Tensor | None = None,
+    ) -> "Sentences":
+        rows = torch.arange(len(caps), device=caps.device)
+        prefixes = rows.new_zeros(len(rows), 0) if prefixes is None else prefixes
+        terms = rows.new_zeros(len(rows), 0, 0) if terms is None else terms
+        return Sentences(rows, caps.float(), own_tokens, seeds, prefixes, terms)
+
+    def by_group(self, groups: int) -> "Sentences":
+        """Each as many times as it has groups."""
+        return Sentences.start(*(tensor.repeat_interleave(groups, 0) for tensor in self[1:]))
+
+    def keep(self, sentences: Tensor | slice) -> "Sentences":
+        return Sentences(*(tensor[sentences] for tensor in self))
+
+
+class Beams(NamedTuple):
+    """Hypotheses of one length, best first. A total of -inf marks a place that holds none."""
+
+    totals: Tensor  # [B,K]
+    running: Tensor  # [B,K]: the totals less all diversity penalties so far
+    ids: Tensor  # [B,K,R], with zeros after the tokens so far
+    token_logprobs: Tensor  # [B,K,R]
+
+    @staticmethod
+    def start(batch: int, width: int, room: int, device: torch.device) -> "Beams":
+        """The one hypothesis of no tokens that each sentence starts from, in `width` places."""
+        history = torch.zeros(batch, width, room, dtype=torch.float32, device=device)
+        totals = history.new_zeros(batch, width)
+        totals[:, 1:] = -math.inf
+        return Beams(totals, totals.clone(), history.long(), history)
+
+    def extend(self, chosen: Candidates, position: Tensor) -> "Beams":
+        def grown(history: Tensor, last: Tensor) -> Tensor:
+            return entries(history, chosen.parents).index_copy_(2, position, last[:, :, None])
+
+        return Beams(
+            chosen.totals,
+            chosen.running,
+            grown(self.ids, chosen.tokens),
+            grown(self.token_logprobs, chosen.token_logprobs),
+        )
+
+    def keep(self, sentences: Tensor | slice) -> "Beams":
+        return Beams(*(tensor[sentences] for tensor in self))
+
+
+class Step(NamedTuple):
+    """What one step found."""
+
+    length: Tensor  # [1], as a float
+    groups: int  # so many neighbouring rows are in truth one sentence
+    sentences: Sentences
+    top: Candidates  # the best K
+    ends: Tensor  # [B,K]: which of them finish
+    ending: Tensor  # the sentences in which any may
+    ended: Beams  # those sentences' top candidates, as whole hypotheses
+    survivors: Candidates
+    attention: Callable[[], Tensor]  # -> [B,K,S], of the beams that the step extended
+    held_back: Tensor | None  # [B,K]: those whose end a missing term first puts off
 
 
 @dataclass(frozen=True)
-class Searched:
-    """One sentence's search."""
+class Found:
+    """A finished hypothesis."""
 
-    lists: list[list[Found]]  # one per ranking, winner first; empty if the model returned NaN
-    end_steps: list[int]  # the steps at which its first three hypotheses finished
+    score: float
+    logprob: float
+    ids: list[int]
+    token_logprobs: list[float]
+    capped: bool  # its end token was forced
+    group: int
 
 
-class Search:
-    """In a search of one group, each ranking gets the winners that it would get alone."""
+class FinishedPool:
+    """Each sentence's best N finished hypotheses. A sentence keeps its row to the end."""
 
-    def __init__(
-        self,
-        settings: SearchSettings,
-        strategy: Strategy,
-        sentences: Sentences,
-        rankings: Rankings,
-        room: int,  # at least the longest cap
+    def __init__(self, caps: Tensor, size: int, room: int) -> None:
+        batch, device = len(caps), caps.device
+        self._caps = caps
+        self.scores = torch.full((batch, size), -math.inf, dtype=torch.float32, device=device)
+        self.counts = torch.zeros(batch, dtype=torch.long, device=device)  # all that ever finished
+        self._totals = torch.zeros_like(self.scores)
+        self._lengths = self.counts.new_zeros(batch, size)
+        self._ids = self.counts.new_zeros(batch, size, room)
+        self._token_logprobs = self.scores.new_zeros(batch, size, room)
+
+    def add(
+        self, rows: Tensor, ended: Beams, length: Tensor, scores: Tensor, fixed: Tensor
     ) -> None:
-        batch, device = len(sentences.rows), sentences.rows.device
-        width = settings.group_size if settings.fixed_shapes else 1
-        self._settings, self._strategy = settings, strategy
-        self._sentences = sentences.by_group(settings.groups)
-        self._live = Beams.start(batch * settings.groups, width, room, device)
-        self._rankers = [Ranker(*own, settings, self._sentences, self._live) for own in rankings]
-        self._steering = Steering(settings, self._sentences, self._live)
-        self.position = sentences.rows.new_zeros(1)  # the number of tokens that each beam has
-        # These keep a row for each sentence, or group, of the whole batch.
-        self._failed = torch.zeros(batch, dtype=torch.bool, device=device)
-        self._best_finished = torch.full_like(self._sentences.caps, -math.inf)  # by S, for pruning
-        self._finished_by_step = sentences.rows.new_zeros(batch, room)
+        """Merge in the hypotheses whose score [rows,K] is finite. At a tie the earlier one wins.
 
-    def advance(
-        self, logprobs: Tensor, layout: Layout, attention: Callable[[], Tensor]
-    ) -> tuple[Candidates, Tensor]:
-        """Take the model's step [N,V]. -> the new beams [BG,K], and who is done [B]
-
-        A sentence that is done has no beams, so further steps change nothing for it.
+        `fixed` [rows] marks the lists whose first entry stays first.
         """
-        groups, sentences, row_of = self._settings.groups, self._sentences, layout.row_of()
-        originals = sentences.rows[::groups] // groups  # [B], in the whole batch
-        # One NaN or infinite logit spreads over its whole row.
-        broken = logprobs[:, 0].isnan()[row_of] & self._live.totals.isfinite()
-        self._failed[originals] |= broken.view(len(originals), -1).any(1)
-        held_back = self._steering.restrict(logprobs, sentences, self._live, row_of, self.position)
+        size = self.scores.size(1)
+        priority = torch.cat([self.scores[rows], scores], 1)
+        priority[:, 0].masked_fill_(fixed, math.inf)
+        order = priority.argsort(dim=1, descending=True, stable=True)[:, :size]
+        for kept, new in (
+            (self.scores, scores),
+            (self._totals, ended.totals),
+            (self._lengths, length.long().expand_as(scores)),
+            (self._ids, ended.ids),
+            (self._token_logprobs, ended.token_logprobs),
+        ):
+            kept[rows] = entries(torch.cat([kept[rows], new], 1), order)
+        self.counts[rows] += scores.isfinite().sum(1)
 
-        best_finished = self._best_finished[sentences.rows]
-        frontier = Frontier(
-            self._settings,
-            self.position,
-            sentences,
-            self._live,
-            logprobs,
-            row_of,
-            best_finished,
-            self._steering.terms,
-        )
-        candidates = self._strategy.choose(frontier)
-        step = self._settle(candidates, lambda: layout.by_beam(attention()), held_back)
-        ended_totals = step.top.totals.where(step.ends, -math.inf).amax(1)
-        self._best_finished[sentences.rows] = best_finished.maximum(ended_totals)
-        finished = step.ends.reshape(len(originals), -1).sum(1)
-        self._finished_by_step[originals, self.position] += finished
-
-        complete = torch.stack([ranker.observe(step) for ranker in self._rankers]).all(0)
-        complete = complete.view(-1, groups) | self._failed[originals, None]
-        survivors = step.survivors.without(complete.view(-1, 1))
-        self._live = self._live.extend(survivors, self.position)
-        self._steering.follow(survivors)
-        self.position = (self.position + 1).clamp(max=self._live.ids.size(2) - 1)
-        return survivors, complete.all(1)
-
-    def keep(self, groups: Tensor) -> None:
-        """Go on with these of the BG groups alone."""
-        self._sentences, self._live = self._sentences.keep(groups), self._live.keep(groups)
-        self._steering.keep(groups)
-        for ranker in self._rankers:
-            ranker.keep(groups)
-
-    def results(self) -> list[Searched]:
-        so_far = self._finished_by_step.cumsum(1)
-        ranks = torch.arange(1, END_STEPS + 1, device=so_far.device)
-        end_steps = ((so_far[:, None] < ranks[:, None]).sum(2) + 1).tolist()  # [B,3]
-        lists = zip(*(ranker.lists() for ranker in self._rankers), strict=True)
+    def lists(self, groups: int) -> list[list[Found]]:
+        longest = int(self._lengths.max())
+        histories = (self._ids[:, :, :longest], self._token_logprobs[:, :, :longest])
+        capped = self._lengths == self._caps[:, None]
+        columns = (self.scores, self._totals, self._lengths, capped, *histories)
         return [
-            Searched(
-                [[] if failed else found for found in own],
-                [step for step in steps if step <= so_far.size(1)],
-            )
-            for failed, own, steps in zip(self._failed.tolist(), lists, end_steps, strict=True)
+            [
+                Found(score, total, ids[:length], logprobs[:length], forced, row % groups)
+                for score, total, length, forced, ids, logprobs in zip(*sentence, strict=True)
+                if math.isfinite(score)
+            ]
+            for row, sentence in enumerate(zip(*(one.tolist() for one in columns), strict=True))
         ]
 
-    def _settle(
-        self, candidates: Candidates, attention: Callable[[], Tensor], held_back: Tensor | None
-    ) -> Step:
-        """An end token among a group's top K candidates finishes, and the best K others survive."""
-        size = self._settings.group_size
-        ends = (candidates.tokens == self._settings.end_id) & candidates.totals.isfinite()
-        top, survivors = candidates.first(size), candidates.without(ends).packed()
-        if self._settings.fixed_shapes:
-            ending, width = self._sentences.rows, size
-        else:
-            ending = ends[:, :size].any(1).nonzero()[:, 0]
-            width = int(survivors.totals.isfinite().sum(1).max().clamp(1, size))  # of the fullest
-        return Step(
-            length=(self.position + 1).float(),
-            groups=self._settings.groups,
-            sentences=self._sentences,
-            top=top,
-            ends=ends[:, :size],
-            ending=ending,
-            ended=self._live.keep(ending).extend(top.keep(ending), self.position),
-            survivors=survivors.first(width),
-            attention=attention,
-            held_back=held_back,
-        )
+
+def entries(tensor: Tensor, columns: Tensor) -> Tensor:
+    """tensor [B,K,...] at each sentence's own columns [B,C] -> [B,C,...]"""
+    return tensor[torch.arange(len(tensor), device=tensor.device)[:, None], columns]
+
+
+def last_tokens(prefixes: Tensor, position: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """-> [B,K,count], and which of them exist [count]. The others repeat the first token."""
+    places = position + torch.arange(-count, 0, device=position.device)
+    return prefixes.index_select(2, places.clamp(min=0)), places >= 0

@@ -14,8 +14,8 @@ import torch
 from torch import Tensor
 
 from beamcli.search.candidates import Candidates
-from beamcli.search.pools import NO_TOKEN, Beams, Sentences, entries, last_tokens
 from beamcli.search.settings import ALWAYS, BOUNDARY, SearchSettings
+from beamcli.search.state import NO_TOKEN, Beams, Sentences, entries, last_tokens
 from beamcli.search.terms import Terms
 
 # A lone beam has no banks. It starts a term once the model rates that within so many nats of its

@@ -13,8 +13,8 @@ import torch
 from torch import Tensor
 
 from beamcli.search.candidates import Candidates, Extensions, best_extensions, top_columns
-from beamcli.search.pools import Beams, Sentences
 from beamcli.search.settings import SearchSettings
+from beamcli.search.state import Beams, Sentences
 from beamcli.search.terms import Terms, allocate
 
 

@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from beamcli.search.candidates import Extensions, best_extensions
-from beamcli.search.pools import NO_TOKEN, entries
+from beamcli.search.state import NO_TOKEN, entries
 
 
 class Terms(NamedTuple):

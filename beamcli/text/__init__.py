@@ -1,1 +1,1 @@
-"""Lines in and out, tokenizers and output formats."""
+"""Tokenizers, words and sentences."""

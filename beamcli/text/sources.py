@@ -4,7 +4,7 @@ import unicodedata
 from dataclasses import dataclass
 
 from beamcli.errors import InputError, UsageError
-from beamcli.text.lines import MAX_LINE_CHARACTERS, NOT_TEXT, NOT_TEXT_ADVICE
+from beamcli.text.tidying import MAX_LINE_CHARACTERS, NOT_TEXT, NOT_TEXT_ADVICE
 from beamcli.text.tokenizers import Tokenizer
 
 
@@ -20,12 +20,6 @@ class Source:
     @property
     def required_length(self) -> int:
         return len(self.prefix) + sum(map(len, self.terms))
-
-
-def tidy(line: str) -> str:
-    """The line without what an editor may add or vary: BOM, line end, decomposed accents."""
-    bare = line.removeprefix("\ufeff").removesuffix("\n").removesuffix("\r")
-    return unicodedata.normalize("NFC", bare[: MAX_LINE_CHARACTERS + 1])
 
 
 class SourceEncoder:

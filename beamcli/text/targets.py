@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 from beamcli.errors import InputError
-from beamcli.text.lines import MAX_LINE_CHARACTERS, NOT_TEXT, NOT_TEXT_ADVICE
+from beamcli.text.tidying import MAX_LINE_CHARACTERS, NOT_TEXT, NOT_TEXT_ADVICE
 from beamcli.text.tokenizers import Tokenizer
 
 # A tab, and all that `str.splitlines` breaks at: each would shift a reader's rows or columns.

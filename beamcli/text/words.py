@@ -25,3 +25,9 @@ def boundaries(text: str) -> list[int]:
 
 def one_spacing(text: str) -> str:
     return " ".join(unicodedata.normalize("NFC", text).split())
+
+
+def is_copy(source: str, output: str) -> bool:
+    """Whether more than half of the output's words are words of its source."""
+    source_words, words = set(source.split()), output.split()
+    return 2 * sum(word in source_words for word in words) > len(words)

@@ -9,7 +9,7 @@ from subprocess import PIPE
 import pytest
 
 from beamcli.cli import diversity_compare
-from beamcli.lists.preference import wilson_interval
+from beamcli.evaluation.diversity.preference import wilson_interval
 
 FILES = ("alpha.jsonl", "beta.jsonl")
 

@@ -3,7 +3,7 @@ import json
 import pytest
 
 import beamcli
-from beamcli.runtime import device, placement
+from beamcli.engine import device, placement
 
 LINES = [
     "I am tired.",

@@ -12,7 +12,7 @@ from subprocess import PIPE
 
 import pytest
 
-from beamcli.cli.ledger import Ledger
+from beamcli.pipeline.ledger import Ledger
 
 BEAMCLI = [sys.executable, "-m", "beamcli"]
 
@@ -111,11 +111,11 @@ def test_what_follows_the_last_mark_is_done_again(
 @pytest.mark.parametrize(
     ("command", "step"),
     [
-        ("decode", "cli.notices.Notices.note"),
-        ("score", "cli.notices.ScoreNotices.note"),
-        ("score", "cli.score_formats.ScoreWriter.render"),
+        ("decode", "pipeline.diagnosis.Notices.note"),
+        ("score", "pipeline.diagnosis.ScoreNotices.note"),
+        ("score", "io.score_formats.ScoreWriter.render"),
         ("score --summary", "ScoreSummary.add"),
-        ("sweep-beam", "sweep.rows.Winner.of"),
+        ("sweep-beam", "evaluation.sweep.rows.Winner.of"),
     ],
 )
 def test_ctrl_c_between_results_ends_the_jobs_threads(

@@ -5,7 +5,7 @@ import re
 import pytest
 
 import beamcli
-from beamcli.text.glossary import Glossary
+from beamcli.io.glossary import Glossary
 
 SAMPLE, LINE = "sample:en-de", "She bought a new car yesterday.\n"
 STRATEGIES = [(), ("-b", 1), ("--strategy", "diverse"), ("--strategy", "sample", "--seed", 1)]

@@ -9,8 +9,8 @@ import torch
 from hypothesis import given, settings
 from torch.testing import assert_close
 
+from beamcli.engine.placement import checked_gpu_kernels
 from beamcli.kernels.plain import Kernels
-from beamcli.runtime.placement import checked_gpu_kernels
 from tests.kernels.cases import attention_cases, logits_cases
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")

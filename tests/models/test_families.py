@@ -6,14 +6,14 @@ from dataclasses import replace
 
 import pytest
 import torch
+from tests.engine.test_graphs import with_graphs
 
 import beamcli
-from beamcli.models.archive import load_module, load_scripted
-from beamcli.models.check import check_model
-from beamcli.models.metadata import read_metadata
-from beamcli.runtime.capture import Recorder
+from beamcli.engine.capture import Recorder
+from beamcli.store.archive import load_module, load_scripted
+from beamcli.store.check import check_model
+from beamcli.store.metadata import read_metadata
 from tests.models.checkpoints import MAKERS, TEXTS, make_checkpoint
-from tests.runtime.test_graphs import with_graphs
 
 LINES = [*TEXTS, "a quiz"]  # the last has letters that most of the vocabularies lack
 pytestmark = pytest.mark.filterwarnings("ignore:Recommended. pip install sacremoses")

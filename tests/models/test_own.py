@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 import beamcli
-from beamcli.models.check import check_model
+from beamcli.store.check import check_model
 from tests.toy_models import WORDS
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.*deprecated")

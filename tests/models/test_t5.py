@@ -11,9 +11,9 @@ import torch
 import transformers
 
 import beamcli
-from beamcli.models.archive import load_module
-from beamcli.models.locate import locate_archive
-from beamcli.models.metadata import read_metadata
+from beamcli.store.archive import load_module
+from beamcli.store.locate import locate_archive
+from beamcli.store.metadata import read_metadata
 from tests.toy_models import END, PAD, WORDS, word_tokenizer
 
 

@@ -3,12 +3,12 @@ import torch
 
 from beamcli.kernels.cpu import cpu_kernels
 from beamcli.kernels.plain import Kernels
-from beamcli.models.archive import load_module, load_scripted
 from beamcli.models.contract import start_stepper
-from beamcli.models.metadata import read_metadata
 from beamcli.models.native import use_kernels
 from beamcli.models.slots import SlotStepper
 from beamcli.models.transformer import Transformer
+from beamcli.store.archive import load_module, load_scripted
+from beamcli.store.metadata import read_metadata
 from tests.toy_models import WORDS, random_transformer
 
 

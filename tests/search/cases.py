@@ -11,10 +11,10 @@ from torch.nn.functional import pad
 
 from beamcli.models.contract import start_stepper
 from beamcli.options import StopRule
-from beamcli.search.beam import beam_search
+from beamcli.search.loop import beam_search
 from beamcli.search.methods import METHODS
-from beamcli.search.pools import Sentences
 from beamcli.search.settings import Ranking, SearchSettings
+from beamcli.search.state import Sentences
 from beamcli.search.strategies import Beam
 from tests import oracle
 from tests.toy_models import TableModel

@@ -7,8 +7,8 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from beamcli.engine.capture import step_in_place
 from beamcli.models.contract import select_rows
-from beamcli.runtime.capture import step_in_place
 from beamcli.search.fixed import FixedSearch
 from beamcli.search.strategies import Siblings
 from tests.search.cases import cases

@@ -8,9 +8,9 @@ from torch import Tensor, nn
 
 from beamcli.models.contract import start_stepper
 from beamcli.search import methods
-from beamcli.search.beam import beam_search
-from beamcli.search.pools import Sentences
+from beamcli.search.loop import beam_search
 from beamcli.search.settings import Ranking, SearchSettings
+from beamcli.search.state import Sentences
 from beamcli.search.strategies import Beam
 
 END, A, B = range(3)

@@ -6,7 +6,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from beamcli.runtime.bans import BanBuilder
+from beamcli.pipeline.bans import BanBuilder
 from beamcli.search.strategies import Siblings
 from tests import oracle
 from tests.search.cases import Case, cases

@@ -1,0 +1,141 @@
+"""Searching on a GPU: each size of batch has one CUDA graph that holds a whole step."""
+
+import logging
+from collections.abc import Callable, Hashable
+from concurrent.futures import CancelledError
+from functools import partial
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from beamcli.engine.batching import bucket_above
+from beamcli.engine.capture import Recorder, overwrite, step_in_place, tensors_of
+from beamcli.errors import is_out_of_memory, last_line
+from beamcli.kernels.plain import Kernels
+from beamcli.models.contract import select_rows
+from beamcli.models.slots import Buckets, FixedStepper
+from beamcli.models.transformer import Transformer
+from beamcli.search.fixed import FixedSearch
+from beamcli.search.settings import SearchSettings
+from beamcli.search.state import Sentences
+from beamcli.search.step import Rankings, Searched
+from beamcli.search.strategies import Strategy
+
+log = logging.getLogger(__name__)
+
+_STEPS_UNWATCHED = 4  # asking whether all are done makes the GPU wait for the host
+_STEPS_CHECKED = 2  # the second shows whether the first left its results in place
+_MOST_GRAPHS = 64
+_LEAST_TOKENS = 16
+
+
+class _Graph(NamedTuple):
+    state: FixedSearch
+    replay: Callable[[], None]
+
+
+class Graphs:
+    """For one thread at a time."""
+
+    def __init__(
+        self, model: Transformer, load_kernels: Callable[[], Kernels], recorder: Recorder
+    ) -> None:
+        self._model, self._load_kernels, self._recorder = model, load_kernels, recorder
+        self._graphs: dict[Hashable, _Graph] = {}
+        self._arena = model.embedding.new_empty(0)
+        self._broken = False
+
+    def search(
+        self,
+        memory: list[Tensor],
+        settings: SearchSettings,
+        strategy: Strategy,
+        sentences: Sentences,
+        rankings: Rankings,
+        before_step: Callable[[], None],
+    ) -> list[Searched] | None:
+        """As `beam_search`, or None if this device cannot do it."""
+        if self._broken:
+            return None
+        try:
+            with self._recorder.active():
+                graph = self._load(memory, settings, strategy, sentences, rankings)
+                while not graph.state.done.all():
+                    before_step()
+                    for _ in range(_STEPS_UNWATCHED):
+                        graph.replay()
+                return graph.state.search.results()[: len(sentences.rows)]
+        except CancelledError:
+            raise
+        except Exception as error:  # Triton's, its compiler's and the driver's share no base class
+            self._start_afresh(0)
+            if is_out_of_memory(error):
+                if len(sentences.rows) > 1:
+                    raise  # the engine tries a smaller batch
+                return None  # the ordinary loop takes memory only as the output grows
+            self._broken = True
+            log.warning("searching without CUDA graphs, which is slower: %s", last_line(error))
+            return None
+
+    def _load(
+        self,
+        memory: list[Tensor],
+        settings: SearchSettings,
+        strategy: Strategy,
+        sentences: Sentences,
+        rankings: Rankings,
+    ) -> _Graph:
+        """The graph for this batch's size, set to the start of its search."""
+        batch, length = sentences.own_tokens.shape
+        steps = int(sentences.caps.max()) + len(settings.lead_ids)
+        lengths = (bucket_above(max(own, _LEAST_TOKENS)) for own in (length, steps))
+        sizes = Buckets(bucket_above(batch), settings.beam, *lengths)
+        required = sentences.prefixes.shape[1:], sentences.terms.shape[1:]
+        key = (sizes, required, settings, strategy, *(ranking for ranking, _ in rankings))
+        needed = FixedStepper.arena_size(self._model, sizes)
+        if needed > len(self._arena):
+            self._start_afresh(needed + needed // 4)
+        elif len(self._graphs) >= _MOST_GRAPHS and key not in self._graphs:
+            self._start_afresh(len(self._arena))
+        # The last sentence is repeated to fill the bucket.
+        rows = torch.arange(sizes.sentences, device=self._arena.device).clamp(max=batch - 1)
+
+        def start() -> FixedSearch:
+            kernels, own_memory = self._load_kernels(), select_rows(memory, rows)
+            own = sentences.keep(rows)
+            own = own._replace(own_tokens=pad(own.own_tokens, (0, sizes.source - length)))
+            return FixedSearch(
+                FixedStepper(
+                    self._model, kernels, own_memory, sizes, self._arena, settings.lead_ids
+                ),
+                settings,
+                strategy,
+                Sentences.start(*own[1:]),
+                [(ranking, expected[rows]) for ranking, expected in rankings],
+                sizes.target - len(settings.lead_ids),
+            )
+
+        if key not in self._graphs:
+            self._graphs[key] = self._record(start)
+        overwrite(tensors_of(self._graphs[key].state), start())
+        return self._graphs[key]
+
+    def _record(self, start: Callable[[], FixedSearch]) -> _Graph:
+        uncaptured, state = start(), start()
+        for _ in range(_STEPS_CHECKED):
+            uncaptured.step()
+        replay = self._recorder.record(partial(step_in_place, state))
+        for _ in range(_STEPS_CHECKED):
+            replay()
+        pairs = zip(tensors_of(state.search), tensors_of(uncaptured.search), strict=True)
+        if not all(torch.allclose(*pair, rtol=0, atol=1e-3, equal_nan=True) for pair in pairs):
+            raise RuntimeError("a replayed step differs from the same step run directly")
+        return _Graph(state, replay)
+
+    def _start_afresh(self, arena_size: int) -> None:
+        self._graphs.clear()
+        self._recorder.reset()
+        self._arena = self._arena.new_empty(0)  # first, so that both never exist at once
+        self._arena = self._arena.new_empty(arena_size)

@@ -1,0 +1,1 @@
+"""Measuring a model: sweeps, diversity, perplexity and calibration, and gates on their reports."""

@@ -1,0 +1,176 @@
+"""The settings that a sweep tries."""
+
+from collections.abc import Iterator, Sequence, Sized
+from dataclasses import asdict, dataclass, fields, replace
+from itertools import product
+from typing import Any
+
+from beamcli.errors import UsageError
+from beamcli.options import (
+    DEFAULT_DIVERSITY,
+    DEFAULT_STRENGTH,
+    MAX_BEAM,
+    DecodeOptions,
+    DiversityName,
+    StopRule,
+    StrategyName,
+    as_flags,
+    as_value,
+    check_count,
+    flag_name,
+    given_options,
+)
+from beamcli.pipeline.relevance import unused_by_method, unused_by_strategy
+from beamcli.results import END_STEPS
+from beamcli.search.methods import find_method
+
+# The lists of a grid that only diverse cells take, each with its option.
+_DIVERSE_LISTS = {"groups": "groups", "diversities": "diversity", "strengths": "diversity_strength"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cell:
+    method: str
+    beam: int
+    stop: StopRule
+    prune: float | None
+    strategy: StrategyName = "beam"
+    groups: int | None = None  # in a diverse cell, None is the beam
+    diversity: DiversityName | None = None
+    diversity_strength: float | Sequence[float] | None = None
+    n_best: int | None = None  # the size of the lists that are measured, if any are
+
+    @property
+    def series(self) -> str:
+        """Its flags but the beam and the list's size, and but those that go without saying."""
+        own = asdict(self) | {"beam": None, "n_best": None}
+        usual = {"stop": find_method(self.method).default_stop, "strategy": "beam"}
+        return as_flags({name: value for name, value in own.items() if value != usual.get(name)})
+
+    @property
+    def flags(self) -> str:
+        return f"{self.series} -b {self.beam}"
+
+    def record(self) -> dict[str, object]:
+        strength = self.diversity_strength
+        return asdict(self) | {
+            "stop": None if self.strategy == "sample" else self.stop,
+            "groups": (self.groups or self.beam) if self.strategy == "diverse" else None,
+            "diversity_strength": as_value(strength) if isinstance(strength, tuple) else strength,
+        }
+
+    def decode_flags(self, shared: DecodeOptions) -> str:
+        """All that `decode` needs, beside the model, to give this cell's outputs."""
+        given = given_options(self.options(shared))
+        others = as_flags({name: given[name] for name in given if name not in _SET_BY_THE_GRID})
+        return f"{self.flags} {others}".rstrip()
+
+    def options(self, shared: DecodeOptions) -> DecodeOptions:
+        # The list keeps the search going until the end steps are seen; the winner is the same.
+        n_best = max(self.n_best or 1, min(END_STEPS, self.beam))
+        own: dict[str, Any] = asdict(self) | dict.fromkeys(self.unused()) | {"n_best": n_best}
+        return replace(shared, **own)
+
+    def unused(self) -> dict[str, str]:
+        by_strategy = unused_by_strategy(self.strategy, self.diversity)
+        return (
+            unused_by_method(self.method, None if "stop" in by_strategy else self.stop)
+            | by_strategy
+        )
+
+
+_SET_BY_THE_GRID = [field.name for field in fields(Cell)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Grid:
+    """Every combination is tried, but for groups that do not divide the beam.
+
+    None is the default of `decode`: the method's own stop rule, no pruning, a group for each beam.
+    """
+
+    beams: Sequence[int] = (1, 5, 10, 50)
+    methods: Sequence[str] = ("raw", "bp-norm")
+    stops: Sequence[StopRule | None] = (None,)
+    prunes: Sequence[float | None] = (None,)
+    strategies: Sequence[StrategyName | None] = (None,)  # None: diverse, given a list below
+    groups: Sequence[int | None] = (None,)
+    diversities: Sequence[DiversityName | None] = (None,)
+    strengths: Sequence[float | Sequence[float] | None] = (None,)
+    n_best: int | None = None  # by default the whole beam, if any strategy but beam is tried
+
+    def __post_init__(self) -> None:
+        for name, values in asdict(self).items():
+            if name != "n_best" and (
+                isinstance(values, str) or not isinstance(values, Sized) or not len(values)
+            ):
+                raise UsageError(f"{name} must be a list of at least one value")
+        for beam in self.beams:
+            check_count("--beams", beam, MAX_BEAM)
+        check_count("--n-best", self.n_best)
+        for method in self.methods:
+            find_method(method, "--methods")
+        for name, option in {"stops": "stop", "prunes": "prune", **_DIVERSE_LISTS}.items():
+            for value in getattr(self, name):
+                DecodeOptions(**{option: value})
+                if value is not None:
+                    self._check_used(option)
+        for strategy in self._strategies():
+            DecodeOptions(strategy=strategy)
+        for groups in self.groups:
+            if groups is not None and all(beam % groups for beam in self.beams):
+                raise UsageError(f"--groups {groups} divides none of the --beams")
+
+    def cells(self) -> list[Cell]:
+        measures_lists = self.n_best is not None or set(self._strategies()) != {"beam"}
+        cells = (
+            Cell(
+                method=method,
+                beam=int(beam),
+                n_best=int(min(self.n_best or beam, beam)) if measures_lists else None,
+                **setting,
+            )
+            for method in self.methods
+            for setting in self._settings(find_method(method).default_stop)
+            for beam in sorted(self.beams)
+            if beam % (setting.get("groups") or 1) == 0
+        )
+        return list(dict.fromkeys(cells))
+
+    def _strategies(self) -> list[StrategyName]:
+        asked = any(value is not None for name in _DIVERSE_LISTS for value in getattr(self, name))
+        return [strategy or ("diverse" if asked else "beam") for strategy in self.strategies]
+
+    def _check_used(self, option: str) -> None:
+        owners = [unused_by_strategy(one, None).get(option) for one in self._strategies()]
+        if all(owners):
+            raise UsageError(f"no cell uses {flag_name(option)}; it belongs to {owners[0]}")
+
+    def _settings(self, default_stop: StopRule) -> Iterator[dict[str, Any]]:
+        for strategy, stop, prune in product(self._strategies(), self.stops, self.prunes):
+            if strategy == "sample":
+                stop = prune = None
+            prune = None if prune is None else float(prune)
+            setting = {"strategy": strategy, "stop": stop or default_stop, "prune": prune}
+            if strategy != "diverse":
+                yield setting
+                continue
+            for diversity, groups, strength in product(
+                self.diversities, self.groups, self.strengths
+            ):
+                given = DecodeOptions(diversity_strength=strength).diversity_strength
+                yield setting | {
+                    "groups": None if groups is None else int(groups),
+                    "diversity": diversity or DEFAULT_DIVERSITY,
+                    "diversity_strength": DEFAULT_STRENGTH if given is None else given,
+                }
+
+
+def check_shared(shared: DecodeOptions, cells: Sequence[Cell]) -> None:
+    """Refuse an option that would change no cell."""
+    unused = [cell.unused() for cell in cells]
+    for name in given_options(shared):
+        if name in _SET_BY_THE_GRID:
+            raise UsageError(f"the grid sets {name}; leave it out of the options")
+        if all(name in own for own in unused):
+            raise UsageError(f"no cell uses {flag_name(name)}; it belongs to {unused[0][name]}")

@@ -1,0 +1,168 @@
+"""The figures of Yang, Huang and Ma (2018), drawn from a sweep. Needs matplotlib."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from importlib.util import find_spec
+from itertools import pairwise
+from pathlib import Path
+from statistics import fmean
+from typing import TYPE_CHECKING
+
+from beamcli.errors import UsageError
+from beamcli.evaluation.metrics.quality import Quality, References
+from beamcli.evaluation.sweep.diversity_plot import MARKERS, draw_diversity
+from beamcli.evaluation.sweep.rows import Row, by_series
+from beamcli.io.files import check_writable, replacing
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import SubFigure
+
+_SUFFIXES = (".png", ".svg", ".pdf")
+_LENGTH_BINS = 5
+Series = dict[str, list[Row]]
+
+
+def check_plot(path: Path) -> None:
+    if path.suffix.lower() not in _SUFFIXES:
+        raise UsageError(f"--plot must end in one of {', '.join(_SUFFIXES)}, not {path.name!r}")
+    if find_spec("matplotlib") is None:
+        raise UsageError("--plot needs matplotlib, the extra `plot`; run `pip install matplotlib`")
+    check_writable(path)
+
+
+def save_plot(
+    path: Path, rows: Sequence[Row], references: Sequence[Sequence[str]], tokenize: str
+) -> None:
+    from matplotlib.figure import Figure
+
+    heights = {}
+    if rows[0].lists:
+        heights["diversity"] = 5.0
+    if not rows[0].lists or len({row.cell.beam for row in rows}) > 1:
+        heights["beam"] = 13 if references else 7.5
+    figure = Figure(figsize=(11, sum(heights.values())), layout="constrained")
+    parts = figure.subfigures(len(heights), squeeze=False, height_ratios=list(heights.values()))
+    for name, part in zip(heights, parts.flat, strict=True):
+        if name == "diversity":
+            left, right = part.subplots(1, 2)
+            draw_diversity(left, right, rows)
+        else:
+            _draw_by_beam(part, by_series(rows), references, tokenize)
+        _finish(part)
+    with replacing(path) as partial:
+        figure.savefig(partial, format=path.suffix[1:].lower(), dpi=90)
+
+
+def _draw_by_beam(
+    figure: SubFigure, series: Series, references: Sequence[Sequence[str]], tokenize: str
+) -> None:
+    panels = iter(figure.subplots(4 if references else 2, 2).flat)
+    if references:
+        _by_beam(next(panels), series, "BLEU", lambda row: _quality(row).bleu)
+        _by_beam(next(panels), series, "Brevity penalty", lambda row: _quality(row).brevity_penalty)
+        _by_beam(next(panels), series, "Length ratio", lambda row: _quality(row).length_ratio)
+    else:
+        _by_beam(next(panels), series, "Mean length in tokens", lambda row: row.length)
+    _copies(next(panels), series)
+    first = next(iter(series.values()))  # these two panels have room for one series
+    _end_steps(next(panels), first)
+    _logprob_by_length(next(panels), first[-1])
+    if references:
+        _by_source_length(next(panels), next(panels), series, references, tokenize)
+
+
+def _finish(figure: SubFigure) -> None:
+    for axes in figure.axes:
+        axes.grid(alpha=0.25)
+        axes.spines[["top", "right"]].set_visible(False)
+    handles, labels = figure.axes[0].get_legend_handles_labels()
+    columns = min(max(120 // max(map(len, labels)), 1), 3)
+    figure.legend(handles, labels, loc="outside upper center", ncols=columns, frameon=False)
+
+
+def _quality(row: Row) -> Quality:
+    assert row.quality is not None
+    return row.quality
+
+
+def _line(axes: Axes, index: int, x: Sequence[float], y: Sequence[float], label: str) -> None:
+    """Hollow markers of several shapes keep lines apart where they coincide."""
+    axes.plot(x, y, marker=MARKERS[index % len(MARKERS)], fillstyle="none", label=label)
+
+
+def _beam_axis(axes: Axes, rows: Sequence[Row]) -> None:
+    beams = sorted({row.cell.beam for row in rows})
+    axes.set(xscale="log", xlabel="Beam")
+    axes.set_xticks(beams, map(str, beams))
+    axes.minorticks_off()
+
+
+def _by_beam(axes: Axes, series: Series, title: str, value: Callable[[Row], float]) -> None:
+    for index, (label, rows) in enumerate(series.items()):
+        _line(axes, index, [row.cell.beam for row in rows], [value(row) for row in rows], label)
+    _beam_axis(axes, [row for rows in series.values() for row in rows])
+    axes.set_title(title)
+
+
+def _copies(axes: Axes, series: Series) -> None:
+    _by_beam(axes, series, "Copies of the source", lambda row: row.copied)
+    top = max(axes.get_ylim()[1], 1)
+    axes.set_ylim(-0.04 * top, top)
+    axes.locator_params("y", integer=True)
+
+
+def _end_steps(axes: Axes, rows: Sequence[Row]) -> None:
+    for rank, (label, style) in enumerate({"first": "-", "second": "--", "third": ":"}.items()):
+        steps = {row.cell.beam: step for row in rows if (step := row.end_steps[rank])}
+        axes.plot(list(steps), list(steps.values()), f".{style}", color="C0", label=label)
+    _beam_axis(axes, rows)
+    axes.set_title(f"Mean step of the first three end tokens, {rows[0].cell.series}", wrap=True)
+    axes.legend(frameon=False)
+
+
+def _logprob_by_length(axes: Axes, row: Row) -> None:
+    outputs = [output for output in row.outputs if output.length]
+    lengths, logprobs = [one.length for one in outputs], [one.logprob for one in outputs]
+    axes.scatter(lengths, logprobs, s=10, alpha=0.4, color="C0")
+    axes.set(title=f"Log-probability, {row.cell.flags}", xlabel="Output length in tokens")
+    axes.locator_params("x", integer=True)
+
+
+def _by_source_length(
+    bleu_axes: Axes,
+    ratio_axes: Axes,
+    series: Series,
+    references: Sequence[Sequence[str]],
+    tokenize: str,
+) -> None:
+    widest = {label: rows[-1] for label, rows in series.items()}
+    any_row = next(iter(widest.values()))
+    lengths = [output.source_length for output in any_row.outputs]
+    bins = _bins(lengths)
+    centres = [fmean(lengths[line] for line in lines) for lines in bins]
+    scorers = [
+        References([[reference[line] for line in lines] for reference in references], tokenize)
+        for lines in bins
+    ]
+    for index, (label, row) in enumerate(widest.items()):
+        scores = [
+            scorer.quality([row.outputs[line].text for line in lines])
+            for scorer, lines in zip(scorers, bins, strict=True)
+        ]
+        _line(bleu_axes, index, centres, [score.bleu for score in scores], label)
+        _line(ratio_axes, index, centres, [score.length_ratio for score in scores], label)
+    beams = dict.fromkeys(str(row.cell.beam) for row in widest.values())
+    for axes, name in ((bleu_axes, "BLEU"), (ratio_axes, "Length ratio")):
+        title = (
+            f"{name} by source length, {'beam' if len(beams) == 1 else 'beams'} {', '.join(beams)}"
+        )
+        axes.set(title=title, xlabel="Source length in tokens")
+
+
+def _bins(lengths: Sequence[int]) -> list[list[int]]:
+    """The lines that have text, shortest first, in groups of about one size."""
+    order = sorted((line for line, n in enumerate(lengths) if n), key=lengths.__getitem__)
+    edges = [len(order) * part // _LENGTH_BINS for part in range(_LENGTH_BINS + 1)]
+    return [order[start:end] for start, end in pairwise(edges) if start < end]

@@ -1,0 +1,1 @@
+"""Reading and writing the files and streams that users bring."""

@@ -1,0 +1,97 @@
+"""The files that are read together. Each error names its own."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from io import BufferedIOBase
+from itertools import count
+
+from beamcli.errors import InputError
+from beamcli.io.lines import check_encoding, open_file, read_windows
+from beamcli.io.nbest.read import ListFormat, read_lists
+from beamcli.io.nbest.records import (
+    MAX_RECORD_CHARACTERS,
+    Line,
+    NBestList,
+    bare_line,
+    composed,
+    numbered_lines,
+)
+from beamcli.text.tidying import MAX_LINE_CHARACTERS
+
+File = str | os.PathLike[str] | BufferedIOBase
+
+
+class InputFile:
+    """A path or a buffered binary stream, read once and hashed on the way."""
+
+    def __init__(self, file: File, encoding: str) -> None:
+        check_encoding(encoding)
+        self._file, self._encoding = file, encoding
+        self._hash = hashlib.sha256(b"[")
+        self.name = _name(file)
+
+    @property
+    def hash(self) -> str:
+        """Of the lines as a JSON array, which is how a sweep hashes its files."""
+        whole = self._hash.copy()
+        whole.update(b"]")
+        return whole.hexdigest()[:12]
+
+    def lists(self, input_format: ListFormat | None, n_best: int | None) -> Iterator[NBestList]:
+        has_text = False
+        with self._reading(MAX_RECORD_CHARACTERS) as lines:
+            for found in read_lists(lines, input_format, n_best):
+                has_text = has_text or any(text.strip() for text in found.texts)
+                yield found
+        if not has_text:
+            raise InputError(f"{self.name} has no outputs with text")
+
+    def lines(self) -> Iterator[str]:
+        with self._reading(MAX_LINE_CHARACTERS) as lines:
+            yield from (composed(line.text) for line in lines)
+
+    def windows(self, size: int, limit: int) -> Iterator[list[Line]]:
+        """As they arrive, and unchecked, so that a reader can go on past a bad line."""
+        numbers = count(1)
+        with self._opened() as stream:
+            for window in read_windows(stream, self._encoding, size, limit):
+                yield [bare_line(next(numbers), text) for text in window]
+
+    def error(self, message: str, line: int | None) -> InputError:
+        place = self.name if line is None else f"{self.name}, line {line}"
+        return InputError(f"{place}: {message}")
+
+    @contextmanager
+    def _reading(self, limit: int) -> Iterator[Iterator[Line]]:
+        with self._opened() as stream:
+            yield map(self._hashed, numbered_lines(stream, self._encoding, limit))
+
+    @contextmanager
+    def _opened(self) -> Iterator[BufferedIOBase]:
+        file = self._file
+        try:
+            with (
+                open_file(file)
+                if isinstance(file, str | os.PathLike)
+                else nullcontext(file) as data
+            ):
+                yield data
+        except OSError as error:
+            raise InputError(f"cannot read {self.name}: {error.strerror}") from error
+        except InputError as error:
+            raise self.error(error.message, error.line) from None
+
+    def _hashed(self, line: Line) -> Line:
+        comma = "" if line.number == 1 else ", "
+        self._hash.update((comma + json.dumps(composed(line.text))).encode())
+        return line
+
+
+def _name(file: File) -> str:
+    if isinstance(file, str | os.PathLike):
+        return os.fspath(file)
+    name = getattr(file, "name", "the input")
+    return "stdin" if name in (0, "<stdin>") else str(name)

@@ -1,0 +1,56 @@
+"""`decode --input-format jsonl`: a source with its own steering on each line."""
+
+import json
+import math
+from typing import Any, NoReturn
+
+from beamcli.errors import InputError
+from beamcli.io.nbest.records import MAX_RECORD_CHARACTERS
+from beamcli.options import DecodeInput
+from beamcli.text.tidying import NOT_TEXT, NOT_TEXT_ADVICE
+
+_SHAPE = 'a record is one line like {"source": "…", "prefix": "…", "terms": ["…"]}'
+
+
+def read_input(line: str) -> DecodeInput | InputError:
+    """A bad line's error is returned, so that the job can go on past it."""
+    line = line.removeprefix("\ufeff")
+    if not line.strip():
+        return DecodeInput("")
+    try:
+        record = _parse(line)
+        if "source" not in record:
+            raise InputError(f'no "source"; {_SHAPE}')
+        source = record.pop("source")
+        own = {name: record.pop(name, None) for name in ("prefix", "terms", "expected_length")}
+        return DecodeInput(source, **own, extra=record)
+    except InputError as error:
+        return error
+
+
+def _parse(line: str) -> dict[str, Any]:
+    if NOT_TEXT.search(line):
+        raise InputError(NOT_TEXT_ADVICE)
+    if len(line) > MAX_RECORD_CHARACTERS:
+        raise InputError(f"is over the limit of {MAX_RECORD_CHARACTERS:,} characters for a record")
+    try:
+        record = json.loads(line, parse_constant=_refuse, parse_float=_finite)
+        json.dumps(record, ensure_ascii=False).encode()  # all of it may have to be written again
+    except json.JSONDecodeError as error:
+        problem = f"not JSON ({error.msg.removesuffix(' at')} at column {error.colno})"
+        raise InputError(f"{problem}; {_SHAPE}") from None
+    except UnicodeError:
+        raise InputError("escapes half of a surrogate pair, which is not text") from None
+    except (ValueError, RecursionError):
+        raise InputError(f"a number or nesting is too large; {_SHAPE}") from None
+    if not isinstance(record, dict):
+        raise InputError(f"not a JSON object; {_SHAPE}")
+    return record
+
+
+def _finite(text: str) -> float:
+    return float(text) if math.isfinite(float(text)) else _refuse(text)
+
+
+def _refuse(text: str) -> NoReturn:
+    raise InputError(f"{text} is not a number that JSON can hold")

@@ -1,0 +1,120 @@
+"""Lines from a stream of bytes, in windows that never wait for more input."""
+
+import codecs
+import gzip
+import os
+import select
+import stat
+import zlib
+from collections.abc import Iterable, Iterator
+from io import BufferedIOBase, StringIO
+from itertools import chain, islice
+from typing import TypeVar
+
+from beamcli.errors import InputError, UsageError
+from beamcli.text.tidying import MAX_LINE_CHARACTERS
+
+Item = TypeVar("Item")
+
+# Marking a bad byte, where "strict" would raise, keeps the fault on its own line.
+_MARK = "beamcli.mark"
+codecs.register_error(_MARK, lambda error: ("\udcff", error.end))  # type: ignore[attr-defined]
+
+
+def check_encoding(encoding: str) -> None:
+    try:
+        "a".encode(encoding)
+    except (LookupError, UnicodeError):
+        raise UsageError(f"--encoding {encoding!r} is unknown; try utf-16 or cp1252") from None
+
+
+def open_file(path: str | os.PathLike[str]) -> BufferedIOBase:
+    return gzip.open(path) if os.fspath(path).endswith(".gz") else open(path, "rb")
+
+
+def is_regular_file(stream: BufferedIOBase) -> bool:
+    return stat.S_ISREG(os.fstat(stream.fileno()).st_mode)
+
+
+def count_lines(stream: BufferedIOBase, encoding: str) -> int:
+    """How many lines are left in a regular file. Leaves its position as it was."""
+    start = stream.tell()
+    count = sum(map(len, _arrivals(stream, encoding)))
+    stream.seek(start)
+    return count
+
+
+def read_lines(
+    stream: BufferedIOBase, encoding: str, limit: int = MAX_LINE_CHARACTERS
+) -> Iterator[str]:
+    """A line of over `limit` characters may come cut, but always still over the limit."""
+    return chain.from_iterable(_arrivals(stream, encoding, limit))
+
+
+def read_windows(
+    stream: BufferedIOBase, encoding: str, size: int, limit: int = MAX_LINE_CHARACTERS
+) -> Iterator[list[str]]:
+    """Lists of up to `size` lines: fixed ones from a regular file, else whatever has arrived."""
+    regular, waiting = is_regular_file(stream), []
+    try:
+        for lines in _arrivals(stream, encoding, limit):
+            for line in lines:
+                waiting.append(line)
+                # An over-long line is reported before the rest of it is read, which may never end.
+                if len(waiting) == size or len(line) > limit:
+                    yield waiting
+                    waiting = []
+            if waiting and not regular and not _more_is_waiting(stream):
+                yield waiting
+                waiting = []
+    except InputError:
+        yield from filter(None, [waiting])
+        raise
+    yield from filter(None, [waiting])
+
+
+def _more_is_waiting(stream: BufferedIOBase) -> bool:
+    """A pipe holds little, so a writer that was blocked gets a moment to refill it."""
+    return os.name == "posix" and bool(select.select([stream], [], [], 0.002)[0])
+
+
+def windows(lines: Iterable[Item], size: int) -> Iterator[list[Item]]:
+    remaining = iter(lines)
+    while window := list(islice(remaining, size)):
+        yield window
+
+
+def _arrivals(
+    stream: BufferedIOBase, encoding: str, limit: int = MAX_LINE_CHARACTERS
+) -> Iterator[list[str]]:
+    """The lines that each read completes. Of an over-long line, only enough to show that it is."""
+    pending = StringIO(newline="")  # joining at each read would be quadratic in a long line
+    dropping = False
+    for text in _read_text(stream, encoding):
+        if dropping:
+            _, newline, text = text.partition("\n")
+            dropping = not newline
+        *lines, rest = text.split("\n")
+        if lines:
+            lines[0], pending = pending.getvalue() + lines[0], StringIO(newline="")
+        pending.write(rest)
+        if pending.tell() > 2 * limit:
+            lines.append(pending.getvalue())
+            pending, dropping = StringIO(newline=""), True
+        yield lines
+    if pending.getvalue().removeprefix("\ufeff"):
+        yield [pending.getvalue()]
+
+
+def _read_text(stream: BufferedIOBase, encoding: str) -> Iterator[str]:
+    decoder = codecs.getincrementaldecoder(encoding)(_MARK)
+    try:
+        while chunk := stream.read1(1 << 16):
+            yield decoder.decode(chunk)
+        yield decoder.decode(b"", final=True)
+    except UnicodeError as error:
+        raise InputError(
+            f"cannot read the input as {encoding} ({error}); check --encoding"
+        ) from None
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise InputError(f"the .gz input is cut short or damaged: {error}") from None

@@ -1,0 +1,1 @@
+"""Items in, results out, in order. Everything here works on text and needs no torch."""

@@ -1,0 +1,47 @@
+"""The output format for a person: ranks, scores, and tokens coloured by confidence."""
+
+import math
+
+from rich.console import Console
+from rich.text import Text
+
+from beamcli.api import Decoder
+from beamcli.results import Hypothesis, Result
+from beamcli.text.tidying import printable
+
+# The least probability that earns each style.
+_CONFIDENCE_STYLES = ((0.7, "green"), (0.3, "yellow"), (0.0, "red"))
+
+
+class PrettyFormat:
+    def __init__(self, decoder: Decoder, is_terminal: bool) -> None:
+        self._decoder = decoder
+        self._console = Console(force_terminal=is_terminal, force_jupyter=False, soft_wrap=True)
+
+    def __call__(self, result: Result, n_best: int) -> str:
+        lines = [Text.assemble((f"{result.id + 1}: ", "dim"), (printable(result.source), "bold"))]
+        if result.error is not None:
+            lines.append(Text(f"  skipped: {printable(result.error)}", "red"))
+        lines += [
+            self._entry(rank, hypothesis)
+            for rank, hypothesis in enumerate(result.hypotheses, 1)
+            if hypothesis.ids
+        ]
+        with self._console.capture() as capture:
+            self._console.print(Text("\n").join([*lines, Text()]))
+        return capture.get()
+
+    def _entry(self, rank: int, hypothesis: Hypothesis) -> Text:
+        line = Text.assemble(
+            (f"{rank:4}. ", "bold"),
+            (f"score {hypothesis.score:7.3f}  logprob {hypothesis.logprob:7.2f}  ", "dim"),
+        )
+        texts = self._decoder.token_texts(hypothesis)
+        for token, text, logprob in zip(
+            hypothesis.ids, texts, hypothesis.token_logprobs, strict=True
+        ):
+            style = next(name for least, name in _CONFIDENCE_STYLES if math.exp(logprob) >= least)
+            line.append("⁇" if token == self._decoder.unknown_id else printable(text), style)
+        if not hypothesis.finished:
+            line.append("  (cut at the length cap)", "dim")
+        return line

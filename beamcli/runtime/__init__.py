@@ -1,1 +1,0 @@
-"""Devices, batching and workers: what runs a search on a list of sentences."""

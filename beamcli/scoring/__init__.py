@@ -1,1 +1,0 @@
-"""The work of `score` around the model: reading its inputs, and summing up."""

@@ -1,0 +1,144 @@
+"""A search over one batch, and the step that every way of running it shares.
+
+Each group of a sentence's beams is settled, ranked and stopped as if it were a sentence of its
+own. Only the strategy and the model see a sentence's groups together.
+
+Shapes: B sentences still being searched, G groups, K beams of a group, N rows that the model
+runs, V vocabulary.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from beamcli.results import END_STEPS
+from beamcli.search.candidates import Candidates
+from beamcli.search.layout import Layout
+from beamcli.search.ranker import Ranker
+from beamcli.search.settings import Ranking, SearchSettings
+from beamcli.search.state import Beams, Found, Sentences, Step
+from beamcli.search.steering import Steering
+from beamcli.search.strategies import Frontier, Strategy
+
+Rankings = Sequence[tuple[Ranking, Tensor]]  # each with its expected lengths [B]
+
+
+@dataclass(frozen=True)
+class Searched:
+    """One sentence's search."""
+
+    lists: list[list[Found]]  # one per ranking, winner first; empty if the model returned NaN
+    end_steps: list[int]  # the steps at which its first three hypotheses finished
+
+
+class Search:
+    """In a search of one group, each ranking gets the winners that it would get alone."""
+
+    def __init__(
+        self,
+        settings: SearchSettings,
+        strategy: Strategy,
+        sentences: Sentences,
+        rankings: Rankings,
+        room: int,  # at least the longest cap
+    ) -> None:
+        batch, device = len(sentences.rows), sentences.rows.device
+        width = settings.group_size if settings.fixed_shapes else 1
+        self._settings, self._strategy = settings, strategy
+        self._sentences = sentences.by_group(settings.groups)
+        self._live = Beams.start(batch * settings.groups, width, room, device)
+        self._rankers = [Ranker(*own, settings, self._sentences, self._live) for own in rankings]
+        self._steering = Steering(settings, self._sentences, self._live)
+        self.position = sentences.rows.new_zeros(1)  # the number of tokens that each beam has
+        # These keep a row for each sentence, or group, of the whole batch.
+        self._failed = torch.zeros(batch, dtype=torch.bool, device=device)
+        self._best_finished = torch.full_like(self._sentences.caps, -math.inf)  # by S, for pruning
+        self._finished_by_step = sentences.rows.new_zeros(batch, room)
+
+    def advance(
+        self, logprobs: Tensor, layout: Layout, attention: Callable[[], Tensor]
+    ) -> tuple[Candidates, Tensor]:
+        """Take the model's step [N,V]. -> the new beams [BG,K], and who is done [B]
+
+        A sentence that is done has no beams, so further steps change nothing for it.
+        """
+        groups, sentences, row_of = self._settings.groups, self._sentences, layout.row_of()
+        originals = sentences.rows[::groups] // groups  # [B], in the whole batch
+        # One NaN or infinite logit spreads over its whole row.
+        broken = logprobs[:, 0].isnan()[row_of] & self._live.totals.isfinite()
+        self._failed[originals] |= broken.view(len(originals), -1).any(1)
+        held_back = self._steering.restrict(logprobs, sentences, self._live, row_of, self.position)
+
+        best_finished = self._best_finished[sentences.rows]
+        frontier = Frontier(
+            self._settings,
+            self.position,
+            sentences,
+            self._live,
+            logprobs,
+            row_of,
+            best_finished,
+            self._steering.terms,
+        )
+        candidates = self._strategy.choose(frontier)
+        step = self._settle(candidates, lambda: layout.by_beam(attention()), held_back)
+        ended_totals = step.top.totals.where(step.ends, -math.inf).amax(1)
+        self._best_finished[sentences.rows] = best_finished.maximum(ended_totals)
+        finished = step.ends.reshape(len(originals), -1).sum(1)
+        self._finished_by_step[originals, self.position] += finished
+
+        complete = torch.stack([ranker.observe(step) for ranker in self._rankers]).all(0)
+        complete = complete.view(-1, groups) | self._failed[originals, None]
+        survivors = step.survivors.without(complete.view(-1, 1))
+        self._live = self._live.extend(survivors, self.position)
+        self._steering.follow(survivors)
+        self.position = (self.position + 1).clamp(max=self._live.ids.size(2) - 1)
+        return survivors, complete.all(1)
+
+    def keep(self, groups: Tensor) -> None:
+        """Go on with these of the BG groups alone."""
+        self._sentences, self._live = self._sentences.keep(groups), self._live.keep(groups)
+        self._steering.keep(groups)
+        for ranker in self._rankers:
+            ranker.keep(groups)
+
+    def results(self) -> list[Searched]:
+        so_far = self._finished_by_step.cumsum(1)
+        ranks = torch.arange(1, END_STEPS + 1, device=so_far.device)
+        end_steps = ((so_far[:, None] < ranks[:, None]).sum(2) + 1).tolist()  # [B,3]
+        lists = zip(*(ranker.lists() for ranker in self._rankers), strict=True)
+        return [
+            Searched(
+                [[] if failed else found for found in own],
+                [step for step in steps if step <= so_far.size(1)],
+            )
+            for failed, own, steps in zip(self._failed.tolist(), lists, end_steps, strict=True)
+        ]
+
+    def _settle(
+        self, candidates: Candidates, attention: Callable[[], Tensor], held_back: Tensor | None
+    ) -> Step:
+        """An end token among a group's top K candidates finishes, and the best K others survive."""
+        size = self._settings.group_size
+        ends = (candidates.tokens == self._settings.end_id) & candidates.totals.isfinite()
+        top, survivors = candidates.first(size), candidates.without(ends).packed()
+        if self._settings.fixed_shapes:
+            ending, width = self._sentences.rows, size
+        else:
+            ending = ends[:, :size].any(1).nonzero()[:, 0]
+            width = int(survivors.totals.isfinite().sum(1).max().clamp(1, size))  # of the fullest
+        return Step(
+            length=(self.position + 1).float(),
+            groups=self._settings.groups,
+            sentences=self._sentences,
+            top=top,
+            ends=ends[:, :size],
+            ending=ending,
+            ended=self._live.keep(ending).extend(top.keep(ending), self.position),
+            survivors=survivors.first(width),
+            attention=attention,
+            held_back=held_back,
+        )

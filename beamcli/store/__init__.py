@@ -1,0 +1,1 @@
+"""Models on disk: archives, their metadata, the Hugging Face hub and conversion."""

@@ -1,0 +1,169 @@
+"""Each family's tokenizer, with its languages and the tokens that frame its sentences."""
+
+import json
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import tokenizers
+
+from beamcli.errors import ModelError
+from beamcli.store.convert.folder import Folder, naming
+from beamcli.text.tokenizers import (
+    LANGUAGE_TAG,
+    HuggingFaceTokenizer,
+    MappedTokenizer,
+    SentencePieceTokenizer,
+    Tokenizer,
+    TokenizerPair,
+)
+
+Vocabulary = tuple[Tokenizer, dict[str, Any]]  # with fields of the metadata
+
+# These checkpoints do not store their languages' ids, which follow the pieces in this order.
+_MBART_25 = """ar_AR cs_CZ de_DE en_XX es_XX et_EE fi_FI fr_XX gu_IN hi_IN it_IT ja_XX kk_KZ ko_KR
+lt_LT lv_LV my_MM ne_NP nl_XX ro_RO ru_RU si_LK tr_TR vi_VN zh_CN"""
+_MBART_50 = f"""{_MBART_25} af_ZA az_AZ bn_IN fa_IR he_IL hr_HR id_ID ka_GE km_KH mk_MK ml_IN mn_MN
+mr_IN pl_PL ps_AF pt_XX sv_SE sw_KE ta_IN te_IN th_TH tl_XX uk_UA ur_PK xh_ZA gl_ES sl_SI"""
+_M2M = {
+    "m2m100": """af am ar ast az ba be bg bn br bs ca ceb cs cy da de el en es et fa ff fi fr fy
+    ga gd gl gu ha he hi hr ht hu hy id ig ilo is it ja jv ka kk km kn ko lb lg ln lo lt lv mg mk
+    ml mn mr ms my ne nl no ns oc or pa pl ps pt ro ru sd si sk sl so sq sr ss su sv sw ta th tl tn
+    tr uk ur uz vi wo xh yi yo zh zu""",
+    "wmt21": "en ha is ja cs ru zh de",
+}
+_FAIRSEQ_SPECIAL = ["<s>", "<pad>", "</s>", "<unk>"]
+_WHOLE, _FAIRSEQ_PIECES = "tokenizer.json", "sentencepiece.bpe.model"
+
+
+def t5_vocabulary(folder: Folder, settings: dict[str, Any]) -> Vocabulary:
+    if folder.has("spiece.model") and not folder.has(_WHOLE):  # the latter has the added tokens too
+        with naming("spiece.model"):
+            return SentencePieceTokenizer(folder.read("spiece.model")), {}
+    return _whole(folder, settings), {}
+
+
+def bart_vocabulary(folder: Folder, settings: dict[str, Any]) -> Vocabulary:
+    if folder.has("merges.txt") and not folder.has(_WHOLE):
+        ids = folder.settings("vocab.json")
+        with naming("merges.txt"):
+            lines = folder.read("merges.txt").decode().splitlines()
+            merges = [tuple(line.split(" ")) for line in lines if line and line[:8] != "#version"]
+            spaced = folder.settings("tokenizer_config.json", True).get("add_prefix_space", False)
+            built = tokenizers.ByteLevelBPETokenizer(ids, merges, spaced)
+            tokenizer = _within(json.loads(built.to_str()), settings)
+    else:
+        tokenizer = _whole(folder, settings)
+    begin = settings.get("bos_token_id", 0)
+    return tokenizer, {"before_source": [begin], "special_ids": [begin]}
+
+
+def marian_vocabulary(folder: Folder, settings: dict[str, Any]) -> Vocabulary:
+    separate = folder.settings("tokenizer_config.json", True).get("separate_vocabs")
+    source = _mapped(folder, "source.spm", _listed(folder, "vocab.json"))
+    pieces = _listed(folder, "target_vocab.json") if separate else source.pieces()
+    own = source.pieces()
+    tags = {tag[1]: own.index(tag[0]) for tag in map(LANGUAGE_TAG.fullmatch, own) if tag}
+    return TokenizerPair.of(source, _mapped(folder, "target.spm", pieces)), {
+        "languages": tags,
+        "before_source": ["target_lang?"] if tags else [],  # a line may have its own tag
+        "after_source": [own.index("</s>")],
+        "source_pad_id": own.index("<pad>"),
+    }
+
+
+def m2m_vocabulary(folder: Folder, settings: dict[str, Any]) -> Vocabulary:
+    own = folder.settings("tokenizer_config.json", True)
+    if folder.has("vocab.json"):
+        codes, pieces = (
+            _M2M[own.get("language_codes", "m2m100")].split(),
+            _listed(folder, "vocab.json"),
+        )
+        tokenizer: Tokenizer = _mapped(
+            folder, _FAIRSEQ_PIECES, pieces + [f"__{c}__" for c in codes]
+        )
+        languages = {code: index for index, code in enumerate(codes, len(pieces))}
+    else:  # NLLB
+        tokenizer = _whole(folder, settings)
+        added = (token["content"] for token in json.loads(tokenizer.data)["added_tokens"])
+        languages = _ids(tokenizer, filter(re.compile("[a-z]{2,3}_[A-Za-z]+").fullmatch, added))
+    return tokenizer, _multilingual(own, settings, languages, own.get("legacy_behaviour", False))
+
+
+def mbart_vocabulary(folder: Folder, settings: dict[str, Any]) -> Vocabulary:
+    own = folder.settings("tokenizer_config.json", True)
+    kind = own.get("tokenizer_class") or settings.get("tokenizer_class")
+    if folder.has(_WHOLE):
+        tokenizer = _whole(folder, settings)
+        is_50 = "50" in kind if kind else "sl_SI" in tokenizer.pieces()
+    else:
+        with naming(_FAIRSEQ_PIECES):
+            pieces = (
+                _FAIRSEQ_SPECIAL + SentencePieceTokenizer(folder.read(_FAIRSEQ_PIECES)).pieces()[3:]
+            )
+        is_50 = "50" in kind if kind else settings["vocab_size"] > len(pieces) + 50
+        pieces += [*(_MBART_50 if is_50 else _MBART_25).split(), "<mask>"]
+        tokenizer = _mapped(folder, _FAIRSEQ_PIECES, pieces)
+    codes = filter(re.compile("[a-z]{2}_[A-Z]{2}").fullmatch, tokenizer.pieces())
+    fields = _multilingual(own, settings, _ids(tokenizer, codes), code_last=not is_50)
+    return tokenizer, fields if is_50 else fields | {"before_target": ["target_lang"]}
+
+
+def _multilingual(
+    own: dict[str, Any], settings: dict[str, Any], languages: dict[str, int], code_last: bool
+) -> dict[str, Any]:
+    """`own` is the tokenizer's config. A checkpoint for one direction names its languages."""
+    if not languages:
+        raise ModelError("its tokenizer has no language codes")
+    end, by_id = settings.get("eos_token_id", 2), {token: code for code, token in languages.items()}
+    forced = settings.get("forced_bos_token_id", settings.get("decoder_start_token_id", end))
+    source, target = own.get("src_lang"), by_id.get(forced, own.get("tgt_lang"))
+    return {
+        "languages": languages,
+        "source_lang": source if source in languages else None,
+        "target_lang": target if target in languages else None,
+        "before_source": [] if code_last else ["source_lang"],
+        "after_source": [end, "source_lang"] if code_last else [end],
+        "before_target": [end, "target_lang"],
+        "special_ids": [settings.get("bos_token_id", 0)],
+    }
+
+
+def _whole(folder: Folder, settings: dict[str, Any]) -> Tokenizer:
+    stored = folder.read(_WHOLE)
+    with naming(_WHOLE):
+        tokenizer = HuggingFaceTokenizer(stored)
+        fits = tokenizer.size <= settings["vocab_size"]
+        return tokenizer if fits else _within(json.loads(stored), settings)
+
+
+def _within(stored: dict[str, Any], settings: dict[str, Any]) -> Tokenizer:
+    """Without a <mask> that the weights lack, as in the BARTs that summarise."""
+    mask = {"id": settings["vocab_size"], "content": "<mask>"}
+    stored["added_tokens"] = [
+        one for one in stored["added_tokens"] if mask.items() - [*one.items()]
+    ]
+    ids = stored["model"].get("vocab")
+    if isinstance(ids, dict) and ids.get("<mask>") == mask["id"]:
+        del ids["<mask>"]
+    return HuggingFaceTokenizer(json.dumps(stored).encode())
+
+
+def _listed(folder: Folder, name: str) -> list[str]:
+    """A file of ids by piece -> the pieces by id"""
+    ids = folder.settings(name)
+    with naming(name):
+        pieces = dict(zip(ids.values(), ids, strict=True))
+        if max(pieces) > 2 * len(pieces):
+            raise ValueError("most of its ids are missing")
+        return [pieces.get(index, "") for index in range(max(pieces) + 1)]
+
+
+def _mapped(folder: Folder, name: str, pieces: list[str]) -> Tokenizer:
+    with naming(name):
+        return MappedTokenizer.of(folder.read(name), pieces)
+
+
+def _ids(tokenizer: Tokenizer, codes: Iterable[str]) -> dict[str, int]:
+    wanted = set(codes)
+    return {piece: index for index, piece in enumerate(tokenizer.pieces()) if piece in wanted}

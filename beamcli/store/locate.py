@@ -1,0 +1,106 @@
+"""From what a user types after `-m` to an archive on disk. Imports torch only to convert."""
+
+import hashlib
+import os
+from pathlib import Path
+
+from beamcli.errors import ModelError, RunError, UsageError
+from beamcli.io.files import check_writable
+from beamcli.store import hub
+from beamcli.store.metadata import FORMAT_VERSION, read_metadata
+
+_SAMPLE_PREFIX = "sample:"
+_FILE_SUFFIXES = (".pt", ".pth", ".ts", ".bin", ".zip", ".safetensors", ".ckpt")
+_CHECKPOINT_FILES = ("*.json", "*.model", "*.safetensors", "*.spm", "merges.txt", "pytorch_model*")
+
+
+def locate_archive(model: str) -> Path:
+    """A checkpoint is converted on first use, and then found in the cache."""
+    if model.startswith(_SAMPLE_PREFIX):
+        return _sample(model)
+    if os.path.isfile(model):
+        if model.endswith((".safetensors", ".json", "pytorch_model.bin")):
+            raise ModelError(f"{model} is one part of a checkpoint; give its folder")
+        return Path(model)
+    if not _is_checkpoint(model):
+        raise ModelError(
+            f"there is no model at {model!r}; give an archive, a Hugging Face name or folder, "
+            f"or {', '.join(_samples())}"
+        )
+    archive = _cache_folder() / _cache_name(model)
+    if not archive.exists() or (
+        not os.path.isdir(model) and hub.has_moved_on(model, read_metadata(archive).revision)
+    ):
+        try:
+            archive.parent.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise RunError(
+                f"cannot make the cache {archive.parent}: {error.strerror}; set BEAMCLI_CACHE"
+            ) from error
+        _convert(model, archive)
+    return archive
+
+
+def export_archive(source: str, archive: Path) -> None:
+    if os.path.isfile(source):
+        raise UsageError(
+            f"{source} is a file: give --tokenizer for TorchScript, or else its folder"
+        )
+    if not _is_checkpoint(source):
+        raise ModelError(f"{source!r} is not a Hugging Face name or a checkpoint's folder")
+    check_writable(archive)
+    if (
+        archive.suffix != ".pt"
+        and archive.exists()
+        and archive.parent.resolve() == Path(source).resolve()
+    ):
+        raise UsageError(f"{archive} is part of the checkpoint; choose another name")
+    _convert(source, archive)
+
+
+def _convert(source: str, archive: Path) -> None:
+    from beamcli.store.convert.checkpoints import convert_checkpoint
+
+    convert_checkpoint(source, archive)
+
+
+def _is_checkpoint(model: str) -> bool:
+    if os.path.exists(model):
+        return os.path.isdir(model)
+    # A mistyped file name should not become a request to the hub.
+    return bool(hub.NAME.fullmatch(model)) and not model.endswith(_FILE_SUFFIXES)
+
+
+def _samples() -> dict[str, Path]:
+    package = Path(__file__).parents[1]
+    # Inside the package once installed, and beside it in a checkout.
+    folder = package if (package / "sample_models").is_dir() else package.parent
+    return {_SAMPLE_PREFIX + path.stem: path for path in sorted(folder.glob("sample_models/*.pt"))}
+
+
+def _sample(name: str) -> Path:
+    samples = _samples()
+    if name not in samples:
+        raise ModelError(f"there is no {name}; the sample models are: {', '.join(samples)}")
+    return samples[name]
+
+
+def _cache_folder() -> Path:
+    if chosen := os.environ.get("BEAMCLI_CACHE"):
+        return Path(chosen)
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "beamcli")
+
+
+def _cache_name(model: str) -> str:
+    """A folder is converted again when it changes."""
+    identity: list[object] = [FORMAT_VERSION, model]
+    label = model.replace("/", "--")
+    if os.path.isdir(model):
+        folder = Path(model).resolve()
+        files = [
+            (file.name, file.stat().st_size, file.stat().st_mtime_ns)
+            for file in sorted(folder.iterdir())
+            if file.is_file() and any(map(file.match, _CHECKPOINT_FILES))
+        ]
+        identity, label = [FORMAT_VERSION, str(folder), files], folder.name
+    return f"{label[:60]}-{hashlib.sha256(ascii(identity).encode()).hexdigest()[:12]}.pt"

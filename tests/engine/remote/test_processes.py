@@ -1,0 +1,129 @@
+"""Several devices, for which `cpu,cpu` stands in."""
+
+import json
+import os
+import signal
+import subprocess
+import time
+from contextlib import closing, suppress
+from itertools import repeat
+from pathlib import Path
+from subprocess import PIPE
+
+import pytest
+
+import beamcli
+from beamcli.engine.remote import pool
+from beamcli.engine.remote.worker import Answer, StartOrder, Task
+from beamcli.pipeline.runner import Facts
+from tests.cli.test_long_jobs import BEAMCLI, sentences
+
+LINES, GREEDY = sentences(1500), beamcli.DecodeOptions(beam=1)
+
+
+@pytest.fixture(scope="module")
+def fleet(echo):
+    with beamcli.load(echo, device="cpu,cpu", threads=1) as decoder:
+        yield decoder
+
+
+def test_it_answers_as_one_device_does(fleet, echo, tmp_path):
+    (tmp_path / "glossary").write_text("d\ta\n")
+    alone = beamcli.load(echo, device="cpu")
+    options = beamcli.DecodeOptions(n_best=2, glossary=tmp_path / "glossary")
+    results = list(fleet.decode(LINES, options))
+    assert results == list(alone.decode(LINES, options))
+    assert list(fleet.score(results)) == list(alone.score(results))
+
+
+def test_errors_keep_their_kind_line_and_order(fleet):
+    results = fleet.decode([*LINES[:700], "boom", *LINES], GREEDY)
+    assert [next(results).text for _ in range(700)] == LINES[:700]
+    with pytest.raises(beamcli.RunError, match=r"line 701: .*boom"):
+        next(results)
+    with pytest.raises(beamcli.UsageError, match="at most 512"):
+        fleet.decode([], beamcli.DecodeOptions(max_length=999))
+
+
+def test_the_work_in_flight_is_bounded(fleet):
+    read = []
+    windows = (read.append(index) or ["a"] for index in range(99))
+    next(fleet.decode_windows(windows, read_ahead=True))
+    assert read == [0, 1]
+
+
+def test_a_killed_workers_lines_are_done_again(fleet):
+    texts = []
+    for result in fleet.decode(LINES * 2, GREEDY):
+        texts.append(result.text)
+        if result.id == 0:
+            for child in list(fleet._runner._launcher._children.values()):
+                child.kill()
+    assert texts == LINES * 2
+
+
+def test_a_bad_device_is_one_message(decode):
+    code, _, err = decode("a\n", "--device", "cuda:98,cuda:99")
+    assert (code, err.count("\n"), "cuda:9" in err) == (2, 1, True)
+
+
+class Doomed:
+    """Each worker in turn dies in the methods that are named for it."""
+
+    def __init__(self, fates):
+        self.fates = iter(fates)
+        self.stop_workers = self.disconnect = lambda: None
+
+    def launch(self, place):
+        fatal = next(self.fates).split()
+
+        def call(method, argument):
+            if method in fatal:
+                raise pool.WorkerLost("killed")
+            return Facts("cpu", "float32", 1) if method == "start" else Answer(["done"], None)
+
+        return call
+
+
+def answer_of(fates):
+    workers = pool.Pool(Doomed(fates), [StartOrder([], "cpu", "auto", 1)])
+    with closing(workers):
+        return workers.result(workers.submit(Task(None, 0, [])))
+
+
+def test_workers_that_keep_dying_are_an_error_and_no_hang():
+    assert "died on the same lines" in str(answer_of(repeat("answer")).error)
+    for method in ("start", "ping"):
+        with pytest.raises(beamcli.RunError, match="die whenever they start"):
+            answer_of(repeat(method))
+
+
+def test_workers_that_died_while_idle_cost_no_attempt():
+    assert answer_of(["ping answer", "answer", "ping answer", "answer", ""]).results == ["done"]
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    except OSError:
+        return False
+
+
+@pytest.mark.skipif(not os.path.exists("/proc"), reason="finds processes in /proc")
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+def test_a_live_pipe_is_answered_and_no_worker_outlives_the_command(echo, stop):
+    command = [*BEAMCLI, "decode", "-m", echo, "--device", "cpu,cpu", "-f", "jsonl"]
+    with subprocess.Popen(command, stdin=PIPE, stdout=PIPE, stderr=PIPE, bufsize=0) as process:
+        for index in range(2):
+            process.stdin.write(b"a b\n")
+            assert json.loads(process.stdout.readline())["id"] == index
+        children = []
+        for status in Path("/proc").glob("[0-9]*/status"):
+            with suppress(OSError):
+                children += [status.parent.name] * (f"PPid:\t{process.pid}\n" in status.read_text())
+        process.send_signal(stop)
+        assert (len(children), process.stderr.read()) == (2, b"")
+    deadline = time.monotonic() + 30
+    while any(map(is_running, children)) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    assert not any(map(is_running, children))

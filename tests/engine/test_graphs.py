@@ -1,0 +1,180 @@
+"""The GPU's way through a search, on a CPU and with nothing captured."""
+
+import logging
+import math
+from dataclasses import replace
+from typing import get_args
+
+import pytest
+import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import beamcli
+from beamcli.engine.capture import Recorder
+from beamcli.engine.graphs import Graphs
+from beamcli.engine.placement import PlacedModel
+from beamcli.kernels.plain import Kernels
+from beamcli.options import DiversityName
+from beamcli.search.methods import METHODS
+from beamcli.store.archive import load_module
+
+LINES = ["a b", "c", "", "d a b c a b é d a b c d a b c d a", "b b", "a c d", "é", "c c a"]
+SETTINGS = [
+    *({"method": method} for method in METHODS),
+    *({"stop": stop, "prune": 1.0} for stop in ("top", "never")),
+    *({"strategy": "diverse", "groups": 2, "diversity": name} for name in get_args(DiversityName)),
+    {"strategy": "diverse", "diversity": "embedding", "diversity_order": 2},
+    {"strategy": "diverse", "diversity_strength": (2, 0.5), "method": "gnmt"},
+    {"strategy": "sample", "seed": 1, "top_p": 0.9, "top_k": 9, "epsilon": 0.01},
+    {"sibling_penalty": 1},
+    {"length": "draft"},
+    {"prefix": "c", "term": ["a b"], "prune": 2.0, "ban": ["d", "b c"], "no_repeat_ngram": 2},
+    {"strategy": "diverse", "term": ["a b", "d"], "min_length": 5},
+]
+
+
+class Counting(Recorder):
+    def __init__(self):
+        self.steps = []
+
+    def record(self, step):
+        self.steps.append(step)
+        return step
+
+
+def with_graphs(archive, recorder, load_kernels=Kernels):
+    decoder = beamcli.load(archive, device="cpu", threads=1)
+    engine, module = decoder._model.engine, load_module(archive, decoder._model.metadata)
+    graphs = Graphs(module, load_kernels, recorder)
+    engine._model = replace(engine._model, members=[PlacedModel(module, graphs=graphs)])
+    return decoder
+
+
+def assert_as_ordinary(decoder, archive, **given):
+    options = beamcli.DecodeOptions(beam=4, n_best=3, **given)
+    own, ordinary = (
+        [one for result in either.decode(LINES, options) for one in result.hypotheses]
+        for either in (decoder, beamcli.load(archive, device="cpu"))
+    )
+    assert [one.ids for one in own] == [one.ids for one in ordinary]
+    assert [one.score for one in own] == pytest.approx([one.score for one in ordinary], abs=1e-4)
+
+
+@pytest.fixture
+def warnings(monkeypatch):
+    seen = []
+    logger = logging.getLogger("beamcli.engine.graphs")
+    monkeypatch.setattr(logger, "warning", lambda message, *values: seen.append(message % values))
+    return seen
+
+
+@pytest.mark.parametrize("given", SETTINGS, ids=str)
+def test_it_equals_the_ordinary_search(transformer, warnings, given):
+    assert_as_ordinary(with_graphs(transformer, Recorder()), transformer, batch_size=5, **given)
+    assert warnings == []
+
+
+def test_a_graph_serves_later_batches_and_later_calls(transformer, warnings):
+    decoder = with_graphs(transformer, recorder := Counting())
+    for _ in range(2):
+        assert_as_ordinary(decoder, transformer, batch_size=1, strategy="diverse", max_length=9)
+    assert (len(recorder.steps), warnings) == (2, [])  # the long line has a size of its own
+
+
+class NoHost(TorchDispatchMode):
+    """Fake tensors have no values to read. These calls need none, but would break a capture."""
+
+    def __torch_dispatch__(self, function, types, arguments=(), named=None):
+        name = function.__name__.partition(".")[0]
+        assert name not in ("lift_fresh", "bincount"), "a tensor is made on the host"
+        if name in ("index", "index_put", "index_put_"):
+            assert all(one is None or one.dtype == torch.long for one in arguments[1])
+            assert arguments[3:] != (True,), "accumulating checks its indices on the host"
+        return function(*arguments, **named or {})
+
+
+def run_on_fake_tensors(step):
+    with torch.inference_mode(), FakeTensorMode(allow_non_fake_inputs=True), NoHost():
+        step()
+
+
+@pytest.mark.parametrize("given", SETTINGS, ids=str)
+def test_a_step_never_consults_the_host(transformer, given):
+    decoder = with_graphs(transformer, recorder := Counting())
+    assert list(decoder.decode(["a b", "c"], beamcli.DecodeOptions(beam=4, max_length=6, **given)))
+    assert recorder.steps
+    for step in recorder.steps:
+        run_on_fake_tensors(step)
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        lambda values: int(values.sum()),
+        lambda values: values.nonzero(),
+        lambda values: values[values > 0],
+        lambda values: values[[0, 1]],
+        lambda values: values.tolist(),
+    ],
+)
+def test_consulting_the_host_would_be_noticed(fault):
+    values = torch.ones(3)
+    with pytest.raises((AssertionError, RuntimeError)):
+        run_on_fake_tensors(lambda: fault(values + 1))
+
+
+class Refusing(Recorder):
+    def record(self, step):
+        raise RuntimeError("operation not permitted when stream is capturing")
+
+
+class Stale(Recorder):
+    def record(self, step):
+        return lambda: None
+
+
+def no_triton():
+    raise ModuleNotFoundError("No module named 'triton'")
+
+
+@pytest.mark.parametrize(
+    ("recorder", "kernels", "cause"),
+    [
+        (Refusing, Kernels, "capturing"),
+        (Stale, Kernels, "differs"),
+        (Recorder, no_triton, "triton"),
+    ],
+)
+def test_a_failure_falls_back_with_one_warning(transformer, warnings, recorder, kernels, cause):
+    assert_as_ordinary(with_graphs(transformer, recorder(), kernels), transformer, batch_size=2)
+    assert [cause in warning for warning in warnings] == [True]
+
+
+def test_a_broken_sentence_harms_neither_its_neighbours_nor_the_next_batch(transformer, warnings):
+    decoder = with_graphs(transformer, Recorder())
+    module = decoder._model.engine._model.members[0].module
+    module.output.weight = torch.nn.Parameter(module.embedding.clone(), requires_grad=False)
+    module.embedding[10] = math.nan  # "nan"
+    options = beamcli.DecodeOptions(beam=1, max_length=2, batch_size=2, on_error="skip")
+    results = decoder.decode(["nan a", "a b", "a", "b"], options)
+    assert ([bool(result.error) for result in results], warnings) == ([True] + [False] * 3, [])
+
+
+class Cramped(Recorder):
+    def record(self, step):
+        raise torch.OutOfMemoryError("CUDA out of memory.")
+
+
+def test_a_sentence_too_large_for_a_graph_takes_the_ordinary_loop(transformer, warnings):
+    assert_as_ordinary(with_graphs(transformer, Cramped()), transformer)
+    assert warnings == []
+
+
+def test_a_second_job_records_nothing_anew(transformer):
+    recorder = Counting()
+    decoder, counts = with_graphs(transformer, recorder), []
+    for _ in range(2):
+        assert_as_ordinary(decoder, transformer, strategy="diverse", diversity="embedding")
+        counts.append(len(recorder.steps))
+    assert counts[0] == counts[1] > 0
