@@ -121,27 +121,43 @@ class LogSoftmax(nn.Module):
         return logits.log_softmax(1, dtype=torch.float32)
 
 
-class Mixer(nn.Module):
-    def __init__(self, scale: float) -> None:
-        super().__init__()
-        self.scale = scale
-
-    def forward(
-        self, query: Tensor, keys_values: Tensor, bias: Tensor, used: Tensor | None
-    ) -> Tensor:
-        """query [B,H,Q,E], keys_values [B,2,H,M,E], bias [B,H,Q,M] -> [B,Q,H*E] or [N,H*E]"""
-        keys, values = keys_values.unbind(1)
-        mixed = F.scaled_dot_product_attention(query, keys, values, bias, scale=self.scale)
-        mixed = mixed.transpose(1, 2).flatten(2)
-        return mixed if used is None else mixed[used]
-
-
 def spread(rows: Tensor, used: Tensor | None) -> Tensor:
-    """[N,D] -> [B,Q,D], with a copy of the row before where `used` [B,Q] is false."""
+    """[N,...] -> [B,Q,...], with a copy of the row before where `used` [B,Q] is false."""
     if used is None:
         return rows
     sources = (used.flatten().cumsum(0) - 1).clamp(min=0)
-    return rows.index_select(0, sources).view(used.size(0), used.size(1), -1)
+    return rows.index_select(0, sources).unflatten(0, used.shape)
+
+
+def heads_first(parts: Tensor, used: Tensor | None) -> Tensor:
+    """[B,Q,parts,H,E] or [N,parts,H,E] -> [B,parts,H,Q,E]"""
+    return spread(parts, used).permute(0, 2, 3, 1, 4)
+
+
+class DenseKeys:
+    """What a layer attends to. Any object with `attend` will do: see also slots.py."""
+
+    def __init__(self, bias: Tensor, used: Tensor | None, stored: Tensor | None) -> None:
+        self.bias = bias  # [B,H,Q,M]
+        self.used = used  # [B,Q]: the places of the N queries, unless all are in use
+        self.stored = stored  # [B,2,H,M,E]: keys and values of the source, or a cache
+        self.query = bias  # [B,H,Q,E] after `attend`; TorchScript needs a tensor from the start
+
+    def attend(self, parts: Tensor, scale: float) -> Tensor:
+        """The queries, with their keys and values in self-attention -> [B,Q,H*E] or [N,H*E]"""
+        parts, keys_values = heads_first(parts, self.used), self.stored
+        if keys_values is None:
+            keys_values = parts[:, 1:]
+        elif parts.size(1) > 1:
+            keys_values[:, :, :, -parts.size(3) :] = parts[:, 1:]
+        self.query = parts[:, 0]
+        return self.mix(keys_values, scale)
+
+    def mix(self, keys_values: Tensor, scale: float) -> Tensor:
+        keys, values = keys_values.unbind(1)
+        mixed = F.scaled_dot_product_attention(self.query, keys, values, self.bias, scale=scale)
+        mixed, used = mixed.transpose(1, 2).flatten(2), self.used
+        return mixed if used is None else mixed[used]
 
 
 class Sublayer(nn.Module):
@@ -167,27 +183,18 @@ class Attention(Sublayer):
 
     def __init__(self, config: TransformerConfig, parts: int) -> None:
         super().__init__(config, config.heads * config.head_width, parts)
-        self.heads = config.heads
-        self.head_width = config.head_width
-        self.mixer = Mixer(config.attention_scale)
-
-    def split_heads(self, fused: Tensor) -> Tensor:
-        """[B,Q,parts*H*E] -> [B,parts,H,Q,E]"""
-        return fused.unflatten(2, [-1, self.heads, self.head_width]).permute(0, 2, 3, 1, 4)
-
-    def project(self, hidden: Tensor, used: Tensor | None = None) -> Tensor:
-        """hidden is [B,Q,D], or [N,D] for the queries that `used` [B,Q] marks."""
-        return self.split_heads(spread(self.fuse(hidden), used))
+        self.shape = [-1, config.heads, config.head_width]
+        self.scale = config.attention_scale
 
     def weights(self, query: Tensor, keys_values: Tensor, bias: Tensor) -> Tensor:
         """The mean over the heads, [B,Q,M]."""
-        scores = query @ keys_values[:, 0].transpose(2, 3) * self.mixer.scale + bias
+        scores = query @ keys_values[:, 0].transpose(2, 3) * self.scale + bias
         return scores.float().softmax(3).mean(1)
 
-    def forward(
-        self, hidden: Tensor, query: Tensor, keys_values: Tensor, bias: Tensor, used: Tensor | None
-    ) -> Tensor:
-        return self.merge(hidden, self.mixer(query, keys_values, bias, used))
+    def forward(self, hidden: Tensor, keys: DenseKeys) -> Tensor:
+        """hidden is [B,Q,D], or [N,D] for the queries in use."""
+        parts = torch.unflatten(self.fuse(hidden), -1, self.shape)
+        return self.merge(hidden, keys.attend(parts, self.scale))
 
 
 class FeedForward(Sublayer):
@@ -210,9 +217,8 @@ class EncoderLayer(nn.Module):
         self.attention = Attention(config, parts=3)
         self.feed_forward = FeedForward(config)
 
-    def forward(self, hidden: Tensor, bias: Tensor, used: Tensor | None) -> Tensor:
-        fused = self.attention.project(hidden, used)
-        return self.feed_forward(self.attention(hidden, fused[:, 0], fused[:, 1:], bias, used))
+    def forward(self, hidden: Tensor, source: DenseKeys) -> Tensor:
+        return self.feed_forward(self.attention(hidden, source))
 
 
 class DecoderLayer(nn.Module):
@@ -227,28 +233,8 @@ class DecoderLayer(nn.Module):
 
     def read_source(self, encoded: Tensor, used: Tensor | None) -> Tensor:
         """[B,S,D] or [N,D] -> cross-attention keys and values [B,2,H,S,E]"""
-        fused = spread(self.source_projection(encoded), used)
-        return self.cross_attention.split_heads(fused).contiguous()
+        parts = self.source_projection(encoded).unflatten(-1, self.cross_attention.shape)
+        return heads_first(parts, used).contiguous()
 
-    def forward(
-        self,
-        hidden: Tensor,
-        bias: Tensor,
-        source: Tensor,
-        source_bias: Tensor,
-        cache: Tensor | None = None,
-        used: Tensor | None = None,
-    ) -> tuple[Tensor, Tensor]:
-        """-> hidden, and the query [B,H,Q,E] with which it attended to the source.
-
-        With a cache [B,2,H,M,E], the queries' own keys and values fill its last Q slots.
-        """
-        fused = self.attention.project(hidden, used)
-        keys_values = fused[:, 1:]
-        if cache is not None:
-            cache[:, :, :, -fused.size(3) :] = keys_values
-            keys_values = cache
-        hidden = self.attention(hidden, fused[:, 0], keys_values, bias, used)
-        query = self.cross_attention.project(hidden, used)[:, 0]
-        hidden = self.cross_attention(hidden, query, source, source_bias, used)
-        return self.feed_forward(hidden), query
+    def forward(self, hidden: Tensor, target: DenseKeys, source: DenseKeys) -> Tensor:
+        return self.feed_forward(self.cross_attention(self.attention(hidden, target), source))

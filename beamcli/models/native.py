@@ -1,14 +1,18 @@
 """The built-in Transformer's parts, replaced by the CPU kernels."""
 
+from functools import partial
+
 import torch
 from torch import Tensor, nn
 
 from beamcli.kernels.cpu import CpuKernels
-from beamcli.models.layers import LogSoftmax, Mixer, RMSNorm
+from beamcli.models.layers import DenseKeys, LogSoftmax, RMSNorm
 
 
 def use_kernels(module: nn.Module, kernels: CpuKernels, int8: bool) -> None:
     """In place, and for float32 on a CPU alone."""
+    if hasattr(module, "dense_keys"):
+        vars(module)["dense_keys"] = partial(_DenseKeys, kernels)
     for name, child in module.named_children():
         match child:
             case nn.Linear():
@@ -17,8 +21,6 @@ def use_kernels(module: nn.Module, kernels: CpuKernels, int8: bool) -> None:
                 setattr(module, name, _Norm(kernels, child.weight, None, child.epsilon))
             case nn.LayerNorm():
                 setattr(module, name, _Norm(kernels, child.weight, child.bias, child.eps))
-            case Mixer():
-                setattr(module, name, _Mixer(kernels, child.scale))
             case LogSoftmax():
                 setattr(module, name, _LogSoftmax(kernels))
             case _:
@@ -48,22 +50,17 @@ class _Norm(nn.Module):
         return self._kernels.normalise(hidden, *self._arguments)
 
 
-class _Mixer(nn.Module):
-    def __init__(self, kernels: CpuKernels, scale: float) -> None:
-        super().__init__()
-        self._kernels, self.scale = kernels, scale
+class _DenseKeys(DenseKeys):
+    def __init__(
+        self, kernels: CpuKernels, bias: Tensor, used: Tensor | None, stored: Tensor | None
+    ) -> None:
+        super().__init__(bias, used, stored)
+        self._kernels = kernels
 
-    def forward(
-        self, query: Tensor, keys_values: Tensor, bias: Tensor, used: Tensor | None
-    ) -> Tensor:
-        batch, _, queries, _ = query.shape
-        rows = query.transpose(1, 2).flatten(0, 1)
+    def mix(self, keys_values: Tensor, scale: float) -> Tensor:
+        (batch, _, queries, _), used = self.query.shape, self.used
+        rows = self.query.transpose(1, 2).flatten(0, 1)
         places = torch.arange(len(rows)) if used is None else used.flatten().nonzero()[:, 0]
-        mixed = self._kernels.attend(
-            rows.index_select(0, places),
-            keys_values.contiguous(),
-            bias.expand(-1, -1, queries, -1),
-            places,
-            self.scale,
-        )
+        rows, bias = rows.index_select(0, places), self.bias.expand(-1, -1, queries, -1)
+        mixed = self._kernels.attend(rows, keys_values.contiguous(), bias, places, scale)
         return mixed.view(batch, queries, -1) if used is None else mixed

@@ -15,7 +15,6 @@ from torch import Tensor
 
 from beamcli.kernels.plain import Kernels
 from beamcli.models.contract import running_the_model
-from beamcli.models.layers import DecoderLayer
 from beamcli.models.transformer import Transformer
 
 
@@ -29,6 +28,32 @@ class _Rows(NamedTuple):
     bias_rows: Tensor  # [N]
 
 
+class _TargetKeys(NamedTuple):
+    """As `DenseKeys`, for the slots of each row's ancestors."""
+
+    kernels: Kernels
+    rows: _Rows
+    cache: Tensor  # [1,2,H,M,E]
+
+    def attend(self, parts: Tensor, scale: float) -> Tensor:
+        """[N,3,H,E] -> [N,H*E]"""
+        kernels, rows, cache = self
+        cache[0].index_copy_(2, rows.slots, parts[:, 1:].permute(1, 2, 0, 3))
+        return kernels.attend(parts[:, 0], cache, rows.bias, rows.bias_rows, scale, rows.ancestry)
+
+
+class _SourceKeys:
+    """As `DenseKeys`, for each row's sentence."""
+
+    def __init__(self, kernels: Kernels, source: Tensor, bias: Tensor, owners: Tensor) -> None:
+        self._kernels, self._arguments = kernels, (source, bias, owners)
+
+    def attend(self, parts: Tensor, scale: float) -> Tensor:
+        """[N,1,H,E] -> [N,H*E]"""
+        self.query = parts[:, 0]
+        return self._kernels.attend(self.query, *self._arguments, scale)
+
+
 def _step(
     model: Transformer,
     kernels: Kernels,
@@ -38,19 +63,11 @@ def _step(
     sources: Sequence[Tensor],  # [B,2,H,S,E] each
 ) -> tuple[Tensor, Tensor]:
     """-> log-probabilities [N,V], and the last layer's query of the source [N,H,E]"""
-    config = model.config
-    shape, scale = (-1, config.heads, config.head_width), config.attention_scale
     hidden = model.embed(rows.tokens, rows.position)
     for layer, cache, source in zip(model.decoder, caches, sources, strict=True):
-        assert isinstance(layer, DecoderLayer)
-        fused = layer.attention.fuse(hidden).unflatten(1, shape)  # [N,3,H,E]
-        cache[0].index_copy_(2, rows.slots, fused[:, 1:].permute(1, 2, 0, 3))
-        mixed = kernels.attend(fused[:, 0], cache, rows.bias, rows.bias_rows, scale, rows.ancestry)
-        hidden = layer.attention.merge(hidden, mixed)
-        query = layer.cross_attention.fuse(hidden).view(shape)
-        mixed = kernels.attend(query, source, source_bias, rows.owners, scale)
-        hidden = layer.feed_forward(layer.cross_attention.merge(hidden, mixed))
-    return kernels.log_softmax(model.logits(hidden)), query
+        source_keys = _SourceKeys(kernels, source, source_bias, rows.owners)
+        hidden = layer(hidden, _TargetKeys(kernels, rows, cache), source_keys)
+    return kernels.log_softmax(model.logits(hidden)), source_keys.query
 
 
 def _attention(model: Transformer, query: Tensor, source: Tensor, source_bias: Tensor) -> Tensor:

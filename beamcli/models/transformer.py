@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from beamcli.models.beam_cache import append_slots, make_room
 from beamcli.models.layers import (
     DecoderLayer,
+    DenseKeys,
     EncoderLayer,
     LogSoftmax,
     NoBias,
@@ -78,7 +79,7 @@ class Transformer(nn.Module):
         visible = mask[:, None, None, :]
         bias = _hide(self.encoder_bias(_offsets(source)), visible)
         for layer in self.encoder:
-            hidden = layer(hidden, bias, used)
+            hidden = layer(hidden, self.dense_keys(bias, used, None))
         hidden = self.encoder_norm(hidden)
 
         memory = [spread(hidden, used), _hide(hidden.new_zeros([1]), visible)]
@@ -122,7 +123,9 @@ class Transformer(nn.Module):
         query = state[2]
         for index, layer in enumerate(self.decoder):
             cache = caches[index][:, :, :, : positions.size(1)]
-            hidden, query = layer(hidden, bias, memory[index + 2], memory[1], cache, used)
+            source = self.dense_keys(memory[1], used, memory[index + 2])
+            hidden = layer(hidden, self.dense_keys(bias, used, cache), source)
+            query = source.query
         state = [ancestry, positions, query] + caches  # noqa: RUF005 (TorchScript)
         return self.logits(hidden).flatten(0, -2), state
 
@@ -159,8 +162,13 @@ class Transformer(nn.Module):
         bias = self.target_bias(_offsets(tokens))
         hidden = self.embed(_in_use(tokens, used), _in_use(_places(tokens), used))
         for index, layer in enumerate(self.decoder):
-            hidden, _ = layer(hidden, bias, memory[index + 2], memory[1], None, used)
+            source = self.dense_keys(memory[1], used, memory[index + 2])
+            hidden = layer(hidden, self.dense_keys(bias, used, None), source)
         return hidden
+
+    def dense_keys(self, bias: Tensor, used: Tensor | None, stored: Tensor | None) -> DenseKeys:
+        """A method, so that the CPU kernels can replace it."""
+        return DenseKeys(bias, used, stored)
 
     def embed(self, tokens: Tensor, positions: Tensor) -> Tensor:
         return self.decoder_positions(torch.embedding(self.embedding, tokens), positions)

@@ -34,7 +34,7 @@ def teacher_forced(model, source, inputs):
     sources = source.expand(len(inputs), -1)
     logits = model(sources, torch.ones_like(sources, dtype=torch.bool), inputs)
     hook.remove()
-    scores = torch.einsum("bhe,bhse->bhs", seen[1][:, :, -1], seen[2][:, 0])
+    scores = torch.einsum("bhe,bhse->bhs", seen[1].query[:, :, -1], seen[1].stored[:, 0])
     return logits[:, -1].log_softmax(1), scores.softmax(2).mean(1)
 
 
