@@ -1,1 +1,1 @@
-"""The model contract, archives, the built-in architecture and checkpoint conversion."""
+"""The model contract, the steppers that drive a model, and the built-in architecture."""

@@ -46,8 +46,8 @@ def make_room(
 def append_slots(ancestry: Tensor, positions: Tensor, position: Tensor) -> tuple[Tensor, Tensor]:
     """Give each beam a slot of its own, at its sentence's position [B]."""
     batch, beams, _ = ancestry.shape
-    own = torch.eye(beams, dtype=torch.bool, device=ancestry.device).expand(batch, -1, -1)
+    new_slots = torch.eye(beams, dtype=torch.bool, device=ancestry.device).expand(batch, -1, -1)
     return (
-        torch.cat([ancestry, own], 2),
+        torch.cat([ancestry, new_slots], 2),
         torch.cat([positions, position[:, None].expand(-1, beams)], 1),
     )

@@ -6,15 +6,20 @@ Every tensor is batch-first.
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Protocol, cast
+from typing import Protocol
 
 import torch
 from torch import Tensor
 
 from beamcli.errors import ModelError, RunError, last_line
 
+REQUIRED_METHODS = ("encode", "step")
+OPTIONAL_METHODS = ("step_beams", "attention", "encoder_states", "embeddings", "teacher_force")
+
 
 class Model(Protocol):
+    """The methods after `encode` and `step` are optional."""
+
     def encode(self, source: Tensor, mask: Tensor) -> tuple[list[Tensor], list[Tensor]]:
         """source [B,S], mask [B,S] true at real tokens -> read-only memory, initial state."""
 
@@ -22,10 +27,6 @@ class Model(Protocol):
         self, tokens: Tensor, position: Tensor, memory: list[Tensor], state: list[Tensor]
     ) -> tuple[Tensor, list[Tensor]]:
         """The last tokens [N] and their position [N] -> logits [N,V], next state."""
-
-
-class BeamModel(Model, Protocol):
-    """A model that keeps one row of memory and state per sentence, and follows the beams itself."""
 
     def step_beams(
         self,
@@ -36,25 +37,17 @@ class BeamModel(Model, Protocol):
         memory: list[Tensor],
         state: list[Tensor],
     ) -> tuple[Tensor, list[Tensor]]:
-        """-> logits [N,V], next state."""
+        """As `step`, but memory and state keep one row per sentence."""
 
-
-class AttentionModel(Model, Protocol):
     def attention(self, memory: list[Tensor], state: list[Tensor]) -> Tensor:
         """The weights of the step that gave `state`: [N,S], or [B,K,S] after `step_beams`."""
 
-
-class EncoderStateModel(Model, Protocol):
     def encoder_states(self, memory: list[Tensor]) -> Tensor:
         """-> [B,S,D]"""
 
-
-class EmbeddingModel(Model, Protocol):
     def embeddings(self) -> Tensor:
         """The target tokens' vectors, [V,D]."""
 
-
-class ForcingModel(Model, Protocol):
     def teacher_force(
         self,
         inputs: Tensor,  # [N,T]: the start token, then each output but the last
@@ -108,7 +101,7 @@ def encode(model: Model, source: Tensor, mask: Tensor) -> tuple[list[Tensor], li
 
 @running_the_model()
 def encoder_states(model: Model, memory: list[Tensor], mask: Tensor) -> Tensor:
-    states = cast(EncoderStateModel, model).encoder_states(memory)
+    states = model.encoder_states(memory)
     if states.shape[:-1] != mask.shape:
         raise ModelError("the model breaks its contract: `encoder_states` must return [B,S,D]")
     return states.float()
@@ -116,7 +109,7 @@ def encoder_states(model: Model, memory: list[Tensor], mask: Tensor) -> Tensor:
 
 @running_the_model()
 def embeddings(model: Model) -> Tensor:
-    table = cast(EmbeddingModel, model).embeddings().detach()
+    table = model.embeddings().detach()
     if table.dim() != 2:
         raise ModelError("the model breaks its contract: `embeddings` must return [V,D]")
     return table
@@ -128,7 +121,7 @@ def teacher_force(
 ) -> Tensor:
     """tokens [N,T+1] begin with the start token."""
     inputs, outputs = tokens[:, :-1], tokens[:, 1:]
-    logprobs = cast(ForcingModel, model).teacher_force(inputs, outputs, mask, memory, state)
+    logprobs = model.teacher_force(inputs, outputs, mask, memory, state)
     if logprobs.shape != outputs[mask].shape:
         raise ModelError(
             "the model breaks its contract: `teacher_force` must return one log-probability "
@@ -141,12 +134,12 @@ def start_stepper(model: Model, memory: list[Tensor], state: list[Tensor]) -> St
     # A model may update its state in place, and one encoding can serve several searches.
     state = [tensor.clone() for tensor in state]
     if hasattr(model, "step_beams"):
-        return _SentenceStepper(cast(BeamModel, model), memory, state)
+        return _SentenceStepper(model, memory, state)
     return _RowStepper(model, memory, state)
 
 
 class _SentenceStepper:
-    def __init__(self, model: BeamModel, memory: list[Tensor], state: list[Tensor]) -> None:
+    def __init__(self, model: Model, memory: list[Tensor], state: list[Tensor]) -> None:
         self._model, self._memory, self._state = model, memory, state
 
     @running_the_model()
@@ -159,7 +152,7 @@ class _SentenceStepper:
 
     @running_the_model()
     def attention(self) -> Tensor:
-        return cast(AttentionModel, self._model).attention(self._memory, self._state).float()
+        return self._model.attention(self._memory, self._state).float()
 
     def keep(self, sentences: Tensor) -> None:
         self._memory = select_rows(self._memory, sentences)
@@ -192,7 +185,7 @@ class _RowStepper:
 
     @running_the_model()
     def attention(self) -> Tensor:
-        weights = cast(AttentionModel, self._model).attention(self._memory, self._state)
+        weights = self._model.attention(self._memory, self._state)
         return weights.flatten(1).float()[self._row_of]
 
     def keep(self, sentences: Tensor) -> None:

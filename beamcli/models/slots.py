@@ -23,7 +23,7 @@ class _Rows(NamedTuple):
     position: Tensor  # [1]
     owners: Tensor  # [N]: their sentences, in the memory
     ancestry: Tensor  # [N,T]
-    slots: Tensor  # [N]: their own
+    slots: Tensor  # [N]: where they write their keys and values
     bias: Tensor  # [1,H,T,T], or its one row for this position
     bias_rows: Tensor  # [N]
 
@@ -95,7 +95,7 @@ class SlotStepper:
         numbers = torch.arange(len(rows), device=rows.device)
         self._row_of = torch.zeros_like(tokens).put_(rows, numbers)
         offsets = torch.arange(-position, 1, device=rows.device).view(1, 1, -1)
-        own = _Rows(
+        inputs = _Rows(
             tokens.take(rows),
             rows.new_full([1], position),
             self._sentences[rows // tokens.size(1)],
@@ -105,7 +105,7 @@ class SlotStepper:
             torch.zeros_like(rows),
         )
         logprobs, self._query = _step(
-            self._model, self._kernels, own, self._caches, self._source_bias, self._sources
+            self._model, self._kernels, inputs, self._caches, self._source_bias, self._sources
         )
         return logprobs
 
@@ -163,8 +163,8 @@ class FixedStepper:
         shape = (sizes.sentences, 2, config.heads, sizes.source, config.head_width)
         self._sources = sources.unflatten(1, shape).zero_().unbind()
         length = memory[1].size(3)
-        for own, source in zip(self._sources, memory[2:], strict=True):
-            own[:, :, :, :length] = source
+        for padded, source in zip(self._sources, memory[2:], strict=True):
+            padded[:, :, :, :length] = source
         padding = (0, sizes.source - length)
         self._source_bias = torch.nn.functional.pad(memory[1], padding, value=float("-inf"))
 
@@ -189,11 +189,11 @@ class FixedStepper:
         self._ancestry = self._ancestry[self._owners * tokens.size(1) + parents.flatten()]
         self._ancestry.index_copy_(1, position, slots[:, None])
         bias_rows = position.repeat(len(slots))
-        own = _Rows(
+        inputs = _Rows(
             tokens.flatten(), position, self._owners, self._ancestry, slots, self._bias, bias_rows
         )
         logprobs, self._query = _step(
-            self._model, self._kernels, own, self._caches, self._source_bias, self._sources
+            self._model, self._kernels, inputs, self._caches, self._source_bias, self._sources
         )
         return logprobs
 

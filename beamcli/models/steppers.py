@@ -34,9 +34,9 @@ class Ensemble:
         self._steppers = steppers
 
     def step(self, tokens: Tensor, parents: Tensor, rows: Tensor, position: int) -> Tensor:
-        each = [stepper.step(tokens, parents, rows, position) for stepper in self._steppers]
-        width = min(own.size(1) for own in each)  # output layers may be padded differently
-        return mean_probability([own[:, :width] for own in each])
+        members = [stepper.step(tokens, parents, rows, position) for stepper in self._steppers]
+        width = min(logprobs.size(1) for logprobs in members)  # output layers' padding may differ
+        return mean_probability([logprobs[:, :width] for logprobs in members])
 
     def attention(self) -> Tensor:
         return torch.stack([stepper.attention() for stepper in self._steppers]).mean(0)

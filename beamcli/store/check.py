@@ -13,8 +13,8 @@ from torch import Tensor
 
 from beamcli.errors import BeamcliError, last_line
 from beamcli.models import contract
+from beamcli.models.adapter import ForwardAdapter
 from beamcli.store.archive import OPTIONAL_METHODS, interpreted, load_module
-from beamcli.store.convert.adapter import ForwardAdapter
 from beamcli.store.metadata import Metadata, read_metadata, read_tokenizer
 from beamcli.text.tokenizers import Tokenizer
 
@@ -128,10 +128,10 @@ class _Trial:
         _require_same(self.run(self.basic, self.rows), self.expected, problem)
 
     def padding(self) -> None:
-        own = self.run(self.basic, self.rows[[1, 1]])
+        alone = self.run(self.basic, self.rows[[1, 1]])
         padded = self.run(self.basic, self.rows[[1, 0]])
         problem = "a longer neighbour changes a sentence; use `mask` wherever the source is read"
-        _require_same(own[0], padded[0], problem)
+        _require_same(alone[0], padded[0], problem)
 
     def row_order(self) -> None:
         problem = (

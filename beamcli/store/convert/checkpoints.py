@@ -80,9 +80,9 @@ def _metadata(
     fields: dict[str, Any],
 ) -> Metadata:
     pieces, size = tokenizer.pieces(), config.vocabulary_size
-    for own, rows in (tokenizer, size), (tokenizer.source, config.source_vocabulary_size or size):
-        if own.size > rows:
-            raise ModelError(f"its tokenizer has {own.size} tokens, but its weights {rows}")
+    for side, rows in (tokenizer, size), (tokenizer.source, config.source_vocabulary_size or size):
+        if side.size > rows:
+            raise ModelError(f"its tokenizer has {side.size} tokens, but its weights {rows}")
     names = "pad_token_id", "decoder_start_token_id", "eos_token_id"
     pad_id, start_id, end_id = map(settings.get, names, family.ids)
     if isinstance(end_id, list) and len(set(end_id)) == 1:
@@ -91,9 +91,9 @@ def _metadata(
         fields.setdefault("before_target", [start_id, settings["forced_bos_token_id"]])
     bad = [
         *settings.get("bad_words_ids", []),
-        *([one] for one in settings.get("suppress_tokens", [])),
+        *([token] for token in settings.get("suppress_tokens", [])),
     ]
-    forbidden = {pad_id, *(own[0] for own in bad if len(own) == 1), *range(len(pieces), size)}
+    forbidden = {pad_id, *(ids[0] for ids in bad if len(ids) == 1), *range(len(pieces), size)}
     limit = config.positions or settings.get("n_positions", 512)  # T5 was trained on that length
     return Metadata(
         tokenizer=tokenizer.file_name,
@@ -102,7 +102,7 @@ def _metadata(
         end_id=end_id,
         unknown_id=pieces.index("<unk>") if "<unk>" in pieces else None,
         forbidden_ids=sorted(forbidden - {end_id}),
-        forbidden_sequences=[own for own in bad if len(own) > 1],
+        forbidden_sequences=[ids for ids in bad if len(ids) > 1],
         max_source_length=limit,
         max_target_length=limit + 1 - len(fields.get("before_target", [start_id])),
         generation={name: settings[name] for name in _SHOWN_SETTINGS if name in settings},

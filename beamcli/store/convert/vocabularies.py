@@ -62,21 +62,21 @@ def marian_vocabulary(folder: Folder, settings: dict[str, Any]) -> Vocabulary:
     separate = folder.settings("tokenizer_config.json", True).get("separate_vocabs")
     source = _mapped(folder, "source.spm", _listed(folder, "vocab.json"))
     pieces = _listed(folder, "target_vocab.json") if separate else source.pieces()
-    own = source.pieces()
-    tags = {tag[1]: own.index(tag[0]) for tag in map(LANGUAGE_TAG.fullmatch, own) if tag}
+    known = source.pieces()
+    tags = {tag[1]: known.index(tag[0]) for tag in map(LANGUAGE_TAG.fullmatch, known) if tag}
     return TokenizerPair.of(source, _mapped(folder, "target.spm", pieces)), {
         "languages": tags,
         "before_source": ["target_lang?"] if tags else [],  # a line may have its own tag
-        "after_source": [own.index("</s>")],
-        "source_pad_id": own.index("<pad>"),
+        "after_source": [known.index("</s>")],
+        "source_pad_id": known.index("<pad>"),
     }
 
 
 def m2m_vocabulary(folder: Folder, settings: dict[str, Any]) -> Vocabulary:
-    own = folder.settings("tokenizer_config.json", True)
+    config = folder.settings("tokenizer_config.json", True)
     if folder.has("vocab.json"):
         codes, pieces = (
-            _M2M[own.get("language_codes", "m2m100")].split(),
+            _M2M[config.get("language_codes", "m2m100")].split(),
             _listed(folder, "vocab.json"),
         )
         tokenizer: Tokenizer = _mapped(
@@ -87,12 +87,14 @@ def m2m_vocabulary(folder: Folder, settings: dict[str, Any]) -> Vocabulary:
         tokenizer = _whole(folder, settings)
         added = (token["content"] for token in json.loads(tokenizer.data)["added_tokens"])
         languages = _ids(tokenizer, filter(re.compile("[a-z]{2,3}_[A-Za-z]+").fullmatch, added))
-    return tokenizer, _multilingual(own, settings, languages, own.get("legacy_behaviour", False))
+    return tokenizer, _multilingual(
+        config, settings, languages, config.get("legacy_behaviour", False)
+    )
 
 
 def mbart_vocabulary(folder: Folder, settings: dict[str, Any]) -> Vocabulary:
-    own = folder.settings("tokenizer_config.json", True)
-    kind = own.get("tokenizer_class") or settings.get("tokenizer_class")
+    config = folder.settings("tokenizer_config.json", True)
+    kind = config.get("tokenizer_class") or settings.get("tokenizer_class")
     if folder.has(_WHOLE):
         tokenizer = _whole(folder, settings)
         is_50 = "50" in kind if kind else "sl_SI" in tokenizer.pieces()
@@ -105,19 +107,19 @@ def mbart_vocabulary(folder: Folder, settings: dict[str, Any]) -> Vocabulary:
         pieces += [*(_MBART_50 if is_50 else _MBART_25).split(), "<mask>"]
         tokenizer = _mapped(folder, _FAIRSEQ_PIECES, pieces)
     codes = filter(re.compile("[a-z]{2}_[A-Z]{2}").fullmatch, tokenizer.pieces())
-    fields = _multilingual(own, settings, _ids(tokenizer, codes), code_last=not is_50)
+    fields = _multilingual(config, settings, _ids(tokenizer, codes), code_last=not is_50)
     return tokenizer, fields if is_50 else fields | {"before_target": ["target_lang"]}
 
 
 def _multilingual(
-    own: dict[str, Any], settings: dict[str, Any], languages: dict[str, int], code_last: bool
+    config: dict[str, Any], settings: dict[str, Any], languages: dict[str, int], code_last: bool
 ) -> dict[str, Any]:
-    """`own` is the tokenizer's config. A checkpoint for one direction names its languages."""
+    """`config` is the tokenizer's. A checkpoint for one direction names its languages."""
     if not languages:
         raise ModelError("its tokenizer has no language codes")
     end, by_id = settings.get("eos_token_id", 2), {token: code for code, token in languages.items()}
     forced = settings.get("forced_bos_token_id", settings.get("decoder_start_token_id", end))
-    source, target = own.get("src_lang"), by_id.get(forced, own.get("tgt_lang"))
+    source, target = config.get("src_lang"), by_id.get(forced, config.get("tgt_lang"))
     return {
         "languages": languages,
         "source_lang": source if source in languages else None,
@@ -141,7 +143,7 @@ def _within(stored: dict[str, Any], settings: dict[str, Any]) -> Tokenizer:
     """Without a <mask> that the weights lack, as in the BARTs that summarise."""
     mask = {"id": settings["vocab_size"], "content": "<mask>"}
     stored["added_tokens"] = [
-        one for one in stored["added_tokens"] if mask.items() - [*one.items()]
+        token for token in stored["added_tokens"] if mask.items() - [*token.items()]
     ]
     ids = stored["model"].get("vocab")
     if isinstance(ids, dict) and ids.get("<mask>") == mask["id"]:

@@ -31,11 +31,12 @@ class Renamer:
     def fuse(self, ours: str, theirs: str, *parts: str) -> None:
         """One layer from the parts of theirs. A lone part is not copied."""
         for kind in self._kinds:
-            own = [self._theirs.pop(f"{theirs}.{part}.{kind}") for part in parts]
-            self.ours[f"{ours}.{kind}"] = torch.cat(own) if len(own) > 1 else own[0]
+            pieces = [self._theirs.pop(f"{theirs}.{part}.{kind}") for part in parts]
+            self.ours[f"{ours}.{kind}"] = torch.cat(pieces) if len(pieces) > 1 else pieces[0]
 
     def build(self, config: TransformerConfig) -> Transformer:
         # Some checkpoints keep a few layers in a wider type than the rest.
         dtypes = {weight.dtype for weight in self.ours.values()}
         dtype = dtypes.pop() if len(dtypes) == 1 else torch.float32
-        return build_transformer(config, {name: own.to(dtype) for name, own in self.ours.items()})
+        weights = {name: weight.to(dtype) for name, weight in self.ours.items()}
+        return build_transformer(config, weights)

@@ -1,4 +1,4 @@
-"""Making an archive of a user's own model and tokenizer."""
+"""Making an archive of a custom model and its tokenizer."""
 
 import json
 from pathlib import Path
@@ -8,9 +8,9 @@ from torch import nn
 
 from beamcli.errors import ModelError, UsageError
 from beamcli.io.inputs import InputFile
+from beamcli.models.adapter import ForwardAdapter
 from beamcli.options import ExportOptions, flag_name
 from beamcli.store.archive import load_program, save_archive
-from beamcli.store.convert.adapter import ForwardAdapter
 from beamcli.store.convert.folder import naming
 from beamcli.store.metadata import Metadata
 from beamcli.text.tokenizers import (
@@ -28,7 +28,7 @@ _USUAL_NAMES = {
 }
 
 
-def export_own(model: nn.Module | Path, archive: Path, options: ExportOptions) -> None:
+def export_custom(model: nn.Module | Path, archive: Path, options: ExportOptions) -> None:
     assert options.tokenizer is not None
     source = target = tokenizer = _read_tokenizer(Path(options.tokenizer), options.encoding)
     if options.target_tokenizer is not None:
