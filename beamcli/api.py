@@ -5,11 +5,8 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from itertools import count
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from beamcli.errors import UsageError
-from beamcli.io.files import check_writable
 from beamcli.io.lines import windows
 from beamcli.io.pairs import Pair, Request, from_pair
 from beamcli.options import (
@@ -23,10 +20,9 @@ from beamcli.options import (
 )
 from beamcli.pipeline.decoding import Window
 from beamcli.pipeline.model import OpenedModel, load_model, open_model
-from beamcli.pipeline.plan import default_method
 from beamcli.pipeline.runner import LocalRunner, Runner
 from beamcli.results import Hypothesis, Result
-from beamcli.store.locate import export_archive
+from beamcli.store.export import export as export_archive
 
 if TYPE_CHECKING:
     from torch import nn
@@ -64,23 +60,7 @@ def export(source: Name | nn.Module, output: Name, **own: Any) -> None:
 
     The latter two need `tokenizer`, and take the other flags of `export` by keyword too.
     """
-    options, path = ExportOptions(**own), Path(output)
-    model = Path(source) if isinstance(source, str | os.PathLike) else source
-    if options.tokenizer is None:
-        if not isinstance(source, str | os.PathLike):
-            raise UsageError("a module needs a tokenizer, as in tokenizer='spm.model'")
-        return export_archive(os.fspath(source), path)
-    check_writable(path)
-    for file in (model, options.tokenizer, options.target_tokenizer):
-        if isinstance(file, str | os.PathLike):
-            if not os.path.isfile(file):
-                hint = "; --tokenizer goes with a TorchScript file" if file is model else ""
-                raise UsageError(f"{file} is not a file{hint}")
-            if path.exists() and path.samefile(file):
-                raise UsageError(f"{path} is also an input; write to another file")
-    from beamcli.store.convert.own import export_own
-
-    export_own(model, path, options)
+    export_archive(source, output, ExportOptions(**own))
 
 
 class Decoder:
@@ -131,7 +111,7 @@ class Decoder:
 
     @property
     def default_method(self) -> str:
-        return default_method(self._model.metadata)
+        return self._model.metadata.default_method
 
     @property
     def fast_prune(self) -> float:

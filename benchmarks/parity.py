@@ -12,7 +12,7 @@ import transformers
 
 import beamcli
 from beamcli.pipeline.frame import make_frame
-from beamcli.store.metadata import read_metadata
+from beamcli.store.locate import open_archive
 from benchmarks.compare import read_lines
 
 
@@ -28,7 +28,7 @@ def main() -> None:
     name, lines = given.pop("model"), read_lines(given.pop("source"))
     decoder, options = beamcli.load(name, device="cpu"), beamcli.DecodeOptions(beam=1, **given)
     results = list(decoder.decode(lines, options))
-    metadata = read_metadata(decoder.archive)
+    metadata = open_archive(str(decoder.archive)).metadata
     start = make_frame(metadata, options.source_lang, options.target_lang).before_target
     del decoder
 

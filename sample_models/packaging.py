@@ -5,8 +5,8 @@ from pathlib import Path
 
 from torch import nn
 
-from beamcli.store.archive import save_archive
 from beamcli.store.metadata import Metadata
+from beamcli.store.saving import save_archive
 from beamcli.text.tokenizers import SentencePieceTokenizer
 from sample_models.corpus import END_ID, PAD_ID, START_ID, UNKNOWN_ID, Corpus
 

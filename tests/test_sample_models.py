@@ -1,7 +1,7 @@
 import pytest
 
 import beamcli
-from beamcli.store.locate import locate_archive
+from beamcli.store.locate import open_archive
 
 TRANSLATIONS = {
     "I am tired.": "Ich bin müde.",
@@ -29,4 +29,4 @@ def test_the_chinese_sample_translates(decode):
 
 @pytest.mark.parametrize(("name", "megabytes"), [("sample:en-de", 15), ("sample:zh-en", 10)])
 def test_it_is_small_enough_to_ship(name, megabytes):
-    assert locate_archive(name).stat().st_size <= megabytes * 1_000_000
+    assert open_archive(name).path.stat().st_size <= megabytes * 1_000_000

@@ -6,8 +6,8 @@ from torch import Tensor, nn
 
 from beamcli.models.layers import TransformerConfig
 from beamcli.models.transformer import Transformer
-from beamcli.store.archive import save_archive
 from beamcli.store.metadata import Metadata
+from beamcli.store.saving import save_archive
 from beamcli.text.tokenizers import HuggingFaceTokenizer
 
 PAD, END, UNKNOWN = 0, 1, 2

@@ -53,8 +53,9 @@ def export(
         )
         if tokenizer is not None:
             from beamcli.store.check import check_model
+            from beamcli.store.locate import open_archive
 
-            for check, problem in check_model(output):
+            for check, problem in check_model(open_archive(str(output))):
                 if problem:
                     log.warning(
                         "%s is written, but fails the check of %s: %s", output, check, problem

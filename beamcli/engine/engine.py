@@ -5,7 +5,6 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
@@ -18,11 +17,10 @@ from beamcli.engine.placement import place_model
 from beamcli.engine.workers import Workers
 from beamcli.errors import RunError, is_out_of_memory, last_line
 from beamcli.models.contract import embeddings
-from beamcli.models.predictor import read_predictor
 from beamcli.options import DType
 from beamcli.search.similarity import Vectors
-from beamcli.store.archive import interpreted
-from beamcli.store.metadata import Metadata
+from beamcli.store.archive import Archive
+from beamcli.store.torchscript import interpreted
 from beamcli.text.sources import Source
 
 Answer = TypeVar("Answer")
@@ -35,14 +33,14 @@ _DOES_NOT_FIT = (
 class Engine:
     def __init__(
         self,
-        members: Sequence[tuple[Path, Metadata]],
+        members: Sequence[Archive],
         vocabulary_size: int,
         device: str,
         dtype: DType,
         threads: int | None,
     ) -> None:
         self.device = choose_device(device)
-        built_in = all(metadata.architecture for _, metadata in members)
+        built_in = all(member.metadata.architecture for member in members)
         self.dtype = choose_dtype(dtype, self.device, built_in)
         self.dtype_name = str(self.dtype).removeprefix("torch.")
         self._cores = choose_threads(threads)
@@ -56,9 +54,9 @@ class Engine:
 
         self._too_large = math.inf  # the rows x tokens of a batch that ran out of memory
 
-        placed = [place_model(*member, self.device, self.dtype) for member in members]
-        archive, metadata = members[0]
-        predictor = read_predictor(archive).to(self.device) if metadata.length_predictor else None
+        placed = [place_model(member, self.device, self.dtype) for member in members]
+        metadata, predictor = members[0].metadata, members[0].load_predictor()
+        predictor = predictor.to(self.device) if predictor else None
         pad_id = metadata.padding_of_sources
         self._model = Setup(placed, predictor, self.device, self.dtype, pad_id, self._budget)
         self.gives_attention = all(hasattr(model.module, "attention") for model in placed)

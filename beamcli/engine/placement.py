@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from pathlib import Path
 from typing import cast
 
 import torch
@@ -17,8 +16,7 @@ from beamcli.models.contract import Model, Stepper, start_stepper
 from beamcli.models.native import use_kernels
 from beamcli.models.slots import SlotStepper
 from beamcli.models.transformer import Transformer
-from beamcli.store.archive import load_module
-from beamcli.store.metadata import Metadata
+from beamcli.store.archive import Archive
 
 
 @dataclass(frozen=True)
@@ -33,10 +31,8 @@ class PlacedModel:
         return start_stepper(self.module, memory, state)
 
 
-def place_model(
-    archive: Path, metadata: Metadata, device: torch.device, dtype: torch.dtype
-) -> PlacedModel:
-    module, int8 = load_module(archive, metadata), dtype == torch.int8
+def place_model(archive: Archive, device: torch.device, dtype: torch.dtype) -> PlacedModel:
+    module, int8 = archive.load_module(), dtype == torch.int8
     try:
         module.to(device, torch.float32 if int8 else dtype)
     except RuntimeError as error:

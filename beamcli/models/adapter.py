@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from beamcli.errors import ModelError, UsageError
+
 
 class ForwardAdapter(nn.Module):
     """Runs the whole model anew in each step. It gives the model no padded source, since nothing
@@ -40,3 +42,15 @@ class ForwardAdapter(nn.Module):
         if self.time_first:
             return self.model(source.T, target.T).transpose(0, 1)
         return self.model(source, target)
+
+
+def with_contract(module: nn.Module, time_first: bool) -> nn.Module:
+    if not hasattr(module, "step"):  # an `encode` alone is a common name for something else
+        if not hasattr(module, "forward"):
+            raise ModelError("the model needs `forward(source, target)`, or `encode` and `step`")
+        return ForwardAdapter(module, time_first)
+    if not hasattr(module, "encode"):
+        raise ModelError("the model has `step` but no `encode`; mark it with @torch.jit.export")
+    if time_first:
+        raise UsageError("--time-first is for `forward`; `encode` and `step` are batch-first")
+    return module

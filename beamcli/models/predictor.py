@@ -3,14 +3,11 @@
 Shapes: B sentences, D the encoder's width.
 """
 
-from pathlib import Path
+from typing import Self
 
 import safetensors.torch
 from torch import Tensor, nn
 from torch.nn.functional import softplus
-
-from beamcli.errors import ModelError, last_line
-from beamcli.store.metadata import PREDICTOR_FILE, read_extra_file
 
 
 class LengthPredictor(nn.Module):
@@ -26,16 +23,10 @@ class LengthPredictor(nn.Module):
     def to_bytes(self) -> bytes:
         return safetensors.torch.save(self.state_dict())
 
-
-def read_predictor(archive: Path) -> LengthPredictor:
-    data = read_extra_file(archive, PREDICTOR_FILE)
-    try:
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
         weights = safetensors.torch.load(data)
         hidden_width, width = weights["hidden.weight"].shape
-        predictor = LengthPredictor(width, hidden_width)
+        predictor = cls(width, hidden_width)
         predictor.load_state_dict(weights)
-    except (safetensors.SafetensorError, KeyError, RuntimeError, ValueError) as error:
-        raise ModelError(
-            f"{archive}: its length predictor is damaged: {last_line(error)}"
-        ) from error
-    return predictor.requires_grad_(False)
+        return predictor.requires_grad_(False)

@@ -11,8 +11,9 @@ from beamcli._version import __version__
 from beamcli.errors import ModelError, UsageError
 from beamcli.options import DecodeOptions, DType, ScoreOptions, given_options
 from beamcli.pipeline.frame import Frame, make_frame
-from beamcli.store.locate import locate_archive
-from beamcli.store.metadata import Metadata, archive_hash, read_metadata, read_tokenizer
+from beamcli.store.archive import Archive
+from beamcli.store.locate import open_archive
+from beamcli.store.metadata import Metadata
 from beamcli.text.sources import SourceEncoder
 from beamcli.text.spelling import spelt
 from beamcli.text.targets import TargetDecoder, TargetEncoder
@@ -30,11 +31,11 @@ class OpenedModel:
     metadata: Metadata
     tokenizer: Tokenizer
     targets: TargetDecoder
-    members: list[Metadata]  # each archive's own
+    members: list[Archive]  # each archive's own
 
     @property
     def hash(self) -> str:
-        return "+".join(map(archive_hash, self.archives))
+        return "+".join(member.hash for member in self.members)
 
     @property
     def tags(self) -> dict[str, int]:
@@ -92,8 +93,7 @@ def load_model(
 
     from beamcli.engine.engine import Engine  # torch takes a second: refuse bad files first
 
-    members = list(zip(opened.archives, opened.members, strict=True))
-    engine = Engine(members, opened.tokenizer.size, device, dtype, threads)
+    engine = Engine(opened.members, opened.tokenizer.size, device, dtype, threads)
     return LoadedModel(**vars(opened), engine=engine)
 
 
@@ -101,8 +101,9 @@ def open_model(models: Sequence[str]) -> OpenedModel:
     """Several are an ensemble, which has the first one's defaults."""
     if not models:
         raise UsageError("give at least one model")
-    members = [(archive, read_metadata(archive)) for archive in map(locate_archive, models)]
-    tokenizers = [read_tokenizer(*member) for member in members]
+    each = list(map(open_archive, models))
+    members = [(Path(str(archive.path)), archive.metadata) for archive in each]
+    tokenizers = [archive.tokenizer for archive in each]
     tokenizer, metadata = tokenizers[0], members[0][1]
     for name, other, (_, own) in list(zip(models, tokenizers, members, strict=True))[1:]:
         if _tokens(other, own) != _tokens(tokenizer, metadata):
@@ -123,7 +124,7 @@ def open_model(models: Sequence[str]) -> OpenedModel:
     }
     metadata = replace(metadata, forbidden_ids=sorted(shared | spelt_ids))
     targets = TargetDecoder(tokenizer, metadata.silent_ids)
-    archives, each = [archive for archive, _ in members], [own for _, own in members]
+    archives = [archive for archive, _ in members]
     return OpenedModel(archives, metadata, tokenizer, targets, each)
 
 

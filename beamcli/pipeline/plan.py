@@ -56,15 +56,11 @@ class Plan:
         return self.max_length or min(usual, self.model_limit)
 
 
-def default_method(metadata: Metadata) -> str:
-    return "length-norm" if _default_length(metadata) == "draft" else "bp-norm"
-
-
 def make_plan(options: DecodeOptions, model: LoadedModel, bans: Bans | None = None) -> Plan:
     from beamcli.engine.strategy import make_strategy  # imports torch
 
     metadata = model.metadata
-    name = default_method(metadata) if options.method is None else options.method
+    name = metadata.default_method if options.method is None else options.method
     check_strategy(options)
     check_method(options, name)
     needs_length = "length" not in unused_by_method(name, options.stop)
@@ -115,17 +111,11 @@ def _method(
     return kind(**values)
 
 
-def _default_length(metadata: Metadata) -> LengthSource:
-    if metadata.length_predictor:
-        return "predictor"
-    return "draft" if metadata.length_ratio is None else "ratio"
-
-
 def _expected_length(
     options: DecodeOptions, metadata: Metadata, tuned: dict[str, float]
 ) -> ExpectedLength:
     own_ratio = options.length_ratio is not None
-    source = options.length or ("ratio" if own_ratio else _default_length(metadata))
+    source = options.length or ("ratio" if own_ratio else metadata.default_length)
     if own_ratio and source != "ratio":
         raise UsageError(f"--length-ratio belongs to --length ratio, but --length is {source}")
     if source == "predictor" and not metadata.length_predictor:
@@ -134,7 +124,7 @@ def _expected_length(
     scale = DEFAULT_LENGTH_SCALES[source]
     if options.length_scale is not None:
         scale = options.length_scale
-    elif source == _default_length(metadata) and not own_ratio:  # what it was tuned for
+    elif source == metadata.default_length and not own_ratio:  # what it was tuned for
         scale = tuned.get("length_scale", scale)
     if source != "ratio":
         return ExpectedLength(source, scale)

@@ -1,125 +1,131 @@
-"""Saving and loading the model in an archive. Every `torch.jit` call is in this file."""
+"""A model with its metadata and tokenizer. Only loading or saving the model imports torch."""
 
+from __future__ import annotations
+
+import hashlib
+import json
 import shutil
-import warnings
 import zipfile
+import zlib
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
-from dataclasses import asdict, replace
+from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import torch
-from torch import nn
+from safetensors import SafetensorError
 
-from beamcli.errors import ModelError, RunError, last_line
-from beamcli.io.files import replacing
-from beamcli.models.layers import TransformerConfig
-from beamcli.models.transformer import Transformer, build_transformer
-from beamcli.store.metadata import METADATA_FILE, Metadata
-from beamcli.text.tokenizers import Tokenizer
+from beamcli.errors import ModelError, last_line
+from beamcli.io.files import check_writable, replacing
+from beamcli.store.metadata import BUILT_IN, METADATA_FILE, PREDICTOR_FILE, Metadata, parse_metadata
+from beamcli.store.torchscript import load_program
+from beamcli.text.tokenizers import TOKENIZERS, Tokenizer
 
-_REQUIRED_METHODS = ("encode", "step")
-OPTIONAL_METHODS = ("step_beams", "attention", "encoder_states", "embeddings", "teacher_force")
-_BUILT_IN = "transformer"
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+    from beamcli.models.predictor import LengthPredictor
+
+_MAX_EXTRA_BYTES = 64 << 20
 
 
-def save_archive(path: Path, module: nn.Module, metadata: Metadata, tokenizer: Tokenizer) -> None:
-    """Compile `module` and write it. `path` is replaced in one step, or not at all."""
-    methods = [name for name in _REQUIRED_METHODS + OPTIONAL_METHODS if hasattr(module, name)]
-    weights = list(module.parameters())
-    metadata = replace(
-        metadata,
-        methods=methods,
-        parameters=sum(weight.numel() for weight in weights),
-        weights_dtype=str(weights[0].dtype).removeprefix("torch.") if weights else None,
-    )
-    if isinstance(module, Transformer):
-        metadata = replace(metadata, architecture=_BUILT_IN, config=asdict(module.config))
-    extra_files = {METADATA_FILE: metadata.to_json().encode(), tokenizer.file_name: tokenizer.data}
+class Archive:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.metadata = parse_metadata(self._read(METADATA_FILE), path)
+        with _reading(path), zipfile.ZipFile(path) as archive:
+            checksums = [
+                (entry.filename.partition("/")[2], entry.file_size, entry.CRC)
+                for entry in archive.infolist()
+                # These records differ with every save.
+                if not entry.filename.endswith((".debug_pkl", "/serialization_id"))
+            ]
+        self.hash = hashlib.sha256(json.dumps(sorted(checksums)).encode()).hexdigest()[:12]
 
-    with _without_deprecation_warnings():
-        scripted = _compiled(module.eval(), methods)
+    @cached_property
+    def tokenizer(self) -> Tokenizer:
+        with self._blaming("its tokenizer is damaged"):
+            tokenizer = TOKENIZERS[self.metadata.tokenizer](self._read(self.metadata.tokenizer))
+        if self.metadata.end_id >= tokenizer.size:
+            raise ModelError(
+                f"{self.path}: its end_id is beyond its tokenizer's {tokenizer.size} tokens"
+            )
+        return tokenizer
+
+    def load_module(self) -> nn.Module:
+        """A built-in architecture is rebuilt from its weights, as the current, fastest code."""
+        program = load_program(self.path)
+        for name in ("encode", "step"):
+            if not hasattr(program, name):
+                raise ModelError(
+                    f"{self.path}: its model has no `{name}`; mark it with @torch.jit.export"
+                )
+        is_built_in = self.metadata.architecture == BUILT_IN
+        return self._rebuild(program.state_dict()) if is_built_in else program.eval()
+
+    def load_predictor(self) -> LengthPredictor | None:
+        from beamcli.models.predictor import LengthPredictor
+
+        if not self.metadata.length_predictor:
+            return None
+        with self._blaming("its length predictor is damaged"):
+            return LengthPredictor.from_bytes(self._read(PREDICTOR_FILE))
+
+    def check_can_save_as(self, path: Path) -> None:
+        check_writable(path)
+
+    def save_as(self, path: Path, metadata: Metadata, predictor: LengthPredictor | None) -> None:
+        """Write the same model and tokenizer with this metadata and length predictor."""
+        with (
+            replacing(path) as partial,
+            zipfile.ZipFile(self.path) as old,
+            zipfile.ZipFile(partial, "w") as new,
+        ):
+            extra = old.namelist()[0].partition("/")[0] + "/extra/"
+            for entry in old.infolist():
+                if entry.filename not in (extra + METADATA_FILE, extra + PREDICTOR_FILE):
+                    twin = zipfile.ZipInfo(entry.filename)
+                    twin.compress_type, twin.file_size = entry.compress_type, entry.file_size
+                    with old.open(entry) as reader, new.open(twin, "w") as writer:
+                        shutil.copyfileobj(reader, writer)
+            new.writestr(zipfile.ZipInfo(extra + METADATA_FILE), metadata.to_json())
+            if predictor:
+                new.writestr(zipfile.ZipInfo(extra + PREDICTOR_FILE), predictor.to_bytes())
+
+    def _read(self, name: str) -> bytes:
+        with _reading(self.path), zipfile.ZipFile(self.path) as archive:
+            for entry in archive.infolist():
+                if entry.filename.partition("/")[2] == f"extra/{name}":
+                    if entry.file_size > _MAX_EXTRA_BYTES:
+                        raise ModelError(f"{self.path}: its {name} is over the limit of 64 MiB")
+                    return archive.read(entry)
+        raise ModelError(
+            f"{self.path} is not a beamcli archive: it holds no {name}; "
+            "`beamcli export` makes one from a checkpoint, or from TorchScript and a --tokenizer"
+        )
+
+    def _rebuild(self, weights: dict[str, Tensor]) -> nn.Module:
+        from beamcli.models.transformer import TransformerConfig, build_transformer
+
+        with self._blaming("its weights and config disagree"):
+            return build_transformer(TransformerConfig(**self.metadata.config), weights)
+
+    @contextmanager
+    def _blaming(self, problem: str) -> Iterator[None]:
         try:
-            with replacing(path) as partial:
-                torch.jit.save(scripted, partial, _extra_files=extra_files)
-        except RuntimeError as error:
-            raise RunError(f"cannot write {path}; is the disk full?") from error
-
-
-def copy_archive(source: Path, path: Path, extra_files: dict[str, bytes | None]) -> None:
-    """The same program with other extra files. None removes one."""
-    with (
-        replacing(path) as partial,
-        zipfile.ZipFile(source) as old,
-        zipfile.ZipFile(partial, "w") as new,
-    ):
-        root = old.namelist()[0].partition("/")[0]
-        changes = {f"{root}/extra/{name}": data for name, data in extra_files.items()}
-        for entry in old.infolist():
-            if entry.filename not in changes:
-                twin = zipfile.ZipInfo(entry.filename)
-                twin.compress_type, twin.file_size = entry.compress_type, entry.file_size
-                with old.open(entry) as reader, new.open(twin, "w") as writer:
-                    shutil.copyfileobj(reader, writer)
-        for name, data in changes.items():
-            if data is not None:
-                new.writestr(zipfile.ZipInfo(name), data)
-
-
-def _compiled(module: nn.Module, methods: list[str]) -> nn.Module:
-    if isinstance(module, torch.jit.ScriptModule):
-        return module
-    for name in methods:
-        torch.jit.export(getattr(type(module), name))
-    try:
-        return torch.jit.script(module)
-    except (OSError, RuntimeError, torch.jit.frontend.FrontendError) as error:
-        cause = next(filter(None, map(str.strip, str(error).splitlines())), "").rstrip(":")
-        raise ModelError(
-            f"TorchScript cannot compile the model: {cause}. It needs `encode` and `step`, or "
-            "`forward(source, target)`, which torch.jit.trace may also record"
-        ) from error
-
-
-def load_program(path: Path) -> nn.Module:
-    """Any TorchScript file, on the CPU."""
-    try:
-        with _without_deprecation_warnings():
-            return torch.jit.load(path, map_location="cpu")
-    except (RuntimeError, ValueError) as error:
-        raise ModelError(
-            f"{path}: its model cannot be loaded ({last_line(error).partition('. ')[0]}); it must "
-            "be from torch.jit.save, not torch.save. In Python, beamcli.export takes a module"
-        ) from error
-
-
-def load_scripted(path: Path) -> nn.Module:
-    """An archive's program as it was saved."""
-    scripted = load_program(path)
-    for name in _REQUIRED_METHODS:
-        if not hasattr(scripted, name):
-            raise ModelError(f"{path}: its model has no `{name}`; mark it with @torch.jit.export")
-    return scripted.eval()
-
-
-def load_module(path: Path, metadata: Metadata) -> nn.Module:
-    """The archive's model, rebuilt as today's tuned module if its architecture is built in."""
-    scripted = load_scripted(path)
-    if metadata.architecture != _BUILT_IN:
-        return scripted
-    try:
-        return build_transformer(TransformerConfig(**metadata.config), scripted.state_dict())
-    except (KeyError, RuntimeError, TypeError, ValueError) as error:
-        raise ModelError(f"{path}: its weights and config disagree: {last_line(error)}") from error
-
-
-def interpreted() -> AbstractContextManager[None]:
-    """Run TorchScript as written in this thread: its optimiser would recompile for each shape."""
-    return torch.jit.optimized_execution(False)
+            yield
+        except (KeyError, RuntimeError, SafetensorError, TypeError, ValueError) as error:
+            raise ModelError(f"{self.path}: {problem}: {last_line(error)}") from error
 
 
 @contextmanager
-def _without_deprecation_warnings() -> Iterator[None]:
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", message=r".*torch\.jit\.\w+.* is (deprecated|not supp)")
+def _reading(path: Path) -> Iterator[None]:
+    try:
         yield
+    except OSError as error:
+        raise ModelError(f"cannot read {path}: {error.strerror}") from error
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError) as error:
+        raise ModelError(
+            f"{path} is not a beamcli archive, or is cut short or damaged; "
+            "copy it again, or make one with `beamcli export`"
+        ) from error

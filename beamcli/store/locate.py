@@ -4,67 +4,47 @@ import hashlib
 import os
 from pathlib import Path
 
-from beamcli.errors import ModelError, RunError, UsageError
-from beamcli.io.files import check_writable
+from beamcli.errors import ModelError, RunError
 from beamcli.store import hub
-from beamcli.store.metadata import FORMAT_VERSION, read_metadata
+from beamcli.store.archive import Archive
+from beamcli.store.metadata import FORMAT_VERSION
 
-_SAMPLE_PREFIX = "sample:"
+SAMPLE_PREFIX = "sample:"
 _FILE_SUFFIXES = (".pt", ".pth", ".ts", ".bin", ".zip", ".safetensors", ".ckpt")
 _CHECKPOINT_FILES = ("*.json", "*.model", "*.safetensors", "*.spm", "merges.txt", "pytorch_model*")
 
 
-def locate_archive(model: str) -> Path:
+def open_archive(model: str) -> Archive:
     """A checkpoint is converted on first use, and then found in the cache."""
-    if model.startswith(_SAMPLE_PREFIX):
-        return _sample(model)
+    if model.startswith(SAMPLE_PREFIX):
+        return Archive(_sample(model))
     if os.path.isfile(model):
         if model.endswith((".safetensors", ".json", "pytorch_model.bin")):
             raise ModelError(f"{model} is one part of a checkpoint; give its folder")
-        return Path(model)
-    if not _is_checkpoint(model):
+        return Archive(Path(model))
+    if not is_checkpoint(model):
         raise ModelError(
             f"there is no model at {model!r}; give an archive, a Hugging Face name or folder, "
             f"or {', '.join(_samples())}"
         )
-    archive = _cache_folder() / _cache_name(model)
-    if not archive.exists() or (
-        not os.path.isdir(model) and hub.has_moved_on(model, read_metadata(archive).revision)
-    ):
-        try:
-            archive.parent.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise RunError(
-                f"cannot make the cache {archive.parent}: {error.strerror}; set BEAMCLI_CACHE"
-            ) from error
-        _convert(model, archive)
-    return archive
-
-
-def export_archive(source: str, archive: Path) -> None:
-    if os.path.isfile(source):
-        raise UsageError(
-            f"{source} is a file: give --tokenizer for TorchScript, or else its folder"
-        )
-    if not _is_checkpoint(source):
-        raise ModelError(f"{source!r} is not a Hugging Face name or a checkpoint's folder")
-    check_writable(archive)
-    if (
-        archive.suffix != ".pt"
-        and archive.exists()
-        and archive.parent.resolve() == Path(source).resolve()
-    ):
-        raise UsageError(f"{archive} is part of the checkpoint; choose another name")
-    _convert(source, archive)
-
-
-def _convert(source: str, archive: Path) -> None:
+    path = _cache_folder() / _cache_name(model)
+    if path.exists():
+        archive = Archive(path)
+        if os.path.isdir(model) or not hub.has_moved_on(model, archive.metadata.revision):
+            return archive
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise RunError(
+            f"cannot make the cache {path.parent}: {error.strerror}; set BEAMCLI_CACHE"
+        ) from error
     from beamcli.store.convert.checkpoints import convert_checkpoint
 
-    convert_checkpoint(source, archive)
+    convert_checkpoint(model, path)
+    return Archive(path)
 
 
-def _is_checkpoint(model: str) -> bool:
+def is_checkpoint(model: str) -> bool:
     if os.path.exists(model):
         return os.path.isdir(model)
     # A mistyped file name should not become a request to the hub.
@@ -75,7 +55,7 @@ def _samples() -> dict[str, Path]:
     package = Path(__file__).parents[1]
     # Inside the package once installed, and beside it in a checkout.
     folder = package if (package / "sample_models").is_dir() else package.parent
-    return {_SAMPLE_PREFIX + path.stem: path for path in sorted(folder.glob("sample_models/*.pt"))}
+    return {SAMPLE_PREFIX + path.stem: path for path in sorted(folder.glob("sample_models/*.pt"))}
 
 
 def _sample(name: str) -> Path:

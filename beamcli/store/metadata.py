@@ -1,21 +1,19 @@
 """What an archive says about itself, read without torch."""
 
-import hashlib
 import json
-import zipfile
-import zlib
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from beamcli.errors import ModelError, last_line
-from beamcli.text.tokenizers import TOKENIZERS, Tokenizer
+from beamcli.errors import ModelError
+from beamcli.io.versioned import reading_versioned
+from beamcli.text.tokenizers import TOKENIZERS
 
 FORMAT_VERSION = 1
+BUILT_IN = "transformer"  # the `architecture` of models/transformer.py
 METADATA_FILE = "beamcli.json"
 PREDICTOR_FILE = "length_predictor.safetensors"
 LANGUAGE_SLOTS = ("source_lang", "target_lang", "target_lang?")
-_MAX_EXTRA_BYTES = 64 << 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,7 +30,7 @@ class Metadata:
     forbidden_sequences: list[list[int]] = field(default_factory=list)
     special_ids: list[int] = field(default_factory=list)  # more tokens that are not text
     source_pad_id: int | None = None  # if it is not `pad_id`
-    # The tokens around a source, and those before an output; see models/frame.py.
+    # The tokens around a source, and those before an output.
     before_source: list[int | str] = field(default_factory=list)
     after_source: list[int | str] | None = None  # the end token
     before_target: list[int | str] | None = None  # the start token
@@ -98,6 +96,16 @@ class Metadata:
     def padding_of_sources(self) -> int:
         return self.pad_id if self.source_pad_id is None else self.source_pad_id
 
+    @property
+    def default_length(self) -> Literal["predictor", "ratio", "draft"]:
+        if self.length_predictor:
+            return "predictor"
+        return "draft" if self.length_ratio is None else "ratio"
+
+    @property
+    def default_method(self) -> str:
+        return "length-norm" if self.default_length == "draft" else "bp-norm"
+
     def to_json(self) -> str:
         return json.dumps(asdict(self))
 
@@ -106,61 +114,10 @@ def _are_numbers(options: object) -> bool:
     return isinstance(options, dict) and all(abs(value) <= 1000 for value in options.values())
 
 
-def read_metadata(path: Path) -> Metadata:
-    data = read_extra_file(path, METADATA_FILE)
-    try:
-        stored = json.loads(data)
-        if stored["format_version"] > FORMAT_VERSION:
-            raise ModelError(
-                f"{path} has archive format {stored['format_version']}, and this beamcli reads up "
-                f"to {FORMAT_VERSION}; upgrade beamcli"
-            )
+def parse_metadata(data: bytes, archive: Path) -> Metadata:
+    def refusal(problem: str) -> ModelError:
+        return ModelError(f"{archive}: its {METADATA_FILE} {problem}")
+
+    with reading_versioned(data, FORMAT_VERSION, "valid", refusal) as stored:
         known = {entry.name for entry in fields(Metadata)}
         return Metadata(**{name: stored[name] for name in known & stored.keys()})
-    except KeyError as error:
-        raise ModelError(f"{path}: its {METADATA_FILE} lacks {error}") from error
-    except (TypeError, ValueError) as error:
-        raise ModelError(f"{path}: its {METADATA_FILE} is not valid: {error}") from error
-
-
-def read_tokenizer(path: Path, metadata: Metadata) -> Tokenizer:
-    data = read_extra_file(path, metadata.tokenizer)
-    try:
-        tokenizer = TOKENIZERS[metadata.tokenizer](data)
-    except (KeyError, RuntimeError, TypeError, ValueError) as error:
-        raise ModelError(f"{path}: its tokenizer is damaged: {last_line(error)}") from error
-    if metadata.end_id >= tokenizer.size:
-        raise ModelError(f"{path}: its end_id is beyond its tokenizer's {tokenizer.size} tokens")
-    return tokenizer
-
-
-def archive_hash(path: Path) -> str:
-    """Of the checksums that the archive lists, less the records that differ with every save."""
-    with zipfile.ZipFile(path) as archive:
-        entries = [
-            (entry.filename.partition("/")[2], entry.file_size, entry.CRC)
-            for entry in archive.infolist()
-            if not entry.filename.endswith((".debug_pkl", "/serialization_id"))
-        ]
-    return hashlib.sha256(json.dumps(sorted(entries)).encode()).hexdigest()[:12]
-
-
-def read_extra_file(path: Path, name: str) -> bytes:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            for entry in archive.infolist():
-                if entry.filename.partition("/")[2] == f"extra/{name}":
-                    if entry.file_size > _MAX_EXTRA_BYTES:
-                        raise ModelError(f"{path}: its {name} is over the limit of 64 MiB")
-                    return archive.read(entry)
-    except OSError as error:
-        raise ModelError(f"cannot read {path}: {error.strerror}") from error
-    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError) as error:
-        raise ModelError(
-            f"{path} is not a beamcli archive, or is cut short or damaged; "
-            "copy it again, or make one with `beamcli export`"
-        ) from error
-    raise ModelError(
-        f"{path} is not a beamcli archive: it holds no {name}; "
-        "`beamcli export` makes one from a checkpoint, or from TorchScript and a --tokenizer"
-    )

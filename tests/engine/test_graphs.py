@@ -17,7 +17,6 @@ from beamcli.engine.placement import PlacedModel
 from beamcli.kernels.plain import Kernels
 from beamcli.options import DiversityName
 from beamcli.search.methods import METHODS
-from beamcli.store.archive import load_module
 
 LINES = ["a b", "c", "", "d a b c a b é d a b c d a b c d a", "b b", "a c d", "é", "c c a"]
 SETTINGS = [
@@ -45,7 +44,7 @@ class Counting(Recorder):
 
 def with_graphs(archive, recorder, load_kernels=Kernels):
     decoder = beamcli.load(archive, device="cpu", threads=1)
-    engine, module = decoder._model.engine, load_module(archive, decoder._model.metadata)
+    engine, module = decoder._model.engine, decoder._model.members[0].load_module()
     graphs = Graphs(module, load_kernels, recorder)
     engine._model = replace(engine._model, members=[PlacedModel(module, graphs=graphs)])
     return decoder

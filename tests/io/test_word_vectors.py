@@ -5,8 +5,7 @@ import pytest
 
 from beamcli.errors import InputError
 from beamcli.io.word_vectors import token_vectors
-from beamcli.store.locate import locate_archive
-from beamcli.store.metadata import read_metadata, read_tokenizer
+from beamcli.store.locate import open_archive
 from tests.toy_models import WORDS, word_tokenizer
 
 CLEAN = "3 2\nunused 9 9\né 0.5 -2\na 1 0\n"
@@ -35,8 +34,7 @@ def test_each_way_to_save_vectors_gives_the_same(tmp_path, content, name):
 
 
 def test_a_piece_takes_its_words_vector(tmp_path):
-    sample = locate_archive("sample:en-de")
-    tokenizer = read_tokenizer(sample, read_metadata(sample))
+    tokenizer = open_archive("sample:en-de").tokenizer
     table = read(tmp_path, "ich 1 1\nbin 2 2\n▁bin 3 3\n", tokenizer=tokenizer)
     assert [table[token] for token in tokenizer.encode("Ich bin müde")] == [[1, 1], [3, 3], [0, 0]]
 

@@ -35,10 +35,10 @@ def write_ids(path, pieces):
 def marian(folder, separate=False):
     source = train_pieces(folder / "source.spm")[3:]
     target = train_pieces(folder / "target.spm", 60, model_type="bpe")[3:]
-    own = sorted({*source, *([] if separate else target)} - {"?"}, reverse=True)
-    pieces = targets = ["</s>", "<unk>", ">>fra<<", ">>deu<<", *own, "<pad>"]
+    words = sorted({*source, *([] if separate else target)} - {"?"}, reverse=True)
+    pieces = targets = ["</s>", "<unk>", ">>fra<<", ">>deu<<", *words, "<pad>"]
     if separate:
-        pieces, targets = (["</s>", "<unk>", "<pad>", *side] for side in (own, target))
+        pieces, targets = (["</s>", "<unk>", "<pad>", *side] for side in (words, target))
     tokenizer = transformers.MarianTokenizer(
         *(str(folder / name) for name in ("source.spm", "target.spm")),
         write_ids(folder / "vocab.json", pieces),

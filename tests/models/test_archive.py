@@ -107,7 +107,8 @@ class ExtraDimension(torch.nn.Module):
 def test_a_broken_contract_is_not_blamed_on_a_line(decode, tmp_path):
     path = save_toy(tmp_path / "wrong.pt", ExtraDimension())
     code, out, err = decode("a", "--on-error", "skip", "-q", model=path)
-    assert (code, out, "breaks its contract" in err) == (2, "", True)
+    assert "breaks its contract" in err
+    assert (code, out) == (2, "")
 
 
 def test_the_rebuilt_and_the_stored_program_decode_alike(decode, transformer, tmp_path):

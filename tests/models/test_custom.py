@@ -1,4 +1,4 @@
-"""Exporting and checking a user's own model."""
+"""Exporting and checking a custom model."""
 
 import json
 
@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 import beamcli
 from beamcli.store.check import check_model
+from beamcli.store.locate import open_archive
 from tests.toy_models import WORDS
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.*deprecated")
@@ -114,8 +115,8 @@ def test_a_forward_alone_decodes(tmp_path, words, run, route, time_first):
 
 def test_targets_may_have_their_own_tokenizer(tmp_path, words):
     (tmp_path / "target.txt").write_text("<eos>\n<bos>\n<unk>\nx\ny\n")
-    own = {"tokenizer": words, "target_tokenizer": tmp_path / "target.txt"}
-    beamcli.export(Summing(targets=5), tmp_path / "out.pt", **own)
+    files = {"tokenizer": words, "target_tokenizer": tmp_path / "target.txt"}
+    beamcli.export(Summing(targets=5), tmp_path / "out.pt", **files)
     options = beamcli.DecodeOptions(term=["y x"], max_length=5)
     assert "y x" in next(beamcli.load(tmp_path / "out.pt").decode(["d c"], options)).text
 
@@ -136,8 +137,8 @@ def test_the_check_finds_each_fault(tmp_path, words, run, fault):
 
 class Peeking(Summing):
     def forward(self, source: Tensor, target: Tensor) -> Tensor:
-        own = self.target(target)
-        return own + own.mean(1, keepdim=True)
+        vectors = self.target(target)
+        return vectors + vectors.mean(1, keepdim=True)
 
 
 @pytest.mark.parametrize(
@@ -146,7 +147,8 @@ class Peeking(Summing):
 )
 def test_the_check_finds_the_faults_of_a_forward(tmp_path, words, model, failed):
     beamcli.export(model, tmp_path / "out.pt", tokenizer=words)
-    assert next((name for name, bad in check_model(tmp_path / "out.pt") if bad), None) == failed
+    findings = check_model(open_archive(str(tmp_path / "out.pt")))
+    assert next((name for name, problem in findings if problem), None) == failed
 
 
 def test_models_that_mark_their_sources_differently_are_no_ensemble(tmp_path, words):
@@ -176,7 +178,9 @@ def test_what_cannot_be_exported_gets_one_message(tmp_path, words, run):
         (("-o", out, "--tokenizer", tmp_path / "bare.txt"), "give --start-id"),
     ]:
         code, _, err = run("export", model, *flags)
-        assert (code, err.count("\n"), cause in err, out.exists()) == (2, 1, True, False), err
+        assert cause in err
+        assert (code, err.count("\n")) == (2, 1), err
+        assert not out.exists()
 
 
 @pytest.mark.parametrize("name", ["sample:en-de", "sample:zh-en"])

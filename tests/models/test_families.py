@@ -6,13 +6,13 @@ from dataclasses import replace
 
 import pytest
 import torch
-from tests.engine.test_graphs import with_graphs
 
 import beamcli
 from beamcli.engine.capture import Recorder
-from beamcli.store.archive import load_module, load_scripted
 from beamcli.store.check import check_model
-from beamcli.store.metadata import read_metadata
+from beamcli.store.locate import open_archive
+from beamcli.store.torchscript import load_program
+from tests.engine.test_graphs import with_graphs
 from tests.models.checkpoints import MAKERS, TEXTS, make_checkpoint
 
 LINES = [*TEXTS, "a quiz"]  # the last has letters that most of the vocabularies lack
@@ -24,6 +24,7 @@ class Checkpoint:
         self.family, self.folder, self.archive = family, root / "checkpoint", root / "model.pt"
         self.tokenizer, self.model, self.languages = make_checkpoint(family, self.folder)
         beamcli.export(self.folder, self.archive)
+        self.opened = open_archive(str(self.archive))
         self.decoder = beamcli.load(self.archive, device="cpu")
         self.options = beamcli.DecodeOptions(beam=1, max_length=12, **self.languages)
 
@@ -38,7 +39,7 @@ class Checkpoint:
 
 
 @pytest.fixture(scope="module", params=MAKERS)
-def own(request, tmp_path_factory):
+def checkpoint(request, tmp_path_factory):
     return Checkpoint(request.param, tmp_path_factory.mktemp("family"))
 
 
@@ -46,52 +47,59 @@ def source_ids(decoder, options, lines=LINES):
     return [decoder._model.source_encoder(options).encode(line, 1).ids for line in lines]
 
 
-def test_source_ids(own):
-    assert source_ids(own.decoder, own.options) == own.tokenizer(LINES).input_ids
+def test_source_ids(checkpoint):
+    assert (
+        source_ids(checkpoint.decoder, checkpoint.options) == checkpoint.tokenizer(LINES).input_ids
+    )
 
 
-def test_a_checkpoint_without_tokenizer_json_gives_the_same_ids(own, tmp_path):
-    if own.family == "nllb":
+def test_a_checkpoint_without_tokenizer_json_gives_the_same_ids(checkpoint, tmp_path):
+    if checkpoint.family == "nllb":
         pytest.skip("NLLB's languages are in that file alone")
-    for file in own.folder.iterdir():
+    for file in checkpoint.folder.iterdir():
         if file.name != "tokenizer.json":
             os.link(file, tmp_path / file.name)
-    assert source_ids(beamcli.load(tmp_path), own.options) == own.tokenizer(LINES).input_ids
+    assert (
+        source_ids(beamcli.load(tmp_path), checkpoint.options)
+        == checkpoint.tokenizer(LINES).input_ids
+    )
 
 
-def test_logits(own):
-    batch = own.tokenizer(LINES, padding=True, return_tensors="pt")
+def test_logits(checkpoint):
+    batch = checkpoint.tokenizer(LINES, padding=True, return_tensors="pt")
     inputs = torch.randint(4, 30, (len(LINES), 20))
-    expected = own.model(**batch, decoder_input_ids=inputs, use_cache=False).logits
-    for ours in (load_module(own.archive, read_metadata(own.archive)), load_scripted(own.archive)):
+    expected = checkpoint.model(**batch, decoder_input_ids=inputs, use_cache=False).logits
+    for ours in (checkpoint.opened.load_module(), load_program(checkpoint.archive)):
         found = ours(batch.input_ids, batch.attention_mask.bool(), inputs)
         torch.testing.assert_close(found, expected, atol=2e-4, rtol=1e-4)
 
 
 @pytest.mark.parametrize("method", ["raw", "gnmt"])  # in one pass, and step by step
-def test_target_ids_and_scores(own, method):
+def test_target_ids_and_scores(checkpoint, method):
     pairs = list(zip(LINES, reversed(TEXTS), strict=False))
-    results = own.decoder.score(pairs, beamcli.ScoreOptions(method=method, **own.languages))
+    results = checkpoint.decoder.score(
+        pairs, beamcli.ScoreOptions(method=method, **checkpoint.languages)
+    )
     for (source, target), result in zip(pairs, results, strict=True):
-        ids, lead = own.decoder_inputs(target)
-        inputs = torch.tensor([own.tokenizer(source).input_ids]), torch.tensor([ids[:-1]])
-        logits = own.model(inputs[0], decoder_input_ids=inputs[1], use_cache=False).logits
+        ids, lead = checkpoint.decoder_inputs(target)
+        inputs = torch.tensor([checkpoint.tokenizer(source).input_ids]), torch.tensor([ids[:-1]])
+        logits = checkpoint.model(inputs[0], decoder_input_ids=inputs[1], use_cache=False).logits
         expected = logits[0].log_softmax(1)[range(len(ids) - 1), ids[1:]][lead - 1 :]
         assert list(result.hypotheses[0].ids) == ids[lead:]
         assert result.hypotheses[0].token_logprobs == pytest.approx(expected.tolist(), abs=3e-4)
 
 
-def test_greedy_output_with_no_repeats(own):
-    ids, lead = own.decoder_inputs("a")
-    options = replace(own.options, no_repeat_ngram=3, min_length=6)
-    for line, result in zip(LINES, own.decoder.decode(LINES, options), strict=True):
-        expected = own.model.generate(
-            torch.tensor([own.tokenizer(line).input_ids]),
+def test_greedy_output_with_no_repeats(checkpoint):
+    ids, lead = checkpoint.decoder_inputs("a")
+    options = replace(checkpoint.options, no_repeat_ngram=3, min_length=6)
+    for line, result in zip(LINES, checkpoint.decoder.decode(LINES, options), strict=True):
+        expected = checkpoint.model.generate(
+            torch.tensor([checkpoint.tokenizer(line).input_ids]),
             decoder_input_ids=torch.tensor([ids[:lead]]),
             decoder_start_token_id=ids[0],
             **{"max_new_tokens": 12, "min_new_tokens": 5, "use_cache": False},
-            forced_eos_token_id=own.model.config.eos_token_id,
-            suppress_tokens=read_metadata(own.archive).forbidden_ids,
+            forced_eos_token_id=checkpoint.model.config.eos_token_id,
+            suppress_tokens=checkpoint.opened.metadata.forbidden_ids,
             logits_processor=[NoRepeats(lead)],
         )[0, lead:]
         assert list(result.hypotheses[0].ids) == expected.tolist()
@@ -109,50 +117,58 @@ class NoRepeats:
         return NoRepeatNGramLogitsProcessor(3)(ids[:, self.lead :], scores)
 
 
-def test_text_comes_back(own):
+def test_text_comes_back(checkpoint):
     for text in ("the cat sat on the mat.", "A dog, a frog and a café!"):
-        assert own.decoder._model.targets.text(own.decoder_inputs(text)[0]) == text
+        assert checkpoint.decoder._model.targets.text(checkpoint.decoder_inputs(text)[0]) == text
 
 
-def test_the_check_int8_and_the_fixed_shapes(own):
-    assert not any(problem for _, problem in check_model(own.archive))
-    options = replace(own.options, beam=3, method="gnmt", max_length=15)
-    results = list(own.decoder.decode(LINES, options))
-    fixed = with_graphs(own.archive, Recorder())
-    for one, other in zip(results, fixed.decode(LINES, options), strict=True):
-        assert one.hypotheses[0].ids == other.hypotheses[0].ids
+def test_the_check_int8_and_the_fixed_shapes(checkpoint):
+    assert [finding for finding in check_model(checkpoint.opened) if finding.problem] == []
+    options = replace(checkpoint.options, beam=3, method="gnmt", max_length=15)
+    results = list(checkpoint.decoder.decode(LINES, options))
+    fixed = with_graphs(checkpoint.archive, Recorder())
+    for result, other in zip(results, fixed.decode(LINES, options), strict=True):
+        assert result.hypotheses[0].ids == other.hypotheses[0].ids
     assert not fixed._model.engine._model.members[0].graphs._broken
-    int8 = beamcli.load(own.archive, device="cpu", dtype="int8")
-    scored = int8.score(results, beamcli.ScoreOptions(**own.languages))
-    for one, other in zip(results, scored, strict=True):
-        assert one.hypotheses[0].logprob == pytest.approx(other.hypotheses[0].logprob, rel=0.05)
+    int8 = beamcli.load(checkpoint.archive, device="cpu", dtype="int8")
+    scored = int8.score(results, beamcli.ScoreOptions(**checkpoint.languages))
+    for result, other in zip(results, scored, strict=True):
+        assert result.hypotheses[0].logprob == pytest.approx(other.hypotheses[0].logprob, rel=0.05)
 
 
 def test_marian_takes_its_tag_from_the_line_or_the_flag_and_never_pads(tmp_path):
-    own = Checkpoint("marian", tmp_path)
-    expected = own.tokenizer([">>deu<< a cat"]).input_ids
-    assert source_ids(own.decoder, own.options, [">>deu<< a cat"]) == expected
-    assert source_ids(own.decoder, replace(own.options, target_lang="deu"), ["a cat"]) == expected
-    other = replace(own.options, target_lang="fra")
-    assert source_ids(own.decoder, other, [">>deu<< a cat"]) == expected
-    assert own.tokenizer.pad_token_id in read_metadata(own.archive).forbidden_ids
+    checkpoint = Checkpoint("marian", tmp_path)
+    expected = checkpoint.tokenizer([">>deu<< a cat"]).input_ids
+    assert source_ids(checkpoint.decoder, checkpoint.options, [">>deu<< a cat"]) == expected
+    assert (
+        source_ids(checkpoint.decoder, replace(checkpoint.options, target_lang="deu"), ["a cat"])
+        == expected
+    )
+    other = replace(checkpoint.options, target_lang="fra")
+    assert source_ids(checkpoint.decoder, other, [">>deu<< a cat"]) == expected
+    assert checkpoint.tokenizer.pad_token_id in checkpoint.opened.metadata.forbidden_ids
     with pytest.raises(beamcli.InputError, match="line 2: the model has no language >>xx<<"):
-        list(own.decoder.decode(["a", ">>xx<< a"]))
+        list(checkpoint.decoder.decode(["a", ">>xx<< a"]))
 
 
 def test_marian_keeps_its_tag_over_a_split_and_warns_without_one(tmp_path, decode):
-    own = Checkpoint("marian", tmp_path)
-    options = replace(own.options, split_long=True)
-    short, long = own.decoder.decode([">>deu<< A cat.", ">>deu<<" + " A cat." * 200], options)
+    checkpoint = Checkpoint("marian", tmp_path)
+    options = replace(checkpoint.options, split_long=True)
+    short, long = checkpoint.decoder.decode(
+        [">>deu<< A cat.", ">>deu<<" + " A cat." * 200], options
+    )
     assert long.hypotheses[0].ids == short.hypotheses[0].ids * 200
     for text, count in ("a\nb\n", 1), (">>deu<< a\n\n", 0):
-        assert decode(text, model=own.archive).err.count("--target-lang") == count
+        assert decode(text, model=checkpoint.archive).err.count("--target-lang") == count
 
 
-def test_tokenised_input_may_bring_the_models_own_marks(own):
-    expected = own.tokenizer(LINES).input_ids
+def test_tokenised_input_may_bring_the_models_own_marks(checkpoint):
+    expected = checkpoint.tokenizer(LINES).input_ids
     lines = [" ".join(map(str, ids)) for ids in expected]
-    assert source_ids(own.decoder, replace(own.options, input_as="ids"), lines) == expected
+    assert (
+        source_ids(checkpoint.decoder, replace(checkpoint.options, input_as="ids"), lines)
+        == expected
+    )
 
 
 def test_a_missing_or_unknown_language_names_the_codes(tmp_path, decode):
@@ -162,14 +178,15 @@ def test_a_missing_or_unknown_language_names_the_codes(tmp_path, decode):
 
 
 def test_generation_settings_are_honoured_or_shown(tmp_path, run):
-    own = Checkpoint("bart", tmp_path)
-    first, second, *_ = next(own.decoder.decode(LINES, own.options)).hypotheses[0].ids
+    checkpoint = Checkpoint("bart", tmp_path)
+    first, second, *_ = next(checkpoint.decoder.decode(LINES, checkpoint.options)).hypotheses[0].ids
     settings = {"bad_words_ids": [[first, second], [7]], "suppress_tokens": [9], "num_beams": 4}
     settings["forced_bos_token_id"] = 0
-    (own.folder / "generation_config.json").write_text(json.dumps(settings))
-    ids = next(beamcli.load(own.folder).decode(LINES, own.options)).hypotheses[0].ids
-    assert (ids[0], ids[1] == second) == (first, False)
-    facts = json.loads(run("info", own.folder, "-f", "json").out)
+    (checkpoint.folder / "generation_config.json").write_text(json.dumps(settings))
+    ids = next(beamcli.load(checkpoint.folder).decode(LINES, checkpoint.options)).hypotheses[0].ids
+    assert ids[0] == first
+    assert ids[1] != second
+    facts = json.loads(run("info", checkpoint.folder, "-f", "json").out)
     assert (facts["forbidden_ids"], facts["generation"]) == ([1, 7, 9], {"num_beams": 4})
 
 
@@ -179,11 +196,15 @@ class Program:
 
 
 def test_a_pickle_gives_its_weights_and_never_runs(tmp_path, run):
-    own = Checkpoint("bart", tmp_path)
-    (own.folder / "model.safetensors").unlink()
-    torch.save(own.model.state_dict(), own.folder / "pytorch_model.bin")
-    expected = list(own.decoder.decode(LINES, own.options))
-    assert list(beamcli.load(own.folder, device="cpu").decode(LINES, own.options)) == expected
-    torch.save({"weight": Program()}, own.folder / "pytorch_model.bin")
-    code, out, err = run("info", own.folder)
-    assert (code, out, "never run" in err) == (2, "", True)
+    checkpoint = Checkpoint("bart", tmp_path)
+    (checkpoint.folder / "model.safetensors").unlink()
+    torch.save(checkpoint.model.state_dict(), checkpoint.folder / "pytorch_model.bin")
+    expected = list(checkpoint.decoder.decode(LINES, checkpoint.options))
+    assert (
+        list(beamcli.load(checkpoint.folder, device="cpu").decode(LINES, checkpoint.options))
+        == expected
+    )
+    torch.save({"weight": Program()}, checkpoint.folder / "pytorch_model.bin")
+    code, out, err = run("info", checkpoint.folder)
+    assert "never run" in err
+    assert (code, out) == (2, "")

@@ -11,9 +11,7 @@ import torch
 import transformers
 
 import beamcli
-from beamcli.store.archive import load_module
-from beamcli.store.locate import locate_archive
-from beamcli.store.metadata import read_metadata
+from beamcli.store.locate import open_archive
 from tests.toy_models import END, PAD, WORDS, word_tokenizer
 
 
@@ -53,8 +51,7 @@ def folder(tmp_path):
 @pytest.mark.parametrize("saving", [{}, {"max_shard_size": "10KB"}])
 def test_logits_match_transformers(tmp_path, flan, saving):
     theirs = make_checkpoint(tmp_path / "t5", flan, **saving)
-    archive = locate_archive(str(tmp_path / "t5"))
-    ours = load_module(archive, read_metadata(archive))
+    ours = open_archive(str(tmp_path / "t5")).load_module()
     source, inputs = torch.randint(3, len(WORDS), (2, 2, 30))
     mask = torch.arange(30) < torch.tensor([[30], [9]])
     expected = theirs(input_ids=source, attention_mask=mask, decoder_input_ids=inputs).logits
@@ -111,7 +108,7 @@ def test_a_checkpoint_with_sentencepiece_alone(folder):
     (result,) = beamcli.load(folder).decode(["ab"], beamcli.DecodeOptions(beam=1))
     spoken = [token for token in result.hypotheses[0].ids if token != 2]
     assert result.text == pieces.decode(spoken).strip()
-    forbidden = read_metadata(locate_archive(str(folder))).forbidden_ids
+    forbidden = open_archive(str(folder)).metadata.forbidden_ids
     assert forbidden == [PAD, *range(len(pieces), len(WORDS) + 3)]
 
 
@@ -131,7 +128,7 @@ def test_a_hub_name_follows_its_revision_and_works_offline(tmp_path, monkeypatch
 
     def located(name="someone/t5"):
         downloads.clear()
-        metadata = read_metadata(locate_archive(name))
+        metadata = open_archive(name).metadata
         return metadata.revision, metadata.config["gated"], bool(downloads)
 
     monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
@@ -182,7 +179,8 @@ def test_a_failed_export_leaves_the_old_file_and_no_other(folder, tmp_path, run,
 
 def test_export_does_not_overwrite_the_checkpoint(folder, run):
     code, _, err = run("export", folder, "-o", folder / "model.safetensors")
-    assert (code, "part of the checkpoint" in err) == (2, True)
+    assert "part of the checkpoint" in err
+    assert code == 2
 
 
 @pytest.mark.parametrize("name", ["config.json", "tokenizer.json", "model.safetensors"])

@@ -7,8 +7,8 @@ from beamcli.models.contract import start_stepper
 from beamcli.models.native import use_kernels
 from beamcli.models.slots import SlotStepper
 from beamcli.models.transformer import Transformer
-from beamcli.store.archive import load_module, load_scripted
-from beamcli.store.metadata import read_metadata
+from beamcli.store.locate import open_archive
+from beamcli.store.torchscript import load_program
 from tests.toy_models import WORDS, random_transformer
 
 
@@ -19,8 +19,8 @@ class PlainOnly:
 
 def by_route(route, archive):
     if route == "scripted":
-        return load_scripted(archive)
-    model = load_module(archive, read_metadata(archive))
+        return load_program(archive)
+    model = open_archive(str(archive)).load_module()
     assert isinstance(model, Transformer)
     if route.endswith("native"):
         use_kernels(model, cpu_kernels(), int8=False)
@@ -58,11 +58,11 @@ def test_steps_through_the_shared_cache_equal_teacher_forcing(transformer, route
     for position in range(40):  # long enough to compact the cache several times
         logprobs = stepper.step(inputs[:, :, -1], parents, live.flatten().nonzero()[:, 0], position)
         attention = stepper.attention()
-        for row, own in enumerate(logprobs.split(live.sum(1).tolist())):
+        for row, found in enumerate(logprobs.split(live.sum(1).tolist())):
             forced, weights = teacher_forced(reference, source[row][mask[row]], inputs[row])
-            torch.testing.assert_close(own, forced[live[row]], atol=1e-4, rtol=0)
-            own_weights = attention[row][live[row]][:, mask[row]]
-            torch.testing.assert_close(own_weights, weights[live[row]], atol=1e-4, rtol=0)
+            torch.testing.assert_close(found, forced[live[row]], atol=1e-4, rtol=0)
+            attended = attention[row][live[row]][:, mask[row]]
+            torch.testing.assert_close(attended, weights[live[row]], atol=1e-4, rtol=0)
         if position == 17:
             kept = torch.tensor([0, 2])
             stepper.keep(kept)

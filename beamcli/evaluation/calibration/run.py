@@ -17,9 +17,7 @@ from beamcli.io.files import check_writable
 from beamcli.io.parallel import check_parallel, tidied
 from beamcli.options import DecodeOptions, DType
 from beamcli.pipeline.model import LoadedModel, load_model
-from beamcli.pipeline.plan import default_method
 from beamcli.progress import StageProgress
-from beamcli.store.metadata import METADATA_FILE, PREDICTOR_FILE
 
 if TYPE_CHECKING:
     from beamcli.evaluation.calibration.lengths import LengthFit
@@ -91,7 +89,7 @@ def calibrate(
     tuning_side, held_side = trials(loaded, tuning_pairs), trials(loaded, held_pairs)
     fit = tuning_side.fit_lengths()
     tuning = tune(partial(tuning_side.bleu_of, fit.expected))
-    previous_method = default_method(loaded.metadata)
+    previous_method = loaded.metadata.default_method
     before = held_side.quality("Held out, before", previous_method, None)
     recommended = {"method": tuning.method, "prune": tuning.prune}
     _write(loaded, path, options, fit, tuning, recommended)
@@ -128,8 +126,6 @@ def _write(
     tuning: Tuning,
     recommended: dict[str, Any],
 ) -> None:
-    from beamcli.store.archive import copy_archive
-
     metadata = replace(
         model.metadata,
         prompt=model.prompt(options),
@@ -140,6 +136,4 @@ def _write(
         tuned=tuning.tuned,
         recommended=recommended,
     )
-    predictor = fit.predictor.to_bytes() if fit.predictor else None
-    extra_files = {METADATA_FILE: metadata.to_json().encode(), PREDICTOR_FILE: predictor}
-    copy_archive(model.archives[0], path, extra_files)
+    model.members[0].save_as(path, metadata, fit.predictor)

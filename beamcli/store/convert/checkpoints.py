@@ -10,13 +10,13 @@ from torch import Tensor
 from beamcli.errors import ModelError, last_line
 from beamcli.models.layers import TransformerConfig
 from beamcli.models.transformer import Transformer
-from beamcli.store.archive import save_archive
 from beamcli.store.convert import vocabularies
 from beamcli.store.convert.bart import convert_bart
 from beamcli.store.convert.folder import PICKLES, SAFETENSORS, SMALL_FILES, Folder
 from beamcli.store.convert.t5 import convert_t5
 from beamcli.store.hub import download
 from beamcli.store.metadata import Metadata
+from beamcli.store.saving import save_archive
 from beamcli.text.tokenizers import Tokenizer
 
 log = logging.getLogger(__name__)

@@ -1,16 +1,13 @@
-"""Making an archive of a custom model and its tokenizer."""
+"""A custom model's tokenizer and metadata, from the options of `export`."""
 
 import json
 from pathlib import Path
 
 import tokenizers
-from torch import nn
 
-from beamcli.errors import ModelError, UsageError
+from beamcli.errors import UsageError
 from beamcli.io.inputs import InputFile
-from beamcli.models.adapter import ForwardAdapter
 from beamcli.options import ExportOptions, flag_name
-from beamcli.store.archive import load_program, save_archive
 from beamcli.store.convert.folder import naming
 from beamcli.store.metadata import Metadata
 from beamcli.text.tokenizers import (
@@ -28,7 +25,7 @@ _USUAL_NAMES = {
 }
 
 
-def export_custom(model: nn.Module | Path, archive: Path, options: ExportOptions) -> None:
+def metadata_and_tokenizer(name: str, options: ExportOptions) -> tuple[Metadata, Tokenizer]:
     assert options.tokenizer is not None
     source = target = tokenizer = _read_tokenizer(Path(options.tokenizer), options.encoding)
     if options.target_tokenizer is not None:
@@ -38,7 +35,7 @@ def export_custom(model: nn.Module | Path, archive: Path, options: ExportOptions
     pad_id, start_id, end_id = ids["pad_id"], ids["start_id"], ids["end_id"]
     starts = [source_ids["start_id"]] if options.source_marks == "both" else []
     metadata = Metadata(
-        name=model.stem if isinstance(model, Path) else type(model).__name__,
+        name=name,
         tokenizer=tokenizer.file_name,
         pad_id=pad_id,
         start_id=start_id,
@@ -51,25 +48,7 @@ def export_custom(model: nn.Module | Path, archive: Path, options: ExportOptions
         max_source_length=options.max_length,
         max_target_length=options.max_length,
     )
-    module = load_program(model) if isinstance(model, Path) else model
-    modes = {part: part.training for part in module.modules()}
-    try:
-        save_archive(archive, _with_contract(module, options.time_first), metadata, tokenizer)
-    finally:
-        for part, training in modes.items():
-            part.training = training
-
-
-def _with_contract(module: nn.Module, time_first: bool) -> nn.Module:
-    if not hasattr(module, "step"):  # an `encode` alone is a common name for something else
-        if not hasattr(module, "forward"):
-            raise ModelError("the model needs `forward(source, target)`, or `encode` and `step`")
-        return ForwardAdapter(module, time_first)
-    if not hasattr(module, "encode"):
-        raise ModelError("the model has `step` but no `encode`; mark it with @torch.jit.export")
-    if time_first:
-        raise UsageError("--time-first is for `forward`; `encode` and `step` are batch-first")
-    return module
+    return metadata, tokenizer
 
 
 def _special_ids(tokenizer: Tokenizer, options: ExportOptions) -> dict[str, int]:

@@ -1,0 +1,71 @@
+"""What `info` shows of an archive. Only a check runs its model."""
+
+from dataclasses import asdict
+from itertools import groupby
+from typing import Any
+
+from beamcli.options import as_flags
+from beamcli.store.archive import Archive
+from beamcli.store.check import check_model
+from beamcli.text.tidying import printable
+
+_SHOWN_IF_SET = (
+    *("forbidden_sequences", "special_ids", "source_pad_id", "revision", "generation"),
+    *("before_source", "after_source", "before_target", "languages", "source_lang", "target_lang"),
+)
+
+
+def describe(archive: Archive, check: bool = False) -> dict[str, Any]:
+    """With `check`, "checks" holds "ok" or the problem for each check."""
+    stored = asdict(archive.metadata)
+    record = {
+        "name": stored.pop("name"),
+        "path": str(archive.path),
+        "bytes": archive.path.stat().st_size,
+        "default_method": archive.metadata.default_method,
+        "vocabulary": archive.tokenizer.fingerprint,
+        "vocabulary_size": archive.tokenizer.size,
+        **stored,
+    }
+    if check:
+        record["checks"] = {name: problem or "ok" for name, problem in check_model(archive)}
+    return record
+
+
+def as_table(record: dict[str, Any]) -> str:
+    shown = {
+        **record,
+        "prompt": f'"{record["prompt"]}"' if record["prompt"] else None,
+        "forbidden_ids": _runs(record["forbidden_ids"]),
+        "languages": list(record["languages"]),
+        "tuned": [as_flags({"method": name} | values) for name, values in record["tuned"].items()],
+        "recommended": as_flags(record["recommended"]),
+    }
+    shown = {name: value for name, value in shown.items() if value or name not in _SHOWN_IF_SET}
+    rows = [row for name, value in shown.items() for row in _rows(name, value)]
+    width = max(len(label) for label, _ in rows)
+    return "".join(printable(f"{label:{width}}  {value}".rstrip()) + "\n" for label, value in rows)
+
+
+def _rows(name: str, value: object) -> list[tuple[str, str]]:
+    if isinstance(value, dict):
+        heading = [] if name == "config" else [(name, "")]
+        return heading + [row for key, item in value.items() for row in _rows(f"  {key}", item)]
+    if name == "tuned" and isinstance(value, list):
+        return [(name, flags) for flags in value]
+    if isinstance(value, list):
+        value = ", ".join(map(str, value))
+    elif isinstance(value, bool):
+        value = "yes" if value else "no"
+    elif isinstance(value, int):
+        value = f"{value:,}"
+    elif isinstance(value, float):
+        value = f"{value:.4g}"
+    return [(name.replace("_", " "), str(value or "none"))]
+
+
+def _runs(ids: list[int]) -> list[str]:
+    """[0, 5, 6, 7] -> ["0", "5-7"]"""
+    groups = groupby(enumerate(sorted(ids)), key=lambda pair: pair[1] - pair[0])
+    runs = [[token for _, token in group] for _, group in groups]
+    return [f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs]
