@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 import threading
 from typing import NamedTuple
 
@@ -14,6 +15,34 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # before anything imports Triton
+# A script's background job ignores SIGINT, and so would each program that a test starts and then
+# interrupts. A handler, unlike that, is not inherited.
+if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
+MAX_WORKERS = 8  # each imports torch and transformers
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_cmdline_main(config):
+    """Unless files are named, leave out the slow tests and use every core. `-m` and `-n` win.
+
+    As `addopts`, these would also hold for `python -m benchmarks.gpu`, which must run all of its
+    tests, in one process, where xdist may be missing.
+    """
+    options = config.option
+    if not any(argument.partition("::")[0].endswith(".py") for argument in config.args):
+        options.markexpr = options.markexpr or "not slow"
+        may_start_workers = not (hasattr(config, "workerinput") or options.usepdb)
+        if may_start_workers and getattr(options, "numprocesses", 0) is None:
+            options.numprocesses, options.dist = min(usable_cores(), MAX_WORKERS), "worksteal"
+    if getattr(options, "numprocesses", None):
+        os.environ.setdefault("OMP_NUM_THREADS", "1")  # for the workers and what they start
+    return (yield)
+
+
+def usable_cores():
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 
 
 class Run(NamedTuple):
@@ -23,7 +52,7 @@ class Run(NamedTuple):
 
 
 @pytest.fixture(autouse=True)
-def _own_environment(tmp_path, monkeypatch):
+def _isolated_environment(tmp_path, monkeypatch):
     monkeypatch.setenv("BEAMCLI_CACHE", str(tmp_path / "cache"))
     for name in ("BEAMCLI_MODEL", "NO_COLOR", "FORCE_COLOR"):
         monkeypatch.delenv(name, raising=False)
