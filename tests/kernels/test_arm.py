@@ -1,6 +1,7 @@
-"""The kernels as compiled for Arm, under an emulator, against this machine's own."""
+"""The kernels as compiled for Arm, under an emulator, against this machine's kernels."""
 
 import importlib.util
+import os
 import shutil
 import subprocess
 import sys
@@ -13,11 +14,12 @@ from beamcli.kernels.cpu import cpu_kernels
 from tests.kernels.cases import generator_of
 
 
-@pytest.mark.skipif(
-    not (shutil.which("qemu-aarch64") and importlib.util.find_spec("ziglang")),
-    reason="needs qemu-aarch64 and ziglang",
-)
+@pytest.mark.slow
+@pytest.mark.timeout(900)  # Zig first builds the C library
 def test_arm_gives_the_same(tmp_path):
+    if not (shutil.which("qemu-aarch64") and importlib.util.find_spec("ziglang")):
+        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
+        give_up("needs qemu-aarch64 (Debian's qemu-user) and the Python package ziglang")
     source, program = Path(__file__).with_name("foreign.c"), tmp_path / "program"
     compiler = [sys.executable, "-m", "ziglang", "cc", "-target", "aarch64-linux-musl", "-O3"]
     subprocess.run([*compiler, source, "-o", program], check=True)
@@ -36,5 +38,5 @@ def test_arm_gives_the_same(tmp_path):
     ]
     torch.testing.assert_close(
         torch.frombuffer(bytearray(found), dtype=torch.float32),
-        torch.cat([one.flatten() for one in expected]),
+        torch.cat([tensor.flatten() for tensor in expected]),
     )
