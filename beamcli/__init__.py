@@ -1,38 +1,58 @@
 """Beam search for sequence-to-sequence models. Importing this package does not import torch."""
 
 from beamcli._version import __version__
-from beamcli.api import Decoder, export, load
+from beamcli.api import Decoder, export, info, load
 from beamcli.errors import BeamcliError, InputError, ModelError, RunError, UsageError
 from beamcli.evaluation.calibration.run import Calibration, calibrate
 from beamcli.evaluation.diversity.report import DiversityReport
 from beamcli.evaluation.diversity.stats import diversity_stats
+from beamcli.evaluation.gate import Check, Gates, judge
 from beamcli.evaluation.perplexity import ScoreSummary
+from beamcli.evaluation.report import Report
 from beamcli.evaluation.sweep.grid import Grid
-from beamcli.evaluation.sweep.run import SweepReport, sweep_beam
+from beamcli.evaluation.sweep.report import SweepReport
+from beamcli.evaluation.sweep.run import sweep_beam
+from beamcli.jobs.decode import decode_file
+from beamcli.jobs.diagnosis import Diagnosis
+from beamcli.jobs.options import DecodeJob, ScoreJob
+from beamcli.jobs.score import score_file, scored_lines
 from beamcli.options import DecodeInput, DecodeOptions, ScoreOptions
+from beamcli.progress import Progress
 from beamcli.results import Hypothesis, Result
 
 __all__ = [
     "BeamcliError",
     "Calibration",
+    "Check",
     "DecodeInput",
+    "DecodeJob",
     "DecodeOptions",
     "Decoder",
+    "Diagnosis",
     "DiversityReport",
+    "Gates",
     "Grid",
     "Hypothesis",
     "InputError",
     "ModelError",
+    "Progress",
+    "Report",
     "Result",
     "RunError",
+    "ScoreJob",
     "ScoreOptions",
     "ScoreSummary",
     "SweepReport",
     "UsageError",
     "__version__",
     "calibrate",
+    "decode_file",
     "diversity_stats",
     "export",
+    "info",
+    "judge",
     "load",
+    "score_file",
+    "scored_lines",
     "sweep_beam",
 ]

@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import os
+import weakref
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from itertools import count
 from typing import TYPE_CHECKING, Any, Self
 
+from beamcli._version import __version__
+from beamcli.declaration import Name, given_options
+from beamcli.engine.interface import Scheduler
 from beamcli.io.lines import windows
 from beamcli.io.pairs import Pair, Request, from_pair
 from beamcli.options import (
@@ -16,18 +20,20 @@ from beamcli.options import (
     DecodeOptions,
     DType,
     ExportOptions,
+    ModelOptions,
     ScoreOptions,
 )
 from beamcli.pipeline.decoding import Window
-from beamcli.pipeline.model import OpenedModel, load_model, open_model
-from beamcli.pipeline.runner import LocalRunner, Runner
+from beamcli.pipeline.model import TextModel
+from beamcli.pipeline.run import Pipeline
 from beamcli.results import Hypothesis, Result
+from beamcli.store.archive import Archive
+from beamcli.store.description import describe
 from beamcli.store.export import export as export_archive
+from beamcli.store.locate import open_archive
 
 if TYPE_CHECKING:
     from torch import nn
-
-Name = str | os.PathLike[str]
 
 
 def load(
@@ -40,36 +46,64 @@ def load(
 ) -> Decoder:
     """Load an archive, a sample model, or a Hugging Face name or folder. Several are an ensemble.
 
-    An archive is a TorchScript program: load only those that you trust. With several devices or
-    with `ray`, the decoder has worker processes until it is closed.
+    A .pt archive is a program: load only those that you trust. With several devices or with `ray`,
+    the decoder has worker processes until it is closed.
     """
-    names = [
-        os.fspath(name) for name in ([model] if isinstance(model, str | os.PathLike) else model)
-    ]
-    if ray is None and "," not in device:
-        loaded = load_model(names, device, dtype, threads)
-        return Decoder(loaded, LocalRunner(loaded))
-    from beamcli.engine.remote.launch import start_fleet
+    where = ModelOptions(device=device, dtype=dtype, threads=threads, ray=ray)
+    names = [model] if isinstance(model, str | os.PathLike) else model
+    archives = [(os.fspath(name), open_archive(os.fspath(name))) for name in names]
+    text_model = TextModel([(name, found.metadata, found.tokenizer) for name, found in archives])
+    opened = [archive for _, archive in archives]
+    pipeline = Pipeline(text_model, _start_engine(opened, where))
+    if ray is not None or "," in device:
+        weakref.finalize(pipeline, pipeline.scheduler.close)
+    return Decoder(opened, pipeline)
 
-    opened = open_model(names)
-    return Decoder(opened, start_fleet(opened.archives, device, dtype, threads, ray))
+
+def _start_engine(archives: list[Archive], where: ModelOptions) -> Scheduler:
+    # torch takes a second to import, so bad files are refused first. Ray takes longer.
+    if where.ray is None and "," not in where.device:
+        from beamcli.engine.backend import Backend
+        from beamcli.engine.scheduler import LocalScheduler
+
+        return LocalScheduler(Backend(archives, where.device, where.dtype, where.threads))
+    from beamcli.engine.remote.processes import Processes
+    from beamcli.engine.remote.ray_cluster import RayCluster
+    from beamcli.engine.remote.scheduler import RemoteScheduler
+
+    paths = [archive.path for archive in archives if archive.path]
+    if where.ray is None:
+        return RemoteScheduler(Processes(where.device, where.threads), paths, where.dtype)
+    return RemoteScheduler(RayCluster(where.ray, where.device, where.threads), paths, where.dtype)
 
 
-def export(source: Name | nn.Module, output: Name, **own: Any) -> None:
-    """Write an archive of a Hugging Face name or folder, a TorchScript file, or a module.
+def export(source: Name | nn.Module, output: Name, **options: Any) -> None:
+    """Write an archive of a Hugging Face name or folder, or of a custom model.
 
-    The latter two need `tokenizer`, and take the other flags of `export` by keyword too.
+    A custom model needs `tokenizer`, and takes the other flags of `export` by keyword too.
     """
-    export_archive(source, output, ExportOptions(**own))
+    export_archive(source, output, ExportOptions(**options))
+
+
+def info(model: Name = DEFAULT_MODEL, *, check: bool = False) -> dict[str, Any]:
+    """What `info -f json` prints. `check` runs the model, and adds its "checks"."""
+    return describe(open_archive(os.fspath(model)), check)
 
 
 class Decoder:
     """A model that is ready to decode, with any options. `load` makes one."""
 
-    def __init__(self, model: OpenedModel, runner: Runner) -> None:
-        self._model, self._runner = model, runner
-        self.archives = model.archives
-        self.archive = model.archives[0]
+    def __init__(self, members: list[Archive], pipeline: Pipeline) -> None:
+        self.members, self.pipeline = members, pipeline  # for beamcli's own use
+        self.archives = [member.path for member in members if member.path]
+        self.archive = members[0].path
+        engine, metadata = pipeline.scheduler.capabilities, pipeline.model.metadata
+        self.device, self.dtype = engine.device, engine.dtype
+        self.window_size = engine.window_size  # the lines that keep it busy, so are read ahead
+        self.unknown_id = metadata.unknown_id  # it is in `ids`, but not in the text
+        self.language_tags = list(pipeline.model.tags)  # that a line may start with, as >>fra<<
+        self.default_method = metadata.default_method
+        self.fast_prune: float = metadata.recommended.get("prune") or FAST_PRUNE
 
     def __enter__(self) -> Self:
         return self
@@ -78,49 +112,23 @@ class Decoder:
         self.close()
 
     def close(self) -> None:
-        """Stop any worker processes. The program's exit does so too."""
-        self._runner.close()
+        """Stop its threads, or its worker processes. The program's exit does so too."""
+        self.pipeline.scheduler.close()
 
     @property
     def model_hash(self) -> str:
         """Changes with the archive's weights, code, vocabulary or settings."""
-        return self._model.hash
-
-    @property
-    def device(self) -> str:
-        return self._runner.facts.device
-
-    @property
-    def dtype(self) -> str:
-        return self._runner.facts.dtype
-
-    @property
-    def window_size(self) -> int:
-        """How many lines keep this device busy, and so how far `decode` reads ahead."""
-        return self._runner.facts.window_size
-
-    @property
-    def unknown_id(self) -> int | None:
-        """The token for what the vocabulary cannot spell. It is in `ids`, but not in the text."""
-        return self._model.metadata.unknown_id
-
-    @property
-    def language_tags(self) -> list[str]:
-        """The target languages that a line may name at its start, as in >>fra<<."""
-        return list(self._model.tags)
-
-    @property
-    def default_method(self) -> str:
-        return self._model.metadata.default_method
-
-    @property
-    def fast_prune(self) -> float:
-        """The threshold of `--fast`: the one that `calibrate` recommended, or else a default."""
-        return self._model.metadata.recommended.get("prune") or FAST_PRUNE
+        return "+".join(member.hash for member in self.members)
 
     def signature(self, options: DecodeOptions | ScoreOptions | None = None) -> dict[str, object]:
         """What every report says of the program, the model and its options."""
-        return self._model.signature(self.device, self.dtype, options)
+        loaded = {"model": self.model_hash, "device": self.device, "dtype": self.dtype}
+        given = {"options": given_options(options)} if options else {}
+        return {"beamcli": __version__, **loaded, **given}
+
+    def prepare(self, options: DecodeOptions | ScoreOptions) -> None:
+        """Check the options against the model and read their files, ahead of their first use."""
+        self.pipeline.prepare(options)
 
     def decode(
         self, lines: Iterable[str | DecodeInput], options: DecodeOptions | None = None
@@ -145,10 +153,10 @@ class Decoder:
 
         `progress` is called with each further number of lines done. `read_ahead` starts the next
         window before one is given out, so that the device never waits. Close the generator if you
-        leave it unfinished, to end its threads.
+        leave it unfinished, to end its work.
         """
-        options = options or DecodeOptions()
-        return self._runner.decode(line_windows, options, progress, read_ahead, first_id)
+        front_end = self.pipeline.prepare(options or DecodeOptions())
+        return self.pipeline.run(front_end, line_windows, progress, read_ahead, first_id)
 
     def score(self, pairs: Iterable[Pair], options: ScoreOptions | None = None) -> Iterator[Result]:
         """One result per pair, in order. A bad pair raises after the results before it.
@@ -165,8 +173,11 @@ class Decoder:
         progress: Callable[[int], None] = lambda lines: None,
     ) -> Generator[list[Result]]:
         """What the `score` command calls; `Request` is not part of the public API."""
-        return self._runner.score(request_windows, options or ScoreOptions(), progress)
+        if not isinstance(options, ScoreOptions | None):
+            raise TypeError(f"scoring takes ScoreOptions, not {type(options).__name__}")
+        front_end = self.pipeline.prepare(options or ScoreOptions())
+        return self.pipeline.run(front_end, request_windows, progress)
 
     def token_texts(self, hypothesis: Hypothesis) -> list[str]:
         """The part of a hypothesis's text that each of its tokens adds."""
-        return self._model.targets.token_texts(hypothesis.ids)
+        return self.pipeline.model.targets.token_texts(hypothesis.ids)

@@ -1,145 +1,242 @@
-"""What a user can ask of a search."""
+"""What a user can ask of a model and a search. Each field is the flag of the same name."""
 
-import os
-import shlex
+import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, fields
-from numbers import Integral, Real
-from typing import Any, Literal, cast, get_args
+from dataclasses import dataclass, field
+from numbers import Real
+from typing import Any, Literal, cast
 
+from beamcli.declaration import (
+    DIVERSITY,
+    FILES,
+    MODEL,
+    SEARCH,
+    SPEED,
+    STEERING,
+    Name,
+    Options,
+    are_texts,
+    check_range,
+    flag_name,
+    given_options,
+    option,
+    same_option,
+)
 from beamcli.errors import InputError, UsageError
 
 StopRule = Literal["exact", "predicted", "top", "beam", "never"]
 LengthSource = Literal["predictor", "ratio", "draft"]
 StrategyName = Literal["beam", "diverse", "sample"]
 DiversityName = Literal["hamming", "cumulative", "ngram", "embedding"]
-Selection = Literal["best", "mbr"]
 Spelling = Literal["text", "pieces", "ids"]
-SourceMarks = Literal["end", "both", "none"]
 OnError = Literal["stop", "skip"]
 DType = Literal["auto", "fastest", "float32", "bfloat16", "float16", "int8"]
 
 DEFAULT_MODEL = "sample:en-de"
+MODEL_VARIABLE = "BEAMCLI_MODEL"
 DEFAULT_DIVERSITY: DiversityName = "hamming"
 DEFAULT_STRENGTH = 0.5
 MAX_BEAM = 1024
-MAX_THREADS = 1024
-MAX_TERM_TOKENS = 256  # of all of a line's terms
-MAX_BANS = 10_000
 FAST_PRUNE = 1.0
 STARTING_PRUNE = 1.5  # what messages suggest for a model that has not been calibrated
-FILE_OPTIONS = {"embeddings": "file of vectors", "glossary": "glossary", "ban_file": "list of bans"}
-_REPEATED_OPTIONS = ("term", "ban")
+
+_BEAMS, _DIVERSE = {"strategy": ["beam", "diverse"]}, {"strategy": ["diverse"]}
+_SAMPLING = {"strategy": ["sample"]}
+# Each method says for itself which of these it uses; see pipeline/relevance.py.
+_METHODS_WITH_IT, _METHODS_WITH_A_LENGTH = {"method": ["parameter"]}, {"method": ["length"]}
+
+
+def parse_threshold(text: str) -> float | None:
+    try:
+        return None if text == "off" else float(text)
+    except ValueError:
+        raise UsageError(f"--prune must be a number or `off`, not {text!r}") from None
+
+
+def parse_schedule(text: str) -> tuple[float, ...]:
+    if re.fullmatch(r"\d+,\d+", text):
+        raise UsageError(
+            f"--diversity-strength {text} is unclear; write a decimal with a point, "
+            "and a schedule with colons"
+        )
+    try:
+        return tuple(float(value) for value in re.split("[:,]", text))
+    except ValueError:
+        raise UsageError(
+            f"--diversity-strength must be a number, or several as in 1:0.5:0.2, not {text!r}"
+        ) from None
+
+
+def as_schedule(strength: float | Sequence[float]) -> tuple[float, ...]:
+    several = isinstance(strength, Iterable) and not isinstance(strength, str)
+    values: list[Any] = list(cast(Iterable[float], strength)) if several else [strength]
+    if not values or None in values:
+        raise UsageError("--diversity-strength needs a number for each step that it names")
+    for value in values:
+        check_range("--diversity-strength", value, 0, 1e9)
+    return tuple(map(float, values))
+
+
+# fmt: off
+@dataclass(frozen=True, kw_only=True)
+class ModelOptions(Options):
+    """Which model runs, and where."""
+
+    model: Sequence[str] | None = option(
+        None, "An archive, sample:en-de, sample:zh-en, or a Hugging Face name or folder. Repeat it "
+        f"for an ensemble. A .pt archive is a program: load only those that you trust. "
+        f"Default: {DEFAULT_MODEL}.",
+        MODEL, names=("--model", "-m"), metavar="MODEL", envvar=MODEL_VARIABLE)
+    fast: bool = option(
+        False, "Use int8 where it is available and prune the beam, unless other flags say not to.",
+        SPEED)
+    device: str = option(
+        "auto", "Where the model runs: auto, cpu, cuda, cuda:N, or a list such as cuda:0,cuda:1.",
+        SPEED, metavar="NAME")
+    dtype: DType = option(
+        "auto", "The model's number type. auto is float32 on a CPU and bfloat16 on a GPU; fastest "
+        "is int8 where it is available.", SPEED)
+    threads: int | None = option(
+        None, "The number of CPU cores to use. Default: all physical cores.", SPEED, most=1024)
+    ray: str | None = option(
+        None, "Run on the Ray cluster at this address. `local` starts a cluster on this machine.",
+        SPEED, metavar="ADDRESS")
 
 
 @dataclass(frozen=True, kw_only=True)
-class DecodeOptions:
-    """Each field is the `decode` flag of the same name. Where allowed, None is the default."""
+class DecodeOptions(Options):
+    """How `decode` searches. Where None is allowed, it stands for the flag's default."""
 
-    beam: int = 5
-    n_best: int = 1
-    strategy: StrategyName = "beam"
-    groups: int | None = None
-    diversity: DiversityName | None = None
-    diversity_strength: float | Sequence[float] | None = None  # several are a schedule by step
-    diversity_order: int | None = None
-    embeddings: str | os.PathLike[str] | None = None
-    sibling_penalty: float | None = None
-    temperature: float | None = None
-    top_k: int | None = None
-    top_p: float | None = None
-    epsilon: float | None = None
-    seed: int | None = None
-    select: Selection = "best"
-    distinct: bool = False
-    method: str | None = None
-    alpha: float | None = None
-    beta: float | None = None
-    reward: float | None = None
-    stop: StopRule | None = None
-    prune: float | None = None
-    length: LengthSource | None = None
-    length_ratio: float | None = None
-    length_scale: float | None = None
-    max_length: int | None = None
-    min_length: int | None = None
-    no_repeat_ngram: int | None = None
-    prefix: str | None = None
-    term: Sequence[str] | None = None
-    glossary: str | os.PathLike[str] | None = None
-    ban: Sequence[str] | None = None
-    ban_file: str | os.PathLike[str] | None = None
-    file_encoding: str = "utf-8"  # of `glossary` and `ban_file`; the flag is --encoding
-    prompt: str | None = None
-    source_lang: str | None = None
-    target_lang: str | None = None
-    input_as: Spelling = "text"
-    output_as: Spelling = "text"
-    truncate: bool = False
-    split_long: bool = False
-    on_error: OnError = "stop"
-    batch_size: int | None = None
+    beam: int = option(
+        5, "The beam size. 1 is greedy search.", SEARCH, names=("--beam", "-b"), most=MAX_BEAM)
+    n_best: int = option(
+        1, "The number of outputs for each line.", SEARCH, names=("--n-best", "-n"))
+    strategy: StrategyName = option(
+        "beam", "Use beam search, diverse beam search, or as many random samples as -b.", DIVERSITY)
+    groups: int | None = option(
+        None, "The number of groups in a diverse search. It must divide the beam size. "
+        "Default: the beam size.", DIVERSITY, most=MAX_BEAM, used_by=_DIVERSE)
+    diversity: DiversityName | None = option(
+        None, "How a group's similarity to earlier groups is measured. Default: hamming.",
+        DIVERSITY, used_by=_DIVERSE)
+    diversity_strength: float | Sequence[float] | None = option(
+        None, "The weight of the diversity penalty. Several weights apply to successive steps, and "
+        "the last to all further steps. Default: 0.5.",
+        DIVERSITY, metavar="X[:X...]", parse=parse_schedule, used_by=_DIVERSE)
+    diversity_order: int | None = option(
+        None, "The n-gram length for --diversity ngram (default: 2) or embedding (default: 1).",
+        DIVERSITY, most=100, used_by=_DIVERSE | {"diversity": ["ngram", "embedding"]})
+    embeddings: Name | None = option(
+        None, "A word2vec file for --diversity embedding. Default: the model's own embeddings.",
+        DIVERSITY, role="file of vectors", used_by=_DIVERSE | {"diversity": ["embedding"]})
+    sibling_penalty: float | None = option(
+        None, "Penalise the k-th best extension of each hypothesis by k times this. Default: 0.",
+        DIVERSITY, least=0, most=1e9, used_by={"strategy": ["beam"]})
+    temperature: float | None = option(
+        None, "The sampling temperature. Below 1, samples keep to likelier tokens. Default: 1.",
+        DIVERSITY, least=0.001, most=1000, used_by=_SAMPLING)
+    top_k: int | None = option(
+        None, "Sample among the N likeliest tokens.", DIVERSITY, used_by=_SAMPLING)
+    top_p: float | None = option(
+        None, "Sample among the likeliest tokens whose probabilities add up to X.",
+        DIVERSITY, least=0, most=1, used_by=_SAMPLING)
+    epsilon: float | None = option(
+        None, "Sample among the tokens with a probability of at least X.",
+        DIVERSITY, least=0, most=1, used_by=_SAMPLING)
+    seed: int | None = option(
+        None, "A seed that makes samples repeatable.", DIVERSITY, least=None, used_by=_SAMPLING)
+    select: Literal["best", "mbr"] = option(
+        "best", "Order the outputs by the method's score, or by their expected chrF against the "
+        "rest of the beam (minimum Bayes risk).", SEARCH)
+    distinct: bool = option(False, "Leave repeated texts out of an n-best list.", SEARCH)
+    method: str | None = option(
+        None, "How finished outputs are ranked: raw, length-norm, gnmt, word-reward, "
+        "bounded-reward, adaptive-reward or bp-norm. Default: bp-norm if the model has a length "
+        "ratio, else length-norm.", SEARCH, metavar="NAME")
+    alpha: float | None = option(
+        None, "The exponent of the length in length-norm (default: 1) and gnmt (default: 0.3).",
+        SEARCH, least=0, most=10, used_by=_METHODS_WITH_IT)
+    beta: float | None = option(
+        None, "The weight of the coverage penalty in gnmt. Default: 0.3.",
+        SEARCH, least=0, most=1000, used_by=_METHODS_WITH_IT)
+    reward: float | None = option(
+        None, "The reward for each token in word-reward and bounded-reward. Default: as "
+        "calibrated, else 1.", SEARCH, least=-1000, most=1000, used_by=_METHODS_WITH_IT)
+    stop: StopRule | None = option(
+        None, "The rule that ends a sentence's search. Default: the method's own rule.",
+        SEARCH, used_by=_BEAMS)
+    prune: float | None = option(
+        None, "Drop hypotheses whose log-probability is this far below the best one's. Try 1.5. "
+        "Default: off.",
+        SEARCH, metavar="NATS", parse=parse_threshold, least=0, most=1000, used_by=_BEAMS)
+    length: LengthSource | None = option(
+        None, "Where the expected output length comes from. Default: the first of these that the "
+        "model has.", SEARCH, used_by=_METHODS_WITH_A_LENGTH)
+    length_ratio: float | None = option(
+        None, "The expected number of output tokens per source token. Default: the model's.",
+        SEARCH, least=0, most=1000, used_by=_METHODS_WITH_A_LENGTH)
+    length_scale: float | None = option(
+        None, "Multiply the expected length by this. Default: as calibrated, else 0.85, or 0.9 "
+        "with --length draft.", SEARCH, least=0, most=1000, used_by=_METHODS_WITH_A_LENGTH)
+    max_length: int | None = option(
+        None, "The most tokens in an output. Default: 3 times the source's, plus 10.", STEERING)
+    min_length: int | None = option(
+        None, "The fewest tokens in an output, counting the end token.", STEERING)
+    no_repeat_ngram: int | None = option(
+        None, "Let no run of N tokens occur twice in an output.", STEERING)
+    prefix: str | None = option(None, "Begin every output with this text.", STEERING)
+    term: Sequence[str] | None = option(
+        None, "Make every output contain this text. Repeat the flag for more.", STEERING)
+    glossary: Name | None = option(
+        None, "Lines of source term<TAB>target term. If a source contains the first, its output "
+        "contains the second.", STEERING, role="glossary")
+    ban: Sequence[str] | None = option(
+        None, "Keep this word or phrase out of every output. Repeat the flag for more.", STEERING)
+    ban_file: Name | None = option(
+        None, "A file with one banned word or phrase on each line.", STEERING, role="list of bans")
+    file_encoding: str = "utf-8"  # of `glossary` and `ban_file`; commands take it from --encoding
+    prompt: str | None = option(
+        None, 'Text to put before each source, such as "translate English to German: " for T5.',
+        MODEL)
+    source_lang: str | None = option(
+        None, "The source language of a multilingual model, such as eng_Latn for NLLB.",
+        MODEL, metavar="CODE")
+    target_lang: str | None = option(
+        None, "The target language of a multilingual model. `beamcli info` lists its codes.",
+        MODEL, metavar="CODE")
+    input_as: Spelling = option(
+        "text", "Read sources as text, or as space-separated pieces or token ids.", FILES)
+    output_as: Spelling = option(
+        "text", "Spell outputs as text, or as space-separated pieces or token ids.", FILES)
+    truncate: bool = option(
+        False, "Cut a line that is too long for the model, with a warning.", FILES)
+    split_long: bool = option(
+        False, "Decode a line that is too long for the model sentence by sentence.", FILES)
+    on_error: OnError = option(  # a resumed job may change it, to get past a bad line
+        "stop", "At a bad line, stop, or skip it with a blank output and a warning.",
+        FILES, changes_output=False)
+    batch_size: int | None = option(
+        None, "The most sentences in a batch. Default: chosen by their length and the beam size.",
+        SPEED, changes_output=False)
+    # fmt: on
 
     def __post_init__(self) -> None:
-        for name in ("beam", "n_best", "strategy", "select", "on_error", "input_as", "output_as"):
-            if getattr(self, name) is None:
-                raise UsageError(f"{name} cannot be None; leave it out instead")
-        check_count("--beam", self.beam, MAX_BEAM)
-        check_count("--n-best", self.n_best)
-        check_count("--max-length", self.max_length)
-        check_count("--min-length", self.min_length)
-        check_count("--no-repeat-ngram", self.no_repeat_ngram)
+        super().__post_init__()
         if self.min_length and self.max_length and self.min_length > self.max_length:
             raise UsageError("--min-length is more than --max-length")
-        check_choice("--input-as", self.input_as, get_args(Spelling))
-        check_choice("--output-as", self.output_as, get_args(Spelling))
-        check_count("--batch-size", self.batch_size)
-        _check_range("--alpha", self.alpha, 0, 10)
-        _check_range("--beta", self.beta, 0, 1000)
-        _check_range("--reward", self.reward, -1000, 1000)
-        _check_range("--prune", self.prune, 0, 1000)
-        _check_range("--length-ratio", self.length_ratio, 0, 1000)
-        _check_range("--length-scale", self.length_scale, 0, 1000)
-        check_choice("--stop", self.stop, get_args(StopRule))
-        check_choice("--length", self.length, get_args(LengthSource))
-        check_choice("--on-error", self.on_error, get_args(OnError))
         if self.n_best > self.beam:
             raise UsageError(
                 f"-n {self.n_best} is more than the beam of {self.beam}; add -b {self.n_best}"
             )
-        self._check_strategy_options()
-        # One spelling for each value, so that equal options compare and are stored alike.
-        if self.diversity_strength is not None:
-            schedule = as_schedule(self.diversity_strength)
-            strength = schedule if len(schedule) > 1 else schedule[0]
-            object.__setattr__(self, "diversity_strength", strength)
-        for name in FILE_OPTIONS:
-            if getattr(self, name) is not None:
-                object.__setattr__(self, name, os.fspath(getattr(self, name)))
-        for name in _REPEATED_OPTIONS:
-            texts = getattr(self, name)
-            if texts is not None and not _are_texts(texts):
-                raise UsageError(f"{name} must be a list of texts")
-            object.__setattr__(self, name, tuple(texts) if texts else None)
-
-    def _check_strategy_options(self) -> None:
-        check_choice("--strategy", self.strategy, get_args(StrategyName))
-        check_choice("--diversity", self.diversity, get_args(DiversityName))
-        check_choice("--select", self.select, get_args(Selection))
-        check_count("--groups", self.groups, MAX_BEAM)
-        check_count("--diversity-order", self.diversity_order, 100)
-        check_count("--top-k", self.top_k)
-        _check_range("--sibling-penalty", self.sibling_penalty, 0, 1e9)
-        _check_range("--temperature", self.temperature, 0.001, 1000)
-        _check_range("--top-p", self.top_p, 0, 1)
-        _check_range("--epsilon", self.epsilon, 0, 1)
-        if self.seed is not None and not isinstance(self.seed, Integral):
-            raise UsageError(f"--seed must be a whole number, not {self.seed!r}")
         if self.strategy == "diverse" and self.groups and self.beam % self.groups:
             fitting = -(-self.beam // self.groups) * self.groups
             raise UsageError(
                 f"--groups {self.groups} does not divide the beam of {self.beam}; try -b {fitting}"
             )
+        if self.diversity_strength is not None:
+            schedule = as_schedule(self.diversity_strength)
+            strength = schedule if len(schedule) > 1 else schedule[0]
+            object.__setattr__(self, "diversity_strength", strength)
 
     @property
     def refuses_long_lines(self) -> bool:
@@ -151,32 +248,63 @@ class DecodeOptions:
         return 1 if self.strategy == "beam" else self.groups or self.beam
 
 
+# fmt: off
 @dataclass(frozen=True, kw_only=True)
-class ScoreOptions:
-    """Each field is the `score` flag of the same name. Where allowed, None is the default."""
+class ScoreOptions(Options):
+    """How `score` scores. Where None is allowed, it stands for the flag's default."""
 
-    method: str = "raw"
-    alpha: float | None = None
-    beta: float | None = None
-    reward: float | None = None
-    length: LengthSource | None = None
-    length_ratio: float | None = None
-    length_scale: float | None = None
-    prompt: str | None = None
-    source_lang: str | None = None
-    target_lang: str | None = None
-    input_as: Spelling = "text"
-    output_as: Spelling = "text"
-    truncate: bool = False
-    on_error: OnError = "stop"
-    batch_size: int | None = None
-
-    def __post_init__(self) -> None:
-        self.for_decoding()
+    method: str = option(
+        "raw", "A ranking method of decode. raw gives the total log-probability, and length-norm "
+        "its mean per token.", SEARCH, metavar="NAME")
+    alpha: float | None = same_option(DecodeOptions, "alpha")
+    beta: float | None = same_option(DecodeOptions, "beta")
+    reward: float | None = same_option(DecodeOptions, "reward")
+    length: LengthSource | None = same_option(DecodeOptions, "length")
+    length_ratio: float | None = same_option(DecodeOptions, "length_ratio")
+    length_scale: float | None = same_option(DecodeOptions, "length_scale")
+    prompt: str | None = same_option(DecodeOptions, "prompt")
+    source_lang: str | None = same_option(DecodeOptions, "source_lang")
+    target_lang: str | None = same_option(DecodeOptions, "target_lang")
+    input_as: Spelling = same_option(DecodeOptions, "input_as")
+    output_as: Spelling = same_option(DecodeOptions, "output_as")
+    truncate: bool = same_option(DecodeOptions, "truncate")
+    on_error: OnError = same_option(DecodeOptions, "on_error")
+    batch_size: int | None = same_option(DecodeOptions, "batch_size")
 
     def for_decoding(self) -> DecodeOptions:
-        """Those of a search that would give its outputs the same scores."""
-        return DecodeOptions(**asdict(self))
+        """The options of a search that would give its outputs the same scores."""
+        return DecodeOptions(**vars(self))
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExportOptions(Options):
+    """How a custom model reads and writes text."""
+
+    tokenizer: Name | None = option(
+        None, "The tokenizer of a custom model: a SentencePiece model, a tokenizer.json, or a .txt "
+        "file with one token on each line.")
+    target_tokenizer: Name | None = option(
+        None, "The tokenizer of the outputs, if it is not that of the sources.")
+    start_id: int | None = option(
+        None, "The id of the start token. Default: found by a name such as <s>.", least=None)
+    end_id: int | None = option(
+        None, "The id of the end token. Default: found by a name such as </s>.", least=None)
+    pad_id: int | None = option(
+        None, "The id of the padding token. Default: found by a name such as <pad>.", least=None)
+    source_marks: Literal["end", "both", "none"] = option(
+        "end", "The special tokens around a source: the end token, both start and end, or none.")
+    time_first: bool = option(
+        False, "The model's forward takes [time, batch], as nn.Transformer does by default.",
+        names=("--time-first",))
+    max_length: int = option(
+        512, "The most tokens that the model can read, and can write.", least=4, most=1 << 16)
+    encoding: str = option("utf-8", "The encoding of a .txt tokenizer.", metavar="NAME")
+    # fmt: on
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.tokenizer is None and (given := list(given_options(self))):
+            raise UsageError(f"{flag_name(given[0])} is for your own model; add --tokenizer")
 
 
 @dataclass(frozen=True)
@@ -192,102 +320,9 @@ class DecodeInput:
     def __post_init__(self) -> None:
         if not isinstance(self.source, str) or not isinstance(self.prefix, str | None):
             raise InputError('"source" and "prefix" must be text')
-        if self.terms is not None and not _are_texts(self.terms):
+        if self.terms is not None and not are_texts(self.terms):
             raise InputError('"terms" must be a list of texts')
         length = self.expected_length
         is_number = isinstance(length, Real) and not isinstance(length, bool)
         if length is not None and not (is_number and 0 <= length <= 1e6):
             raise InputError('"expected_length" must be a number of tokens, from 0 to 1,000,000')
-
-
-@dataclass(frozen=True, kw_only=True)
-class ExportOptions:
-    """For one's own model. Each field is the `export` flag of the same name."""
-
-    tokenizer: str | os.PathLike[str] | None = None
-    target_tokenizer: str | os.PathLike[str] | None = None
-    start_id: int | None = None
-    end_id: int | None = None
-    pad_id: int | None = None
-    source_marks: SourceMarks = "end"
-    time_first: bool = False
-    max_length: int = 512
-    encoding: str = "utf-8"
-
-    def __post_init__(self) -> None:
-        check_choice("--source-marks", self.source_marks, get_args(SourceMarks))
-        if not isinstance(self.max_length, Integral) or not 4 <= self.max_length <= 1 << 16:
-            raise UsageError(f"--max-length must be from 4 to 65536, not {self.max_length!r}")
-        given = given_options(self)
-        if given and self.tokenizer is None:
-            raise UsageError(
-                f"{flag_name(next(iter(given)))} is for your own model; add --tokenizer"
-            )
-
-
-def _are_texts(values: object) -> bool:
-    return isinstance(values, list | tuple) and all(isinstance(one, str) for one in values)
-
-
-def as_schedule(strength: float | Sequence[float]) -> tuple[float, ...]:
-    several = isinstance(strength, Iterable) and not isinstance(strength, str)
-    values: list[Any] = list(cast(Iterable[float], strength)) if several else [strength]
-    if not values or None in values:
-        raise UsageError("--diversity-strength needs a number for each step that it names")
-    for value in values:
-        _check_range("--diversity-strength", value, 0, 1e9)
-    return tuple(map(float, values))
-
-
-def given_options(options: DecodeOptions | ScoreOptions | ExportOptions) -> dict[str, Any]:
-    """Without the defaults, so that an option added later changes no stored record."""
-    defaults = {one.name: one.default for one in fields(options)}
-    return {name: value for name, value in asdict(options).items() if value != defaults[name]}
-
-
-def given_files(options: DecodeOptions | ScoreOptions) -> dict[str, str]:
-    return {name: path for name, path in given_options(options).items() if name in FILE_OPTIONS}
-
-
-def as_flags(options: Mapping[str, object]) -> str:
-    """The options that are set, as a shell command would give them."""
-    words = []
-    for name, value in options.items():
-        if value is True:
-            words.append(flag_name(name))
-        elif name in _REPEATED_OPTIONS and isinstance(value, tuple):
-            words += [word for text in value for word in (flag_name(name), text)]
-        elif value is not None:
-            words += [flag_name(name), as_value(value)]
-    return shlex.join(words)
-
-
-def as_value(value: object) -> str:
-    if isinstance(value, tuple):
-        return ":".join(map(as_value, value))
-    return f"{value:g}" if isinstance(value, float) else str(value)
-
-
-def flag_name(option: str) -> str:
-    return {"beam": "-b", "model": "-m", "file_encoding": "--encoding"}.get(
-        option, "--" + option.replace("_", "-")
-    )
-
-
-def check_count(flag: str, value: int | None, most: int | None = None) -> None:
-    if value is None:
-        return
-    if not isinstance(value, Integral) or value < 1:
-        raise UsageError(f"{flag} must be a whole number of at least 1, not {value!r}")
-    if most is not None and value > most:
-        raise UsageError(f"{flag} can be at most {most}, not {value}")
-
-
-def check_choice(flag: str, value: str | None, choices: tuple[str, ...]) -> None:
-    if value is not None and value not in choices:
-        raise UsageError(f"{flag} must be one of {', '.join(choices)}, not {value!r}")
-
-
-def _check_range(flag: str, value: float | None, least: float, most: float) -> None:
-    if value is not None and (isinstance(value, str) or not least <= value <= most):  # or NaN
-        raise UsageError(f"{flag} must be between {least:g} and {most:g}, not {value!r}")

@@ -1,6 +1,6 @@
 """What decoding returns. Logarithms are natural; lengths and lists count the end token."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,6 +17,27 @@ class Hypothesis:
     ids: tuple[int, ...]
     token_logprobs: tuple[float, ...]
     group: int = 0
+
+    @staticmethod
+    def of_tokens(
+        score: float,
+        logprob: float,
+        ids: Sequence[int],
+        token_logprobs: Sequence[float],  # may be padded
+        finished: bool = True,
+        group: int = 0,
+    ) -> "Hypothesis":
+        """One that has no text yet."""
+        return Hypothesis(
+            text="",
+            score=score,
+            logprob=logprob,
+            length=len(ids),
+            finished=finished,
+            ids=tuple(ids),
+            token_logprobs=tuple(token_logprobs[: len(ids)]),
+            group=group,
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,7 +61,9 @@ class Result:
         """The winner's text, or "" for a skipped line."""
         return self.hypotheses[0].text if self.hypotheses else ""
 
+    def order_by_score(self) -> list[int]:
+        """The places of the hypotheses from the best score down, as `score --rerank` has them."""
+        return sorted(range(len(self.hypotheses)), key=lambda index: -self.hypotheses[index].score)
 
-EMPTY_HYPOTHESIS = Hypothesis(
-    text="", score=0.0, logprob=0.0, length=0, finished=True, ids=(), token_logprobs=()
-)
+
+EMPTY_HYPOTHESIS = Hypothesis.of_tokens(0.0, 0.0, (), ())

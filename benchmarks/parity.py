@@ -11,7 +11,7 @@ import torch
 import transformers
 
 import beamcli
-from beamcli.pipeline.frame import make_frame
+from beamcli.pipeline.model import make_frame
 from beamcli.store.locate import open_archive
 from benchmarks.compare import read_lines
 

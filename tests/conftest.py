@@ -82,9 +82,10 @@ def run(capfd, job_threads):
 
     def run(*arguments):
         capfd.readouterr()
+        older = set(job_threads())
         with pytest.raises(SystemExit) as stopped:
             app([str(argument) for argument in arguments], prog_name="beamcli")
-        assert not job_threads()  # the program's exit would wait for their batches
+        assert set(job_threads()) <= older  # the program's exit would wait for their batches
         return Run(stopped.value.code, *capfd.readouterr())
 
     return run

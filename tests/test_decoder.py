@@ -1,4 +1,6 @@
+import gc
 import itertools
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy
@@ -7,6 +9,7 @@ import torch
 
 import beamcli
 from beamcli import DecodeOptions
+from beamcli.engine.batch import Batch
 from tests import oracle
 from tests.toy_models import END, PAD, EchoModel, random_transformer, save_toy, word_tokenizer
 
@@ -16,19 +19,54 @@ def only(decoder, line, **options):
     return result
 
 
-def test_an_endless_input_is_decoded_lazily_and_leaves_no_thread(echo, job_threads):
+def test_an_endless_input_is_decoded_lazily(echo):
     results = beamcli.load(echo).decode(itertools.cycle(["a\n", "b c\r\n"]))
     assert [result.text for result in itertools.islice(results, 3)] == ["a", "b c", "a"]
-    assert job_threads()
-    del results
+
+
+def test_threads_serve_every_call_until_the_decoder_is_closed(echo, job_threads):
+    decoder = beamcli.load(echo, threads=1)
+    assert only(decoder, "a").text == "a"
+    (thread,) = job_threads()
+    assert only(decoder, "b").text == "b"
+    assert job_threads() == [thread]
+    decoder.close()
+    assert not job_threads()
+    assert only(decoder, "c").text == "c"
+    (thread,) = job_threads()
+    del decoder
+    gc.collect()
+    thread.join(30)
     assert not job_threads()
 
 
-def test_closing_the_results_ends_the_threads(echo, job_threads):
-    results = beamcli.load(echo).decode(["a"] * 1000)
-    assert next(results).text == "a"
+def test_closing_the_results_ends_the_work(echo, monkeypatch):
+    decoder, searched, search = beamcli.load(echo, threads=1), [], Batch.search
+    closed = threading.Event()
+
+    def counted(batch, *arguments):
+        searched.append(batch)
+        assert len(searched) == 1 or closed.wait(30)
+        return search(batch, *arguments)
+
+    monkeypatch.setattr(Batch, "search", counted)
+    windows, options = [["a"], ["b"] * 50], DecodeOptions(batch_size=1)
+    results = decoder.decode_windows(windows, options, read_ahead=True)
+    assert next(results)[0].text == "a"
     results.close()
-    assert not job_threads()
+    closed.set()
+    decoder.close()
+    assert len(searched) <= 2
+
+
+def test_options_are_prepared_once_and_again_when_their_file_changes(echo, tmp_path):
+    decoder, bans = beamcli.load(echo), tmp_path / "bans"
+    bans.write_text("a\n")
+    first, second = (decoder.pipeline.prepare(DecodeOptions(ban_file=bans)) for _ in range(2))
+    assert first is second
+    assert "a" not in only(decoder, "a b", ban_file=bans).text
+    bans.write_text("c\nd\n")
+    assert only(decoder, "a b", ban_file=bans).text == "a b"
 
 
 def test_ids_and_order_hold_across_windows(echo):

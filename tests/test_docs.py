@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 import sentencepiece
 
-from beamcli.cli.command import EXAMPLES
+from beamcli.cli.app import EXAMPLES
 from tests.models.checkpoints import make_checkpoint
 
 ROOT = Path(__file__).parents[1]

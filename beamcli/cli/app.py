@@ -6,13 +6,27 @@ import typer
 
 import beamcli
 from beamcli.cli.calibrate import calibrate
-from beamcli.cli.command import Command
+from beamcli.cli.command import Command, as_command
 from beamcli.cli.decode import decode
 from beamcli.cli.diversity_stats import diversity_stats
 from beamcli.cli.export import export
 from beamcli.cli.info import info
 from beamcli.cli.score import score
 from beamcli.cli.sweep_beam import sweep_beam
+
+EXAMPLES = {
+    "decode": [
+        'echo "I am tired." | beamcli decode --method bp-norm -b 10',
+        "beamcli decode news.en --strategy diverse -b 10 -n 10 -f jsonl",
+        "beamcli decode news.en --fast -o out.de --resume",
+    ],
+    "score": ["beamcli score --source news.en --target news.de --summary"],
+    "sweep-beam": ["beamcli sweep-beam news.en --ref news.de --beams 1,5 --methods raw,bp-norm"],
+    "diversity-stats": ["beamcli decode news.en -n 5 -f jsonl | beamcli diversity-stats"],
+    "calibrate": ["beamcli calibrate --source dev.en --ref dev.de -o tuned.pt"],
+    "export": ["beamcli export google/flan-t5-small -o flan.safetensors"],
+    "info": ["beamcli info sample:zh-en --check"],
+}
 
 # Plain help and errors: they start sooner, and read the same in a log as on a terminal.
 app = typer.Typer(
@@ -22,7 +36,8 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 for command in (decode, score, sweep_beam, diversity_stats, calibrate, export, info):
-    app.command(cls=Command, short_help=str(command.__doc__).partition("\n")[0])(command)
+    examples = "\n".join(EXAMPLES[command.__name__.replace("_", "-")])
+    app.command(cls=Command, short_help=command.__doc__, epilog=examples)(as_command(command))
 
 
 def _print_version(asked: bool) -> None:
@@ -43,5 +58,5 @@ def main(
     \b
     echo "I am tired." | beamcli decode --method bp-norm -b 10
 
-    A model archive is a TorchScript program: load only those that you trust.
+    A .pt archive is a program, so load only those that you trust.
     """

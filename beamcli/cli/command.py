@@ -1,43 +1,121 @@
-"""The class of every command, whose `--help` has options in groups, and examples."""
+"""Making a command of a function whose parameters are options, and records of options."""
 
-from typing import Any
+import gc
+import inspect
+import os
+import shutil
+import sys
+from collections.abc import Callable, Collection
+from contextlib import redirect_stdout
+from dataclasses import is_dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, get_args
 
+from typer import Context
 from typer.core import TyperCommand
 
-# By parameter. What is in no group is the command's own, and comes first.
-_GROUPS = {
-    "Model": "model prompt source_lang target_lang",
-    "Search": "beam beams n_best method methods alpha beta reward stop stops prune prunes length "
-    "length_ratio length_scale select distinct",
-    "Diversity and sampling": "strategy strategies groups group_counts diversity diversities "
-    "diversity_strength strengths diversity_order embeddings sibling_penalty temperature top_k "
-    "top_p epsilon seed",
-    "Steering": "max_length min_length no_repeat_ngram prefix term glossary ban ban_file",
-    "Gates": "min_bleu min_chrf min_length_ratio max_length_ratio max_perplexity min_distinct "
-    "baseline max_drop junit",
-    "Input and output": "format_name output input_format input_as output_as encoding truncate "
-    "split_long on_error resume shard",
-    "Speed": "fast device dtype threads ray batch_size",
-    "General": "config quiet help",
-}
+from beamcli.api import Decoder, load
+from beamcli.cli.config import Config
+from beamcli.cli.flags import QUIET, Flags, parameter
+from beamcli.cli.progress import ProgressBar
+from beamcli.cli.reporting import on_terminal, reporting
+from beamcli.declaration import GENERAL, GROUPS, flag_name, given_files
+from beamcli.errors import UsageError
+from beamcli.options import DEFAULT_MODEL, MODEL_VARIABLE, DecodeOptions, ModelOptions
+
 _FEW = 15  # options that need no groups
 
-EXAMPLES = {
-    "decode": [
-        'echo "I am tired." | beamcli decode --method bp-norm -b 10',
-        "beamcli decode news.en --strategy diverse -b 10 -n 10 -f jsonl",
-        "beamcli decode news.en --fast -o out.de --resume",
-    ],
-    "score": ["beamcli score --source news.en --target news.de --summary"],
-    "sweep-beam": ["beamcli sweep-beam news.en --ref news.de --beams 1,5 --methods raw,bp-norm"],
-    "diversity-stats": ["beamcli decode news.en -n 5 -f jsonl | beamcli diversity-stats"],
-    "calibrate": ["beamcli calibrate --source dev.en --ref dev.de -o tuned.pt"],
-    "export": ["beamcli export google/flan-t5-small -o flan.pt"],
-    "info": ["beamcli info sample:zh-en --check"],
-}
+
+class Call:
+    """One run of a command."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        sources = {name: context.get_parameter_source(name) for name in context.params}
+        named = {name: source.name for name, source in sources.items() if source}
+        self.given = {name for name, source in named.items() if source != "DEFAULT"}
+        self.pinned = {
+            name for name, source in named.items() if source == "DEFAULT_MAP"
+        }  # by --config
+
+    def refuse(self, reason: str, names: Collection[str]) -> None:
+        """Flags that have no use here. A config file's are exempt, since it serves many runs."""
+        for name in names:
+            if name in self.given - self.pinned and self._context.params[name] is not False:
+                raise UsageError(f"{flag_name(name)} {reason}")
+
+    def progress(self, wanted: bool = True) -> ProgressBar:
+        return ProgressBar(wanted and on_terminal() and not self._context.params["quiet"])
+
+    def load(self, where: ModelOptions) -> Decoder:
+        models, variable = where.model or [DEFAULT_MODEL], os.environ.get(MODEL_VARIABLE, "")
+        if list(models) == variable.split():  # it holds one path, which typer has split at spaces
+            models = [variable]
+        dtype = "fastest" if where.fast and where.dtype == "auto" else where.dtype
+        # Data goes straight to the descriptor. What a model or Ray prints must not land among it.
+        self._context.with_resource(redirect_stdout(sys.stderr))
+        # Importing torch makes many lasting objects, which the collector need never look at.
+        gc.disable()
+        try:
+            decoder = load(
+                models, device=where.device, dtype=dtype, threads=where.threads, ray=where.ray
+            )
+        finally:
+            gc.freeze()
+            gc.enable()
+        return self._context.with_resource(decoder)
+
+    def with_files(self, options: DecodeOptions, encoding: str) -> DecodeOptions:
+        """In the input's encoding, and with a copy of each pipe, which can be read only once."""
+        changes: dict[str, Any] = {}
+        if options.glossary or options.ban_file:
+            changes["file_encoding"] = encoding
+        for name, path in given_files(options).items():
+            if Path(path).is_fifo():
+                folder = self._context.with_resource(TemporaryDirectory(prefix="beamcli-"))
+                changes[name] = Path(folder, Path(path).name)
+                with open(path, "rb") as pipe, changes[name].open("wb") as copy:
+                    shutil.copyfileobj(pipe, copy)
+        return replace(options, **changes)
+
+
+def as_command(function: Callable[..., None]) -> Callable[..., None]:
+    """Its first parameter is the `Call`. One that is named `config` adds --config."""
+    declared = list(inspect.signature(function).parameters.values())[1:]
+    by_record, parameters = {}, []
+    for entry in declared:
+        kind, *marks = get_args(entry.annotation) or [entry.annotation]
+        if is_dataclass(kind) or (marks and isinstance(marks[0], Flags)):
+            flags = marks[0] if marks else Flags(kind)
+            by_record[entry.name] = flags, kind
+            parameters += [parameter(field.name, field.type, field) for field in flags.fields()]
+        elif entry.annotation is Config:
+            parameters.append(entry.replace(kind=entry.KEYWORD_ONLY))
+        else:
+            parameters.append(parameter(entry.name, entry.annotation, entry.default))
+
+    def run(context: Context, **given: Any) -> None:
+        with reporting(given["quiet"]):
+            records = {
+                name: kind(**flags.values(given)) for name, (flags, kind) in by_record.items()
+            }
+            singles = {
+                entry.name: given[entry.name] for entry in declared if entry.name not in records
+            }
+            function(Call(context), **records, **singles)
+
+    first = inspect.Parameter("context", inspect.Parameter.KEYWORD_ONLY, annotation=Context)
+    parameters = [first, *parameters, parameter("quiet", bool, QUIET)]
+    run.__name__, run.__doc__ = function.__name__, function.__doc__
+    run.__annotations__ = {entry.name: entry.annotation for entry in parameters}
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    return run
 
 
 class Command(TyperCommand):
+    """Its --help has the options in groups, and its epilog's lines as examples."""
+
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         # --config is read before the other flags have their values, but needs --encoding.
         ctx.meta["typed"] = self.make_parser(ctx).parse_args(list(args))[0]
@@ -45,13 +123,12 @@ class Command(TyperCommand):
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
         parameters = self.get_params(ctx)
-        groups = _GROUPS if len(parameters) > _FEW else {}
-        titles = {name: title for title, names in groups.items() for name in names.split()}
-        sections: dict[str, list[Any]] = {title: [] for title in ("Arguments", "Options", *groups)}
-        for parameter in parameters:
-            is_argument = parameter.param_type_name == "argument"
-            title = "Arguments" if is_argument else titles.get(parameter.name or "", "Options")
-            sections[title] += filter(None, [parameter.get_help_record(ctx)])
+        sections: dict[str, list[Any]] = {title: [] for title in ("Arguments", "Options", *GROUPS)}
+        for entry in parameters:
+            group = GENERAL if entry.name == "help" else getattr(entry, "rich_help_panel", None)
+            title = group if group and len(parameters) > _FEW else "Options"
+            title = "Arguments" if entry.param_type_name == "argument" else title
+            sections[title] += filter(None, [entry.get_help_record(ctx)])
         for title, records in sections.items():
             if records:
                 with formatter.section(title):
@@ -59,4 +136,4 @@ class Command(TyperCommand):
 
     def format_epilog(self, ctx: Any, formatter: Any) -> None:
         with formatter.section("Examples"):
-            formatter.write("".join(f"  {line}\n" for line in EXAMPLES[str(self.name)]))
+            formatter.write("".join(f"  {line}\n" for line in str(self.epilog).splitlines()))

@@ -1,38 +1,23 @@
 """`--config`: options from a TOML file, as the defaults of a command's flags."""
 
 import difflib
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import BadParameter, Context, Option
 
 from beamcli.cli.reporting import reporting
+from beamcli.declaration import GENERAL
 from beamcli.errors import UsageError
 from beamcli.io.lines import check_encoding
-from beamcli.options import flag_name
 from beamcli.text.tidying import NOT_TEXT, NOT_TEXT_ADVICE
 
 _MAX_BYTES = 1 << 20
 # A sweep of the one setting that a file pins for all commands.
 _STAND_INS = {"beam": "beams", "method": "methods"}
+_HELP = "Read options from this TOML file. Flags on the command line override them."
 _NOT_PINNABLE = ("config", "help")
-
-
-def pinned(context: Context) -> set[str]:
-    """The parameters that have their value from the file."""
-    sources = {name: context.get_parameter_source(name) for name in context.params}
-    return {name for name, source in sources.items() if source and source.name == "DEFAULT_MAP"}
-
-
-def refuse_flags(
-    arguments: Mapping[str, Any], from_config: Collection[str], reason: str, *names: str
-) -> None:
-    """Options that have no use here. The file's are exempt, since it serves many runs."""
-    for name in names:
-        value = arguments.get(name)
-        if value is not None and value is not False and name not in from_config:
-            raise UsageError(f"{flag_name(name)} {reason}")
 
 
 def _load(context: Context, path: Path | None) -> Path | None:
@@ -48,7 +33,7 @@ def _load(context: Context, path: Path | None) -> Path | None:
 
 Config = Annotated[
     Path | None,
-    Option(metavar="FILE", is_eager=True, callback=_load, help="Options in TOML. Flags win."),
+    Option(metavar="FILE", is_eager=True, callback=_load, rich_help_panel=GENERAL, help=_HELP),
 ]
 
 
@@ -78,11 +63,11 @@ def _read(path: Path, encoding: str) -> dict[str, Any]:
 def _defaults(context: Context, document: dict[str, Any], folder: Path) -> dict[str, Any]:
     root: Any = context.find_root().command
     by_command = {name: _parameters(command) for name, command in root.commands.items()}
-    tables = {key.replace("_", "-"): own for key, own in document.items() if isinstance(own, dict)}
+    tables = {key.replace("_", "-"): v for key, v in document.items() if isinstance(v, dict)}
     shared = {key: value for key, value in document.items() if not isinstance(value, dict)}
     # The whole file is checked, so that a slip shows whichever command reads it.
     _check_known(tables, by_command, "table")
-    _check_known(shared, {key: None for own in by_command.values() for key in own}, "option")
+    _check_known(shared, {key: None for keys in by_command.values() for key in keys}, "option")
     for name, table in tables.items():
         _check_known(table, by_command[name], f"option of [{name}]")
 

@@ -1,16 +1,13 @@
 """`diversity-stats --compare`: questions on stderr, answers from stdin."""
 
-import json
 import sys
 from io import BufferedIOBase
 
-from beamcli.cli.diversity_formats import ReportFormat, printable_row
 from beamcli.cli.reporting import log
 from beamcli.evaluation.diversity.answers import Answers
 from beamcli.evaluation.diversity.comparison import Comparison, Question
 from beamcli.evaluation.diversity.preference import Preference
-from beamcli.io.streams import open_input
-from beamcli.io.tables import as_csv, as_markdown, markdown_text
+from beamcli.io.inputs import open_input
 from beamcli.text.tidying import printable
 
 _PROMPT = "Which list is better? 1, 2, t (tie), s (skip) or q (quit): "
@@ -37,24 +34,6 @@ def compare_blind(comparison: Comparison, answers: Answers, seed: int | None) ->
                 answers.add(question, None if reply == "tie" else question.systems[int(reply) - 1])
     _say("\n")
     return Preference.of(comparison, answers.preferred)
-
-
-def render_preference(preference: Preference, format_name: ReportFormat) -> str:
-    if format_name == "json":
-        return json.dumps(preference.record(), allow_nan=False) + "\n"
-    row, verdict = printable_row(preference.row()), printable(preference.verdict)
-    if format_name == "csv":
-        return as_csv([row])
-    if format_name == "markdown":
-        return f"{as_markdown([row])}\n{markdown_text(verdict)}\n"
-    labels = {
-        "a_preferred": f"for {row['a']}",
-        "b_preferred": f"for {row['b']}",
-        "ties": "tied",
-        "unanswered": "unanswered",
-        "identical": "identical, so not shown",
-    }
-    return "".join(f"{row[name]:6} {label}\n" for name, label in labels.items()) + f"\n{verdict}\n"
 
 
 def _render(question: Question, progress: str) -> str:

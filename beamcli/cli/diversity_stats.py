@@ -3,171 +3,109 @@
 from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
-from typing import Annotated
-
-from typer import Argument, Context, Option
+from typing import Annotated, Any
 
 import beamcli
 from beamcli.cli import flags, gating
-from beamcli.cli.config import Config, pinned, refuse_flags
-from beamcli.cli.diversity_compare import compare_blind, render_preference
-from beamcli.cli.diversity_formats import SentenceWriter, render_report
-from beamcli.cli.progress import ProgressBar
-from beamcli.cli.reporting import log, on_terminal, reporting
-from beamcli.cli.reports import ReportFormat
+from beamcli.cli.command import Call
+from beamcli.cli.config import Config
+from beamcli.cli.diversity_compare import compare_blind
+from beamcli.cli.flags import Flags
+from beamcli.cli.reporting import log
+from beamcli.declaration import FILES, option
 from beamcli.errors import UsageError
 from beamcli.evaluation.diversity.answers import Answers, default_path
 from beamcli.evaluation.diversity.comparison import pair_lists
-from beamcli.evaluation.diversity.report import DiversityReport, SentenceStats
-from beamcli.evaluation.gates.lists import ListGates
-from beamcli.evaluation.metrics.quality import DEFAULT_TOKENIZE, UNRELATED_BLEU
+from beamcli.evaluation.diversity.report import SentenceStats
+from beamcli.evaluation.diversity.sentence_rows import SentenceWriter
+from beamcli.evaluation.diversity.stats import doubts, oracles_for
+from beamcli.evaluation.gate import Gates
+from beamcli.evaluation.report import ReportFormat
+from beamcli.io.inputs import STDIN, input_name, path_or_stdin
 from beamcli.io.nbest.read import ListFormat
-from beamcli.io.streams import Output, check_output, files_in_use, open_output, path_or_stdin
-
-_STDIN = Path("-")
+from beamcli.io.output import Output, check_output, files_in_use, open_output
 
 
 def diversity_stats(
-    context: Context,
-    files: Annotated[
-        list[Path] | None,
-        Argument(
-            metavar="[FILE]...",
-            help="JSON Lines, Moses lists, fairseq's output, or plain text. Default: stdin.",
-        ),
-    ] = None,
-    ref: Annotated[list[Path] | None, flags.REFERENCES] = None,
-    n_best: Annotated[
-        int | None,
-        Option(
-            "--n-best",
-            "-n",
-            metavar="N",
-            help="Lines per source in plain text. In other formats, keep each list's first N.",
-        ),
-    ] = None,
-    input_format: Annotated[
-        ListFormat | None, Option(help="Default: told from each file's first record.")
-    ] = None,
-    oracle: Annotated[
-        str | None,
-        Option(metavar="LIST", help="The k of oracle@k. Default: 1,5,10,20,50... and the longest."),
-    ] = None,
-    tokenize: flags.Tokenize = DEFAULT_TOKENIZE,
-    per_sentence: Annotated[
-        bool, Option("--per-sentence/--no-per-sentence", help="Print a row for each list.")
-    ] = False,
-    compare: Annotated[
-        bool, Option("--compare", help="Show two files' lists blind, and ask which is better.")
-    ] = False,
-    answers: Annotated[
-        Path | None,
-        Option(
-            metavar="FILE",
-            help="Where --compare saves and resumes. Default: answers-HASH-HASH.jsonl.",
-        ),
-    ] = None,
-    source: Annotated[
-        Path | None, Option(metavar="FILE", help="The sources, for --compare to show.")
-    ] = None,
-    seed: Annotated[
-        int | None, Option(metavar="N", help="Fix the random order of --compare.")
-    ] = None,
-    min_distinct_1: gating.MinShare = None,
-    min_distinct_2: gating.MinShare = None,
-    min_distinct_3: gating.MinShare = None,
-    min_distinct_4: gating.MinShare = None,
-    min_unique: gating.MinShare = None,
-    max_self_bleu: Annotated[
-        float | None, Option(metavar="X", help="Gate: exit 1 above this self-BLEU.")
-    ] = None,
-    min_bleu: Annotated[
-        float | None, Option(metavar="X", help="Gate: the least oracle BLEU.")
-    ] = None,
-    min_chrf: Annotated[
-        float | None, Option(metavar="X", help="Gate: the least oracle chrF.")
-    ] = None,
-    min_length_ratio: gating.MinLengthRatio = None,
-    max_length_ratio: gating.MaxLengthRatio = None,
-    baseline: gating.Baseline = None,
-    max_drop: gating.MaxDrop = None,
-    junit: gating.JUnit = None,
-    format_name: Annotated[ReportFormat, Option("--format", "-f", help="How to print.")] = "table",
-    output: flags.Output = None,
-    encoding: flags.Encoding = "utf-8",
+    call: Call,
+    gates: Annotated[Gates, Flags(Gates, but=["max_perplexity"])],
+    files: list[Path] | None = option(
+        None, "n-best lists as JSON Lines, Moses, fairseq or plain text. Default: stdin.",
+        names=("files",), metavar="[FILE]..."),
+    ref: list[Path] | None = option(None, flags.REFERENCES),
+    n_best: int | None = option(
+        None, "The lines per source in plain text. In other formats, keep each list's first N.",
+        names=("--n-best", "-n")),
+    oracle: str | None = option(
+        None, "The values of k for oracle@k. Default: 1,5,10,20,50... up to the longest list.",
+        metavar="LIST"),
+    tokenize: str = flags.TOKENIZE,
+    per_sentence: bool = option(False, "Print a row for each list."),
+    compare: bool = option(
+        False, "Show two files' lists unnamed, and ask you which is better.", names=("--compare",)),
+    answers: Path | None = option(
+        None, "Where --compare keeps your answers. Default: answers-HASH-HASH.jsonl."),
+    source: Path | None = option(None, "The sources, for --compare to show."),
+    seed: int | None = option(None, "A seed that fixes the random order of --compare."),
+    input_format: ListFormat | None = option(
+        None, "The format of the lists. Default: detected from each file's first record.", FILES),
+    format: ReportFormat = flags.REPORT_FORMAT,
+    output: Path | None = flags.OUTPUT,
+    encoding: str = flags.ENCODING,
     config: Config = None,
-    quiet: flags.Quiet = False,
-) -> None:
+) -> None:  # fmt: skip
     """Measure how varied n-best lists are, and how good."""
-    arguments, from_config = locals(), pinned(context)
+    paths, references = files or [Path("-")], ref or []
+    in_use = files_in_use(
+        {"input": paths, "reference": references, "source": [source] * bool(source)}
+    )
+    check_output(output, in_use)
+    reading: dict[str, Any] = {"n_best": n_best, "input_format": input_format, "encoding": encoding}
+    if compare:
+        call.refuse("does not go with --compare", ["oracle", "per_sentence"])
+        gating.skip(call, gates, "does not go with --compare")
+        if len(paths) != 2 or STDIN in in_use:
+            raise UsageError("--compare needs two named files, and stdin for the answers")
+        comparison = pair_lists(*paths, source=source, references=references, **reading)
+        saved = Answers(answers or default_path(comparison), comparison)
+        if output and output.resolve() == saved.path.resolve():
+            raise UsageError(f"--answers and --output are both {output}")
+        check_output(output, {saved.path: "file of answers"})
+        preference = compare_blind(comparison, saved, seed)
+        with open_output(output, in_use) as opened_output:
+            opened_output.write(preference.render(format))
+        return
 
-    def refuse(reason: str, *names: str) -> None:
-        refuse_flags(arguments, from_config, reason, *names)
-
-    with reporting(quiet), ExitStack() as opened:
-        paths, references = files or [_STDIN], ref or []
-        in_use = files_in_use(
-            {"input": paths, "reference": references, "source": [source] if source else []}
-        )
-        check_output(output, in_use)
+    call.refuse("needs --compare", ["answers", "source", "seed"])
+    gate = gating.start(call, gates, beamcli.DiversityReport, in_use, output)
+    check_output(output, in_use)
+    ks = oracles_for(gate, list(map(input_name, paths)), bool(references))
+    ks = ks if oracle is None else _ks(oracle)
+    with ExitStack() as opened, call.progress(not per_sentence) as bar:
 
         @cache  # opened late, so that input which is refused leaves an old report alone
         def sink() -> Output:
             return opened.enter_context(open_output(output, in_use))
 
-        if compare:
-            refuse("does not go with --compare", "oracle", "per_sentence")
-            gating.skip_gates(arguments, from_config, "does not go with --compare")
-            if len(paths) != 2 or _STDIN in (*paths, *references, source):
-                raise UsageError("--compare needs two named files, and stdin for the answers")
-            comparison = pair_lists(
-                *paths,
-                source=source,
-                references=references,
-                n_best=n_best,
-                input_format=input_format,
-                encoding=encoding,
-            )
-            saved = Answers(answers or default_path(comparison), comparison)
-            if output and output.resolve() == saved.path.resolve():
-                raise UsageError(f"--answers and --output are both {output}")
-            in_use[saved.path] = "file of answers"
-            check_output(output, in_use)
-            preference = compare_blind(comparison, saved, seed)
-            sink().write(render_preference(preference, format_name))
-            return
+        def each_sentence(sentence: SentenceStats) -> None:
+            rows.write(sentence) if per_sentence else bar.advance(1)
 
-        refuse("needs --compare", "answers", "source", "seed")
-        gates = gating.gates_of(arguments, from_config)
-        judge = ListGates(gates, baseline, len(paths), bool(references))
-        gating.check_files(arguments, in_use)
-        check_output(output, in_use)
-        ks = judge.ks if oracle is None else _ks(oracle)
-        rows = SentenceWriter(sink, format_name, paths, ks if references else [])
-        with ProgressBar(on_terminal() and not quiet and not per_sentence, None) as bar:
-
-            def each_sentence(sentence: SentenceStats) -> None:
-                if per_sentence:
-                    rows.write(sentence)
-                judge.note(sentence)
-                bar.advance(1)
-
-            report = beamcli.diversity_stats(
-                *map(path_or_stdin, paths),
-                references=[path_or_stdin(path) for path in references],
-                n_best=n_best,
-                input_format=input_format,
-                encoding=encoding,
-                ks=ks,
-                tokenize=tokenize,
-                each_sentence=each_sentence,
-            )
-        _warn(report)
-        if per_sentence:
-            rows.finish(report)
-        else:
-            sink().write(render_report(report, format_name, sink().is_terminal))
-        gating.conclude("diversity-stats", judge.judge(report), report.record(), junit)
+        rows = SentenceWriter(sink, format, paths, ks if references else [])
+        reading |= {"references": list(map(path_or_stdin, references)), "tokenize": tokenize}
+        report = beamcli.diversity_stats(
+            *map(path_or_stdin, paths),
+            ks=ks,
+            each_sentence=each_sentence,
+            by_line=bool(gates),
+            **reading,
+        )
+        bar.hide()
+        for doubt in doubts(report):
+            log.warning("%s", doubt)
+        rows.finish(report) if per_sentence else sink().write(
+            report.render(format, sink().is_terminal)
+        )
+    gating.conclude(gate.judge(report))
 
 
 def _ks(text: str) -> list[int]:
@@ -175,22 +113,3 @@ def _ks(text: str) -> list[int]:
         return sorted({int(item) for item in text.split(",")})
     except ValueError:
         raise UsageError(f"--oracle must be numbers with commas between, not {text!r}") from None
-
-
-def _warn(report: DiversityReport) -> None:
-    for stats in report.files:
-        if stats.missing_ids:
-            log.warning(
-                "%s has no list for %d of the ids from 0 to its highest",
-                stats.file,
-                stats.missing_ids,
-            )
-        if max(stats.diversity.oracle_bleu.values(), default=100) < UNRELATED_BLEU:
-            log.warning(
-                "%s has next to nothing in common with the references; "
-                "check that they match line for line, and check --tokenize",
-                stats.file,
-            )
-    if len({stats.diversity.lists for stats in report.files}) > 1:
-        counts = ", ".join(f"{stats.file} {stats.diversity.lists}" for stats in report.files)
-        log.warning("the files have different numbers of lists: %s", counts)

@@ -4,30 +4,39 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Self
 
+from beamcli.progress import Progress
+
 if TYPE_CHECKING:
-    from rich.progress import Progress
+    from rich import progress
 
 
-class ProgressBar:
-    def __init__(self, visible: bool, total: int | None) -> None:
-        self._bar = _make_bar(total) if visible else None
+class ProgressBar(Progress):
+    def __init__(self, is_visible: bool) -> None:
+        self.is_visible, self._bar = is_visible, _make_bar() if is_visible else None
 
     def __enter__(self) -> Self:
-        self._show()
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.hide()
+
+    def start(self, total: int | None) -> None:
+        self.update("", 0, total)
 
     def advance(self, lines: int) -> None:
         if self._bar:
             self._bar.advance(self._bar.task_ids[0], lines)
             self._show()
 
-    def update(self, stage: str, done: int, total: int) -> None:
+    def update(self, stage: str, done: int, total: int | None) -> None:
         if self._bar:
+            from rich.progress import TimeRemainingColumn
+
+            if total and not done:
+                self._bar.columns = (*self._bar.columns[:-1], TimeRemainingColumn())
             change = self._bar.update if done else self._bar.reset
             change(self._bar.task_ids[0], description=stage, completed=done, total=total)
+            self._show()
 
     def hide(self) -> None:
         """Until the next advance, so that the next program in a pipe can print undisturbed too."""
@@ -40,7 +49,7 @@ class ProgressBar:
             self._bar.console.show_cursor()  # a killed process could not bring it back
 
 
-def _make_bar(total: int | None) -> Progress:
+def _make_bar() -> progress.Progress:
     from rich import console, progress  # a pipe should not pay for this import
 
     bar = progress.Progress(
@@ -48,7 +57,7 @@ def _make_bar(total: int | None) -> Progress:
         progress.BarColumn(),
         progress.MofNCompleteColumn(),
         progress.TextColumn("lines"),
-        progress.TimeRemainingColumn() if total else progress.TimeElapsedColumn(),
+        progress.TimeElapsedColumn(),
         console=console.Console(stderr=True),
         transient=True,
         refresh_per_second=4,
@@ -56,5 +65,5 @@ def _make_bar(total: int | None) -> Progress:
         redirect_stdout=False,
         redirect_stderr=False,
     )
-    bar.add_task("", total=total)
+    bar.add_task("", total=None)
     return bar

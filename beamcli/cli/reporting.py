@@ -47,7 +47,7 @@ def _exiting_on_sigterm() -> Iterator[None]:
 
 
 @contextmanager
-def reporting(quiet: bool, input_name: str = "") -> Iterator[None]:
+def reporting(quiet: bool) -> Iterator[None]:
     """Run a command's body. Every failure becomes one message and an exit code."""
     log.handlers, log.propagate = [_Stderr()], False
     log.setLevel(logging.ERROR if quiet else logging.INFO)
@@ -60,7 +60,7 @@ def reporting(quiet: bool, input_name: str = "") -> Iterator[None]:
     except typer.Exit:
         raise
     except BeamcliError as error:
-        log.error("%s%s", "" if error.line is None else f"{input_name}, ", error)
+        log.error("%s%s", "" if error.line is None else f"{error.file}, ", error)
         raise typer.Exit(error.exit_code) from None
     except BrokenPipeError:
         raise typer.Exit(_READER_GONE) from None

@@ -1,13 +1,14 @@
-"""Choosing the device, the number type and the number of threads."""
+"""Choosing the device and the number type, and trying a GPU's kernels."""
 
 import re
-from typing import get_args
+from functools import cache
 
 import torch
 
 from beamcli.errors import UsageError
 from beamcli.kernels.cpu import cpu_kernels
-from beamcli.options import MAX_THREADS, DType, check_choice, check_count
+from beamcli.kernels.plain import Kernels
+from beamcli.options import DType
 
 
 def choose_device(name: str) -> torch.device:
@@ -29,7 +30,6 @@ def choose_device(name: str) -> torch.device:
 
 def choose_dtype(name: DType, device: torch.device, built_in: bool) -> torch.dtype:
     """`built_in` tells whether the model is the built-in Transformer."""
-    check_choice("--dtype", name, get_args(DType))
     if name in ("int8", "fastest"):
         obstacle = _obstacle_to_int8(device, built_in)
         if obstacle is None:
@@ -53,7 +53,27 @@ def _obstacle_to_int8(device: torch.device, built_in: bool) -> str | None:
     return None
 
 
-def choose_threads(threads: int | None) -> int:
-    """torch's own default counts physical cores, and honours OMP_NUM_THREADS."""
-    check_count("--threads", threads, MAX_THREADS)
-    return threads or torch.get_num_threads()
+@cache
+def checked_gpu_kernels(device: torch.device, dtype: torch.dtype) -> Kernels:
+    """Triton compiles them for this device and driver, so they are tried before they are used."""
+    from beamcli.kernels.gpu import GpuKernels
+
+    kernels, plain = GpuKernels(), Kernels()
+    values = torch.arange(2 * 2 * 40 * 64, device=device).sin().to(dtype).view(1, 2, 2, 40, 64)
+    slots = torch.arange(3 * 40, device=device).view(3, 40) * 7 % 40
+    query, bias = values.view(-1, 2, 64)[:3], values[:, 0, :, :3, :40].contiguous()
+    bias[:, :, 1, 30:] = bias[:, :, 2, :34] = -torch.inf  # a whole block of keys, last and first
+    attention, logits = (
+        (query, values, bias, torch.arange(3, device=device), 0.5),
+        values.view(2, -1),
+    )
+    if not torch.allclose(
+        kernels.log_softmax(logits), plain.log_softmax(logits), atol=1e-3
+    ) or not all(
+        torch.allclose(
+            kernels.attend(*attention, listed), plain.attend(*attention, listed), atol=0.02
+        )
+        for listed in (slots, None)
+    ):
+        raise RuntimeError("the Triton kernels give wrong results on this device")
+    return kernels

@@ -17,7 +17,7 @@ from beamcli.kernels.plain import Kernels
 from beamcli.models.contract import select_rows
 from beamcli.models.slots import Buckets, FixedStepper
 from beamcli.models.transformer import Transformer
-from beamcli.search.fixed import FixedSearch
+from beamcli.search.loop import FixedSearch
 from beamcli.search.settings import SearchSettings
 from beamcli.search.state import Sentences
 from beamcli.search.step import Rankings, Searched
@@ -88,9 +88,9 @@ class Graphs:
         rankings: Rankings,
     ) -> _Graph:
         """The graph for this batch's size, set to the start of its search."""
-        batch, length = sentences.own_tokens.shape
+        batch, length = sentences.text_mask.shape
         steps = int(sentences.caps.max()) + len(settings.lead_ids)
-        lengths = (bucket_above(max(own, _LEAST_TOKENS)) for own in (length, steps))
+        lengths = (bucket_above(max(count, _LEAST_TOKENS)) for count in (length, steps))
         sizes = Buckets(bucket_above(batch), settings.beam, *lengths)
         required = sentences.prefixes.shape[1:], sentences.terms.shape[1:]
         key = (sizes, required, settings, strategy, *(ranking for ranking, _ in rankings))
@@ -103,16 +103,16 @@ class Graphs:
         rows = torch.arange(sizes.sentences, device=self._arena.device).clamp(max=batch - 1)
 
         def start() -> FixedSearch:
-            kernels, own_memory = self._load_kernels(), select_rows(memory, rows)
-            own = sentences.keep(rows)
-            own = own._replace(own_tokens=pad(own.own_tokens, (0, sizes.source - length)))
+            kernels, padded_memory = self._load_kernels(), select_rows(memory, rows)
+            padded = sentences.keep(rows)
+            padded = padded._replace(text_mask=pad(padded.text_mask, (0, sizes.source - length)))
             return FixedSearch(
                 FixedStepper(
-                    self._model, kernels, own_memory, sizes, self._arena, settings.lead_ids
+                    self._model, kernels, padded_memory, sizes, self._arena, settings.lead_ids
                 ),
                 settings,
                 strategy,
-                Sentences.start(*own[1:]),
+                Sentences.start(*padded[1:]),
                 [(ranking, expected[rows]) for ranking, expected in rankings],
                 sizes.target - len(settings.lead_ids),
             )

@@ -4,19 +4,36 @@ import hashlib
 import json
 import math
 from array import array
-from typing import Any
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Any, ClassVar
 
 from beamcli.api import Decoder
 from beamcli.errors import InputError
+from beamcli.evaluation import evidence
+from beamcli.evaluation.report import (
+    FORMAT_VERSION,
+    Lines,
+    Record,
+    Report,
+    Subject,
+    data_of,
+    numbers,
+)
+from beamcli.io.tables import Rows
 from beamcli.options import ScoreOptions
 from beamcli.results import Result
 
-FORMAT_VERSION = 1
+_UNITS = {"perplexity": "token", "word_perplexity": "word"}
 _LARGEST_EXPONENT = 700  # beyond it, exp overflows
 
 
-class ScoreSummary:
+class ScoreSummary(Report):
     """Sums over the results that it is given. `by_line` also keeps three numbers for each."""
+
+    command = "score --summary"
+    labels: ClassVar = {"perplexity": "perplexity", "word_perplexity": "word perplexity"}
+    name = "the corpus"  # in a gate's messages
 
     def __init__(
         self, decoder: Decoder, options: ScoreOptions | None = None, by_line: bool = True
@@ -60,7 +77,6 @@ class ScoreSummary:
         }
 
     def record(self) -> dict[str, Any]:
-        """As `score --summary -f json` gives it."""
         data = {"vocabulary": self._vocabulary, "input": self._data.hexdigest()[:12]}
         by_line = {
             name: values.tolist() if name == "logprob" else list(map(int, values))
@@ -72,6 +88,41 @@ class ScoreSummary:
             **self.figures(),
             **({"by_line": by_line} if by_line else {}),
         }
+
+    def flat_rows(self) -> Rows:
+        return [self.figures()]
+
+    def table(self, is_terminal: bool) -> str:
+        lines = [
+            f"{name.replace('_', ' '):18}{value:>14}" for name, value in self.figures().items()
+        ]
+        return "".join(f"{line}\n" for line in (*lines, "", self.signature_line()))
+
+    @staticmethod
+    def subjects_of(record: Record) -> list[Subject]:
+        signature, lines = record["signature"], {name: Lines() for name in _UNITS}
+        for name, unit in _UNITS.items() if (by_line := record.get("by_line", {})) else ():
+            pairs = enumerate(zip(by_line["logprob"], by_line[f"{unit}s"], strict=True))
+            lines[name] = {index: (float(total), float(n)) for index, (total, n) in pairs if n}
+        data, figures = (
+            data_of(signature, "input"),
+            numbers({name: record[name] for name in _UNITS}),
+        )
+        return [Subject("", data, figures, lines=lines, notes=signature["vocabulary"])]
+
+    def subjects(self) -> list[Subject]:
+        return [replace(subject, name=self.name) for subject in super().subjects()]
+
+    def comparable(self, subject: Subject, saved: Subject) -> Collection[str]:
+        """Perplexities per token say nothing across vocabularies."""
+        return saved.figures.keys() & {
+            "perplexity" if saved.notes == subject.notes else "word_perplexity"
+        }
+
+    def evidence(self, name: str, now: Subject, saved: Subject | None, too_low: bool) -> list[str]:
+        before = saved.lines[name] if saved and name in self.comparable(now, saved) else None
+        label = f"log-probability per {_UNITS[name]}"
+        return evidence.by_lines(label, now.lines[name], before or None, too_low=True)
 
 
 def _perplexity(mean_logprob: float) -> float:

@@ -1,10 +1,13 @@
-"""References or sources, matched to lists by id."""
+"""Files that must match line for line: sources, targets, references and n-best lists."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 
+from beamcli.declaration import Name
 from beamcli.errors import InputError
-from beamcli.io.inputs import InputFile
-from beamcli.io.nbest.records import NBestList
+from beamcli.io.inputs import InputFile, path_or_stdin
+from beamcli.io.nbest.records import Line, NBestList
+from beamcli.text.tidying import MAX_LINE_CHARACTERS, NOT_TEXT, NOT_TEXT_ADVICE, tidy
 
 
 class AlignedLines:
@@ -57,3 +60,78 @@ class AlignedLines:
 
     def _size(self) -> str:
         return "1 line" if self._count == 1 else f"{self._count} lines"
+
+
+def paired_windows(
+    sources: InputFile, targets: InputFile, size: int
+) -> Iterator[Iterator[tuple[Line, Line]]]:
+    """As they arrive, and unchecked. A live writer is most likely on the side of the targets."""
+    source_lines = chain.from_iterable(sources.windows(size, MAX_LINE_CHARACTERS))
+
+    def pair(target: Line) -> tuple[Line, Line]:
+        if (source := next(source_lines, None)) is None:
+            raise _unmatched(targets, target, sources)
+        return source, target
+
+    yield from (map(pair, window) for window in targets.windows(size, MAX_LINE_CHARACTERS))
+    if (extra := next(source_lines, None)) is not None:
+        raise _unmatched(sources, extra, targets)
+
+
+def _unmatched(longer: InputFile, line: Line, shorter: InputFile) -> InputError:
+    if NOT_TEXT.search(line.text):  # text in another encoding is also miscounted
+        return longer.error(NOT_TEXT_ADVICE, line.number)
+    kind = "line" if line.text.strip() else "blank line"
+    problem = f"{shorter.name} ends before this {kind}; they must match line for line"
+    return longer.error(problem, line.number)
+
+
+def read_parallel(
+    source: Name | None, references: Sequence[Name], encoding: str, long_sources: bool
+) -> tuple[list[str], list[list[str]]]:
+    """`long_sources` lets through those over the limit, for the caller to cut or skip."""
+    first, *others = (InputFile(path_or_stdin(path), encoding) for path in (source, *references))
+    unchecked = (line.text for lines in first.windows(4096, MAX_LINE_CHARACTERS) for line in lines)
+    sources = tidied(unchecked if long_sources else first.lines())
+    texts = [tidied(file.lines()) for file in others]
+    check_parallel(sources, texts, [file.name for file in (first, *others)])
+    return sources, texts
+
+
+def check_parallel(
+    sources: Sequence[str], references: Sequence[Sequence[str]], names: Sequence[str] = ()
+) -> None:
+    """`names` are for messages: the source's, then each reference's."""
+    if any(isinstance(lines, str) for lines in (sources, references, *references)):
+        raise TypeError("sources is a list of lines, and references a list of such lists")
+    names = names or ["the source", *(f"reference {n + 1}" for n in range(len(references)))]
+    # First, since text in another encoding is also miscounted.
+    for name, lines in zip(names, (sources, *references), strict=True):
+        for number, line in enumerate(lines, 1):
+            if NOT_TEXT.search(line):
+                raise InputError(f"{name}, line {number}: {NOT_TEXT_ADVICE}")
+    for name, lines in zip(names[1:], references, strict=True):
+        if len(lines) != len(sources):
+            raise InputError(
+                f"{names[0]} has {_count(sources)} but {name} has {_count(lines)}; "
+                "they must match line for line"
+            )
+        for number, line in enumerate(lines, 1):
+            if len(line) > MAX_LINE_CHARACTERS:
+                raise InputError(f"{name}, line {number}: over {MAX_LINE_CHARACTERS:,} characters")
+    for name, lines in zip(names, (sources, *references), strict=True):
+        if not any(line.strip() for line in tidied(lines)):
+            raise InputError(f"{name} has no text")
+
+
+def tidied(lines: Iterable[str]) -> list[str]:
+    return [tidy(line) for line in lines]
+
+
+def _count(lines: Sequence[str]) -> str:
+    """With the causes of a miscount that an editor does not show."""
+    count = "1 line" if len(lines) == 1 else f"{len(lines)} lines"
+    if any("\r" in line.strip() for line in lines):
+        return f"{count} (a lone \\r does not end a line)"
+    blank = sum(not line.strip() for line in lines)
+    return f"{count} ({blank} blank)" if blank else count

@@ -1,11 +1,17 @@
-"""The output formats for programs. Each turns one result into whole lines."""
+"""The formats of `decode` and `score` for programs. Each turns one result into whole lines."""
 
 import json
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
+from beamcli.io.nbest.records import Entry
+from beamcli.io.pairs import Request
+from beamcli.io.tables import as_csv
 from beamcli.results import EMPTY_HYPOTHESIS, Hypothesis, Result
+from beamcli.text.targets import on_one_line
 
 # JSON allows these unescaped, but many line readers break at them.
 _UNICODE_BREAKS = {ord(character): f"\\u{ord(character):04x}" for character in "\x85\u2028\u2029"}
@@ -52,11 +58,8 @@ def as_jsonl(result: Result, n_best: int) -> str:
     return json.dumps(record, ensure_ascii=False, allow_nan=False).translate(_UNICODE_BREAKS) + "\n"
 
 
-FORMATS: dict[str, Callable[[Result, int], str]] = {
-    "text": as_text,
-    "jsonl": as_jsonl,
-    "moses": as_moses,
-}
+Format = Callable[[Result, int], str]
+FORMATS: dict[str, Format] = {"text": as_text, "jsonl": as_jsonl, "moses": as_moses}
 
 
 def _hypothesis_record(hypothesis: Hypothesis) -> dict[str, Any]:
@@ -79,3 +82,64 @@ def _rounded(value: float) -> float:
 def _escape_bars(text: str) -> str:
     """Hide the field separator, with Moses's own escape for a bar."""
     return re.sub(r"\|{3,}", lambda bars: "&#124;" * len(bars[0]), text)
+
+
+LINE_FORMATS = ("text", "jsonl", "moses", "csv")
+_OUR_FEATURES = re.compile(r"(?<!\S)(logprob|length)= *\S+ *")
+
+
+def render_scores(
+    request: Request,
+    result: Result,
+    format_name: str,
+    per_token: bool,
+    rerank: bool,
+    n_best: int | None,
+    is_first: bool,
+) -> str:
+    order = list(range(len(result.hypotheses)))
+    if rerank:
+        order = result.order_by_score()[: n_best or (1 if format_name == "text" else None)]
+        result = replace(result, hypotheses=tuple(result.hypotheses[index] for index in order))
+    if format_name == "jsonl":
+        return as_jsonl(result, len(result.hypotheses))
+    kept = [replace(scored, text=on_one_line(scored.text)) for scored in result.hypotheses]
+    if format_name == "csv":
+        rows = [_csv_row(result, scored, per_token) for scored in kept or [EMPTY_HYPOTHESIS]]
+        return as_csv(rows, is_first)
+    if format_name == "moses":
+        entries = (request.targets[index].entry for index in order)
+        lines = "".join(map(partial(_as_moses, result.id), kept, entries))
+        return lines or moses_line(result.id, EMPTY_HYPOTHESIS)
+    if rerank:
+        return as_text(replace(result, hypotheses=tuple(kept)), n_best or 1)
+    # A line for each target, scored or not, so that the output can be pasted to the input.
+    lines = "".join(_as_number(scored, per_token) for scored in kept)
+    return lines or "\n" * max(len(request.targets), 1)
+
+
+def _as_number(scored: Hypothesis, per_token: bool) -> str:
+    if not scored.length:
+        return "\n"
+    return f"{scored.score:.6f}" + (f"\t{_tokens(scored)}\n" if per_token else "\n")
+
+
+def _csv_row(result: Result, scored: Hypothesis, per_token: bool) -> dict[str, object]:
+    return {
+        "id": result.id,
+        "source": on_one_line(result.source),
+        "target": scored.text,
+        "score": round(scored.score, 6) if scored.length else None,
+        "logprob": round(scored.logprob, 6) if scored.length else None,
+        "length": scored.length,
+        **({"token_logprobs": _tokens(scored)} if per_token else {}),
+    }
+
+
+def _tokens(scored: Hypothesis) -> str:
+    return " ".join(f"{logprob:.6f}" for logprob in scored.token_logprobs)
+
+
+def _as_moses(list_id: int, scored: Hypothesis, entry: Entry) -> str:
+    others = [_OUR_FEATURES.sub("", field).strip() for field in entry.fields]  # written anew
+    return moses_line(list_id, scored, others, entry.last_fields)

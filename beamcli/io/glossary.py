@@ -52,7 +52,7 @@ class Glossary:
         places = boundaries(text)
         for index, start in enumerate(places):
             for end in reversed(places[index + 1 : index + 1 + self._longest]):
-                if start >= taken and (own := self._targets.get(text[start:end].lower())):
-                    terms.append(own.get(text[start:end], next(iter(own.values()))))
+                if start >= taken and (by_case := self._targets.get(text[start:end].lower())):
+                    terms.append(by_case.get(text[start:end], next(iter(by_case.values()))))
                     taken = end
         return terms

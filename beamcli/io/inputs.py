@@ -1,4 +1,4 @@
-"""The files that are read together. Each error names its own."""
+"""Opening the files that a command reads. Each error names its file."""
 
 import hashlib
 import json
@@ -8,6 +8,7 @@ from contextlib import contextmanager, nullcontext
 from io import BufferedIOBase
 from itertools import count
 
+from beamcli.declaration import Name
 from beamcli.errors import InputError
 from beamcli.io.lines import check_encoding, open_file, read_windows
 from beamcli.io.nbest.read import ListFormat, read_lists
@@ -21,7 +22,32 @@ from beamcli.io.nbest.records import (
 )
 from beamcli.text.tidying import MAX_LINE_CHARACTERS
 
-File = str | os.PathLike[str] | BufferedIOBase
+File = Name | BufferedIOBase
+STDIN = 0
+
+
+def is_standard(path: Name | None) -> bool:
+    return path is None or os.fspath(path) == "-"
+
+
+def is_file(path: Name | None) -> bool:
+    return not is_standard(path) and os.path.isfile(str(path))
+
+
+def input_name(path: Name | None) -> str:
+    return "stdin" if is_standard(path) else str(path)
+
+
+def open_input(path: Name | None) -> BufferedIOBase:
+    try:
+        return open(STDIN, "rb", closefd=False) if is_standard(path) else open_file(str(path))
+    except OSError as error:
+        hint = "; sentences go on stdin or in a file" if " " in input_name(path) else ""
+        raise InputError(f"cannot read {input_name(path)}: {error.strerror}{hint}") from error
+
+
+def path_or_stdin(path: Name | None) -> File:
+    return open_input(path) if path is None or is_standard(path) else path
 
 
 class InputFile:

@@ -5,6 +5,7 @@ import math
 from typing import Any, NoReturn
 
 from beamcli.errors import InputError
+from beamcli.io.nbest.jsonl import parse_json_line
 from beamcli.io.nbest.records import MAX_RECORD_CHARACTERS
 from beamcli.options import DecodeInput
 from beamcli.text.tidying import NOT_TEXT, NOT_TEXT_ADVICE
@@ -22,8 +23,8 @@ def read_input(line: str) -> DecodeInput | InputError:
         if "source" not in record:
             raise InputError(f'no "source"; {_SHAPE}')
         source = record.pop("source")
-        own = {name: record.pop(name, None) for name in ("prefix", "terms", "expected_length")}
-        return DecodeInput(source, **own, extra=record)
+        steering = {name: record.pop(name, None) for name in ("prefix", "terms", "expected_length")}
+        return DecodeInput(source, **steering, extra=record)
     except InputError as error:
         return error
 
@@ -33,16 +34,11 @@ def _parse(line: str) -> dict[str, Any]:
         raise InputError(NOT_TEXT_ADVICE)
     if len(line) > MAX_RECORD_CHARACTERS:
         raise InputError(f"is over the limit of {MAX_RECORD_CHARACTERS:,} characters for a record")
+    record = parse_json_line(line, _SHAPE, parse_constant=_refuse, parse_float=_finite)
     try:
-        record = json.loads(line, parse_constant=_refuse, parse_float=_finite)
         json.dumps(record, ensure_ascii=False).encode()  # all of it may have to be written again
-    except json.JSONDecodeError as error:
-        problem = f"not JSON ({error.msg.removesuffix(' at')} at column {error.colno})"
-        raise InputError(f"{problem}; {_SHAPE}") from None
-    except UnicodeError:
-        raise InputError("escapes half of a surrogate pair, which is not text") from None
-    except (ValueError, RecursionError):
-        raise InputError(f"a number or nesting is too large; {_SHAPE}") from None
+    except (UnicodeError, RecursionError):
+        raise InputError("escapes half of a surrogate pair, or is nested too deeply") from None
     if not isinstance(record, dict):
         raise InputError(f"not a JSON object; {_SHAPE}")
     return record

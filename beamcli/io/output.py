@@ -1,16 +1,22 @@
-"""Writing whole lines, whatever stops the program."""
+"""Writing whole lines, whatever stops the program, and never over a file that is in use."""
 
 import gzip
 import os
 import select
 import signal
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from io import FileIO
+from pathlib import Path
 
-from beamcli.errors import RunError
+from beamcli.declaration import Name
+from beamcli.errors import RunError, UsageError
+from beamcli.io.files import check_writable
+from beamcli.io.inputs import STDIN, is_standard
 
+InUse = dict[Path | int, str]  # the files that must not be overwritten, each with its role
+_STDOUT = 1
 _ATOMIC = getattr(select, "PIPE_BUF", 512)  # a pipe takes so many bytes whole, or not at all
 
 
@@ -66,3 +72,74 @@ def _uninterrupted() -> Iterator[None]:
         yield
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def files_in_use(by_role: Mapping[str, Sequence[Name | None]]) -> InUse:
+    files = [(path, role) for role, paths in by_role.items() for path in paths]
+    if sum(is_standard(path) for path, _ in files) > 1:
+        raise UsageError("only one of the files can come from stdin")
+    return {STDIN if is_standard(path) else Path(str(path)): role for path, role in files}
+
+
+def check_output(path: Name | None, in_use: InUse) -> None:
+    """Before long work, and without touching the file: a run that fails leaves the old one."""
+    if path and not is_standard(path) and (os.path.isdir(path) or not os.path.exists(path)):
+        check_writable(Path(path))
+    _refuse_overwriting(path, in_use)
+
+
+def _refuse_overwriting(path: Name | None, in_use: InUse) -> None:
+    name, target = _output_file(path)
+    for other, role in in_use.items():
+        if _same_regular_file(target, other):
+            raise UsageError(f"{name} is also the {role}; write to another file")
+
+
+def _output_file(path: Name | None) -> tuple[str, str | int]:
+    return ("stdout", _STDOUT) if is_standard(path) else (str(path), str(path))
+
+
+@contextmanager
+def open_output(path: Name | None, in_use: InUse, mode: str = "w") -> Iterator[Output]:
+    _refuse_overwriting(path, in_use)
+    name, target = _output_file(path)
+    try:
+        stream = FileIO(target, mode, closefd=target != _STDOUT, opener=_open_locked)
+    except OSError as error:
+        raise UsageError(f"cannot write {name}: {error.strerror}") from error
+    with stream:
+        sink = Output(stream, name, is_ours=target != _STDOUT)
+        yield sink
+        if name.endswith(".gz") and os.fstat(stream.fileno()).st_size == 0:
+            sink.write("")  # a file of no bytes is not gzip
+
+
+def _open_locked(path: str, flags: int) -> int:
+    """A file that another job is writing is refused before it is emptied."""
+    descriptor = os.open(path, flags & ~os.O_TRUNC, 0o666)
+    if stat.S_ISREG(os.fstat(descriptor).st_mode):
+        if _is_locked(descriptor):
+            os.close(descriptor)
+            raise UsageError(f"another job is writing {path}")
+        if flags & os.O_TRUNC:
+            os.ftruncate(descriptor, 0)
+    return descriptor
+
+
+def _is_locked(descriptor: int) -> bool:
+    """If it is not, this process holds the lock until it closes the file."""
+    try:
+        import fcntl
+
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except (ImportError, OSError) as error:  # Windows and some network file systems have no locks
+        return isinstance(error, BlockingIOError)
+    return False
+
+
+def _same_regular_file(first: str | int, second: Path | int) -> bool:
+    try:
+        found = os.stat(first)
+        return stat.S_ISREG(found.st_mode) and os.path.samestat(found, os.stat(second))
+    except OSError:
+        return False

@@ -4,54 +4,32 @@ A line that cannot be read gives a request with an error. A fault that would mis
 after it is raised, once the requests before it have been yielded.
 """
 
-import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from itertools import chain, count
-from typing import Literal, TypeVar
+from typing import Literal, TypeVar, cast
 
 from beamcli.errors import InputError, UsageError
-from beamcli.io.aligned import AlignedLines
+from beamcli.io.aligned import AlignedLines, paired_windows
 from beamcli.io.inputs import InputFile
 from beamcli.io.nbest.jsonl import read_record
 from beamcli.io.nbest.moses import read_moses
-from beamcli.io.nbest.read import each_once
+from beamcli.io.nbest.read import each_once, format_of
 from beamcli.io.nbest.records import MAX_RECORD_CHARACTERS, Line, checked, not_blank
 from beamcli.io.pairs import Request, Target, from_list, from_tab_line
-from beamcli.text.tidying import MAX_LINE_CHARACTERS, NOT_TEXT, NOT_TEXT_ADVICE
+from beamcli.text.tidying import NOT_TEXT
 
 ScoreFormat = Literal["text", "jsonl", "moses"]
 Windows = Iterator[list[Request]]
 Item = TypeVar("Item")
 
-_FIRST_RECORDS: dict[ScoreFormat, re.Pattern[str]] = {
-    "jsonl": re.compile(r'\s*\{[^\t]*"hypotheses"\s*:'),
-    "moses": re.compile(r"\s*[0-9]+\s*\|\|\|.*\|\|\|"),
-}
-
 
 def read_two_files(sources: InputFile, targets: InputFile, size: int) -> Windows:
-    # A live writer is most likely on the side of the targets.
-    source_lines = chain.from_iterable(sources.windows(size, MAX_LINE_CHARACTERS))
-
-    def pair(target: Line) -> Request:
-        source = next(source_lines, None)
-        if source is None:
-            raise _unmatched(targets, target, sources)
-        return Request(target.number - 1, target.number, source.text, (Target(target.text),))
-
-    for window in targets.windows(size, MAX_LINE_CHARACTERS):
-        yield from _up_to_a_fault(map(pair, window))
-    if (extra := next(source_lines, None)) is not None:
-        raise _unmatched(sources, extra, targets)
-
-
-def _unmatched(longer: InputFile, line: Line, shorter: InputFile) -> InputError:
-    if NOT_TEXT.search(line.text):  # text in another encoding is also miscounted
-        return longer.error(NOT_TEXT_ADVICE, line.number)
-    kind = "line" if line.text.strip() else "blank line"
-    problem = f"{shorter.name} ends before this {kind}; they must match line for line"
-    return longer.error(problem, line.number)
+    for window in paired_windows(sources, targets, size):
+        yield from _up_to_a_fault(
+            Request(target.number - 1, target.number, source.text, (Target(target.text),))
+            for source, target in window
+        )
 
 
 def read_records(
@@ -62,11 +40,8 @@ def read_records(
     if input_format is None:
         first = next(windows, [])
         text = next((line.text for line in not_blank(first)), "")
-        told = (name for name, pattern in _FIRST_RECORDS.items() if pattern.match(text))
-        input_format = next(
-            told,
-            "moses" if sources and ("|||" in text or not text or NOT_TEXT.search(text)) else "text",
-        )
+        is_list = sources and ("|||" in text or not text or NOT_TEXT.search(text))
+        input_format = cast(ScoreFormat, format_of(text, True) or ("moses" if is_list else "text"))
         windows = chain([first], windows)
     if input_format == "moses" and sources is None:
         raise UsageError(

@@ -48,7 +48,7 @@ def _token_vectors(path: Path, modified: int, tokenizer: Tokenizer) -> Table:
     if not found:
         raise InputError("has none of this model's tokens; is it for the output's language?")
     missing = np.zeros_like(next(iter(found.values())))
-    return np.stack([next((found[s] for s in own if s in found), missing) for own in spellings])
+    return np.stack([next((found[s] for s in forms if s in found), missing) for forms in spellings])
 
 
 def _vector(values: str | bytes, number: int) -> Table:
@@ -93,10 +93,10 @@ def _text_entries(stream: BufferedReader) -> Entries:
             promised, width = header
             continue
         word, _, values = line.partition(" ")  # only a plain space: a word may be another kind
-        own = len(values.split())
-        width = width or _checked_width(own)
-        if own != width:
-            raise InputError(f"expected a word and {width} numbers, but found {own}", number)
+        numbers = len(values.split())
+        width = width or _checked_width(numbers)
+        if numbers != width:
+            raise InputError(f"expected a word and {width} numbers, but found {numbers}", number)
         count += 1
         yield number, word, values
     if promised not in (None, count):

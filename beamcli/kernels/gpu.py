@@ -22,23 +22,25 @@ def attend_kernel(
     place = tl.load(places + row)
     group, lanes = place // queries, tl.arange(0, PADDED_WIDTH)
     in_head = lanes < WIDTH
-    own = tl.load(query + row * query_stride + head * WIDTH + lanes, in_head, 0).to(tl.float32)
+    asked = tl.load(query + row * query_stride + head * WIDTH + lanes, in_head, 0).to(tl.float32)
     keys = keys_values + (2 * group * HEADS + head) * capacity * WIDTH
     values = keys_values + ((2 * group + 1) * HEADS + head) * capacity * WIDTH
-    own_bias = bias + group * group_stride + head * head_stride + place % queries * row_stride
+    row_bias = bias + group * group_stride + head * head_stride + place % queries * row_stride
 
     most, total = tl.full([], float("-inf"), tl.float32), tl.full([], 0, tl.float32)
     mixed = tl.zeros([PADDED_WIDTH], tl.float32)
     for start in range(0, LENGTH, BLOCK):
         at = start + tl.arange(0, BLOCK)
-        scores = tl.load(own_bias + at, at < LENGTH, float("-inf")).to(tl.float32)
+        scores = tl.load(row_bias + at, at < LENGTH, float("-inf")).to(tl.float32)
         if tl.max(scores) > float("-inf"):  # most blocks of an output lie in its future
             visible = scores > float("-inf")
             where = (
                 at.to(tl.int64) if slots is None else tl.load(slots + row * LENGTH + at, visible, 0)
             )
             offsets, mask = where[:, None] * WIDTH + lanes[None], visible[:, None] & in_head[None]
-            scores += tl.sum(tl.load(keys + offsets, mask, 0).to(tl.float32) * own[None], 1) * scale
+            scores += (
+                tl.sum(tl.load(keys + offsets, mask, 0).to(tl.float32) * asked[None], 1) * scale
+            )
             new_most = tl.maximum(most, tl.max(scores))
             weights, fade = tl.exp(scores - new_most), tl.exp(most - new_most)
             block = tl.load(values + offsets, mask, 0).to(tl.float32)
@@ -54,15 +56,15 @@ def log_softmax_kernel(logits, output, WIDTH: tl.constexpr, BLOCK: tl.constexpr)
     most, totals = tl.full([BLOCK], -3e38, tl.float32), tl.zeros([BLOCK], tl.float32)
     for start in range(0, WIDTH, BLOCK):
         at = start + tl.arange(0, BLOCK)
-        own = tl.load(logits + first + at, at < WIDTH, float("-inf")).to(tl.float32)
-        new_most = tl.maximum(most, own)
-        most, totals = new_most, totals * tl.exp(most - new_most) + tl.exp(own - new_most)
+        block = tl.load(logits + first + at, at < WIDTH, float("-inf")).to(tl.float32)
+        new_most = tl.maximum(most, block)
+        most, totals = new_most, totals * tl.exp(most - new_most) + tl.exp(block - new_most)
     row_most = tl.max(most)
     log_total = tl.log(tl.sum(totals * tl.exp(most - row_most)))
     for start in range(0, WIDTH, BLOCK):
         at = start + tl.arange(0, BLOCK)
-        own = tl.load(logits + first + at, at < WIDTH, 0).to(tl.float32)
-        tl.store(output + first + at, own - row_most - log_total, at < WIDTH)
+        block = tl.load(logits + first + at, at < WIDTH, 0).to(tl.float32)
+        tl.store(output + first + at, block - row_most - log_total, at < WIDTH)
 
 
 class GpuKernels(Kernels):

@@ -23,10 +23,10 @@ class Kernels:
         groups = places // queries
         if slots is None:
             slots = torch.arange(length, device=query.device)[None]
-        own_bias = bias.expand(len(keys_values), -1, -1, -1)[groups, :, places % queries]
-        own = keys_values[groups[:, None], :, :, slots].permute(2, 0, 3, 1, 4)  # [2,N,H,T,E]
-        keys, values = own.float().masked_fill(own_bias.isneginf()[..., None], 0)
-        scores = (keys * query[:, :, None]).sum(3) * scale + own_bias
+        row_bias = bias.expand(len(keys_values), -1, -1, -1)[groups, :, places % queries]
+        row_cache = keys_values[groups[:, None], :, :, slots].permute(2, 0, 3, 1, 4)  # [2,N,H,T,E]
+        keys, values = row_cache.float().masked_fill(row_bias.isneginf()[..., None], 0)
+        scores = (keys * query[:, :, None]).sum(3) * scale + row_bias
         return (scores.softmax(2)[..., None] * values).sum(2).flatten(1).to(query.dtype)
 
     def log_softmax(self, logits: Tensor) -> Tensor:

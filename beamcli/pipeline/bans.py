@@ -4,21 +4,20 @@ A ban on a word's usual tokens would not do: a beam search then finds the same w
 pieces. So a word has a state for each of its characters, and an edge for each token that fits.
 """
 
+from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from itertools import combinations
-
-import torch
+from itertools import chain, combinations
 
 from beamcli.errors import UsageError
 from beamcli.io.glossary import read_words
-from beamcli.options import MAX_BANS, DecodeOptions
-from beamcli.pipeline.model import OpenedModel
-from beamcli.search.settings import ALWAYS, BOUNDARY, Bans
+from beamcli.options import DecodeOptions
+from beamcli.pipeline.model import TextModel
+from beamcli.search.rules import ALWAYS, BOUNDARY, Bans
 from beamcli.text.tidying import NOT_TEXT
 from beamcli.text.words import boundaries, is_letter, one_spacing
 
-_MAX_CHARACTERS = 200
+MAX_BANS, _MAX_CHARACTERS = 10_000, 200
 
 
 class BanBuilder:
@@ -61,15 +60,10 @@ class BanBuilder:
             states |= {BOUNDARY} if self._breaks[min(token, len(self._breaks) - 1)] else set()
         return False
 
-    def build(self, device: torch.device) -> Bans:
-        edges = [(*origin, end) for origin, ends in self._edges.items() for end in ends]
-        last_edges = list(self._last_edges)
-        return Bans(
-            self._state_count,
-            torch.tensor(edges, dtype=torch.long, device=device).view(len(edges), 3),
-            torch.tensor(last_edges, dtype=torch.long, device=device).view(len(last_edges), 2),
-            torch.tensor(self._breaks, device=device),
-        )
+    def build(self) -> Bans:
+        edges = ((*origin, end) for origin, ends in self._edges.items() for end in ends)
+        tables = chain(*edges), chain(*self._last_edges), self._breaks
+        return Bans(self._state_count, [array("q", table) for table in tables])
 
     def _new_states(self, count: int) -> range:
         self._state_count += count
@@ -83,7 +77,7 @@ class BanBuilder:
             self._edges[origin, token].add(end)
 
 
-def gather_bans(model: OpenedModel, options: DecodeOptions) -> BanBuilder | None:
+def gather_bans(model: TextModel, options: DecodeOptions) -> BanBuilder | None:
     """The user's and the archive's, if there are any."""
     sequences = model.metadata.forbidden_sequences
     words = [one_spacing(word) for word in options.ban or ()]

@@ -6,26 +6,28 @@ from functools import lru_cache
 
 from beamcli.errors import InputError, UsageError
 from beamcli.io.glossary import Glossary
-from beamcli.options import MAX_TERM_TOKENS, DecodeInput, DecodeOptions
-from beamcli.pipeline.model import LoadedModel
+from beamcli.options import DecodeInput, DecodeOptions
+from beamcli.pipeline.bans import gather_bans
+from beamcli.pipeline.model import TextModel
+from beamcli.search.rules import rules_of
 from beamcli.text.sources import Source
 from beamcli.text.tidying import MAX_LINE_CHARACTERS, NOT_TEXT
 from beamcli.text.words import is_unspaced, one_spacing
 
+MAX_TERM_TOKENS = 256  # of all of a line's terms
 
-class Guidance:
+
+class Constraints:
     """Making one checks all that is the same for every line."""
 
-    def __init__(self, model: LoadedModel, options: DecodeOptions) -> None:
-        from beamcli.pipeline.bans import gather_bans  # imports torch
-
+    def __init__(self, model: TextModel, options: DecodeOptions) -> None:
         self._model, self._options = model, options
         self._forbidden = set(model.metadata.forbidden_ids)
         self._glossary = None
         if options.glossary is not None:
             self._glossary = Glossary(options.glossary, options.file_encoding)
         self._bans = gather_bans(model, options)
-        self.bans = self._bans.build(model.engine.device) if self._bans else None
+        self.rules = rules_of(options) + ([self._bans.build()] if self._bans else [])
         self._term_ids = lru_cache(4096)(self._spell_term)
         try:
             self.add_to(Source([], 0), DecodeInput(""))

@@ -1,57 +1,55 @@
-"""An archive, opened: its text side, and its model on a device."""
+"""The text side of a model or an ensemble: its tokenizer, special tokens and defaults."""
 
-from __future__ import annotations
-
+import difflib
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import TYPE_CHECKING
+from dataclasses import replace
+from itertools import chain
+from typing import NamedTuple
 
-from beamcli._version import __version__
+from beamcli.declaration import flag_name
 from beamcli.errors import ModelError, UsageError
-from beamcli.options import DecodeOptions, DType, ScoreOptions, given_options
-from beamcli.pipeline.frame import Frame, make_frame
-from beamcli.store.archive import Archive
-from beamcli.store.locate import open_archive
+from beamcli.options import DecodeOptions
 from beamcli.store.metadata import Metadata
 from beamcli.text.sources import SourceEncoder
-from beamcli.text.spelling import spelt
 from beamcli.text.targets import TargetDecoder, TargetEncoder
-from beamcli.text.tokenizers import Tokenizer
-
-if TYPE_CHECKING:
-    from beamcli.engine.engine import Engine
+from beamcli.text.tokenizers import Tokenizer, spelt
 
 
-@dataclass(frozen=True)
-class OpenedModel:
-    """All that needs no torch."""
+class Frame(NamedTuple):
+    before_source: list[int]
+    after_source: list[int]
+    before_target: list[int]  # fed to the decoder, and no part of an output
 
-    archives: list[Path]
-    metadata: Metadata
-    tokenizer: Tokenizer
-    targets: TargetDecoder
-    members: list[Archive]  # each archive's own
 
-    @property
-    def hash(self) -> str:
-        return "+".join(member.hash for member in self.members)
+class TextModel:
+    def __init__(self, members: Sequence[tuple[str, Metadata, Tokenizer]]) -> None:
+        """Each with its name. Several are an ensemble, which has the first one's defaults."""
+        if not members:
+            raise UsageError("give at least one model")
+        (first_name, first, self.tokenizer), *others = members
+        for name, metadata, tokenizer in others:
+            if _tokens(tokenizer, metadata) != _tokens(self.tokenizer, first):
+                raise ModelError(
+                    f"{name} and {first_name} differ in vocabulary or special tokens, so they "
+                    "cannot be an ensemble"
+                )
+        each = [metadata for _, metadata, _ in members]
+        # The logits of an ensemble are as wide as its narrowest member's.
+        forbidden = set.intersection(*(set(member.forbidden_ids) for member in each))
+        forbidden |= {i for member in each for i in member.forbidden_ids if i < self.tokenizer.size}
+        self.metadata = replace(
+            first,
+            forbidden_ids=sorted(forbidden),
+            forbidden_sequences=[ids for member in each for ids in member.forbidden_sequences],
+            max_source_length=min(member.max_source_length for member in each),
+            max_target_length=min(member.max_target_length for member in each),
+        )
+        self.targets = TargetDecoder(self.tokenizer, self.metadata.silent_ids)
 
     @property
     def tags(self) -> dict[str, int]:
         """The target languages that a line may name at its start, as OPUS-MT's do."""
         return self.metadata.languages if "target_lang?" in self.metadata.before_source else {}
-
-    def signature(
-        self, device: str, dtype: str, options: DecodeOptions | ScoreOptions | None
-    ) -> dict[str, object]:
-        return {
-            "beamcli": __version__,
-            "model": self.hash,
-            "device": device,
-            "dtype": dtype,
-            **({"options": given_options(options)} if options else {}),
-        }
 
     def prompt(self, options: DecodeOptions) -> str:
         return self.metadata.prompt if options.prompt is None else options.prompt
@@ -81,53 +79,36 @@ class OpenedModel:
         return TargetDecoder(spelt(self.tokenizer, options.output_as, []), [self.metadata.end_id])
 
 
-@dataclass(frozen=True)
-class LoadedModel(OpenedModel):
-    engine: Engine
-
-
-def load_model(
-    models: Sequence[str], device: str, dtype: DType, threads: int | None
-) -> LoadedModel:
-    opened = open_model(models)
-
-    from beamcli.engine.engine import Engine  # torch takes a second: refuse bad files first
-
-    engine = Engine(opened.members, opened.tokenizer.size, device, dtype, threads)
-    return LoadedModel(**vars(opened), engine=engine)
-
-
-def open_model(models: Sequence[str]) -> OpenedModel:
-    """Several are an ensemble, which has the first one's defaults."""
-    if not models:
-        raise UsageError("give at least one model")
-    each = list(map(open_archive, models))
-    members = [(Path(str(archive.path)), archive.metadata) for archive in each]
-    tokenizers = [archive.tokenizer for archive in each]
-    tokenizer, metadata = tokenizers[0], members[0][1]
-    for name, other, (_, own) in list(zip(models, tokenizers, members, strict=True))[1:]:
-        if _tokens(other, own) != _tokens(tokenizer, metadata):
-            raise ModelError(
-                f"{name} and {models[0]} differ in vocabulary or special tokens, so they cannot "
-                "be an ensemble"
-            )
-        metadata = replace(
-            metadata,
-            forbidden_sequences=metadata.forbidden_sequences + own.forbidden_sequences,
-            max_source_length=min(metadata.max_source_length, own.max_source_length),
-            max_target_length=min(metadata.max_target_length, own.max_target_length),
-        )
-    # The logits of an ensemble are as wide as its narrowest member's.
-    shared = set.intersection(*(set(own.forbidden_ids) for _, own in members))
-    spelt_ids = {
-        token for _, own in members for token in own.forbidden_ids if token < tokenizer.size
-    }
-    metadata = replace(metadata, forbidden_ids=sorted(shared | spelt_ids))
-    targets = TargetDecoder(tokenizer, metadata.silent_ids)
-    archives = [archive for archive, _ in members]
-    return OpenedModel(archives, metadata, tokenizer, targets, each)
-
-
-def _tokens(tokenizer: Tokenizer, own: Metadata) -> tuple[object, ...]:
+def _tokens(tokenizer: Tokenizer, metadata: Metadata) -> tuple[object, ...]:
     vocabularies = tokenizer.fingerprint, tokenizer.source.fingerprint
-    return vocabularies, own.end_id, own.frame_templates, own.languages
+    return vocabularies, metadata.end_id, metadata.frame_templates, metadata.languages
+
+
+def make_frame(metadata: Metadata, source_lang: str | None, target_lang: str | None) -> Frame:
+    """A slot such as "source_lang" takes that language's token. With a "?" it may stay empty."""
+    templates = metadata.frame_templates
+    slots = {entry for template in templates for entry in template}
+    tokens: dict[int | str, list[int]] = {}
+    for option, given in (("source_lang", source_lang), ("target_lang", target_lang)):
+        if given is not None and not slots & {option, f"{option}?"}:
+            raise UsageError(f"this model takes no {flag_name(option)}; leave it out")
+        code = getattr(metadata, option) if given is None else given
+        is_filled = code is not None or option in slots
+        tokens[option] = tokens[f"{option}?"] = (
+            [_token(metadata, option, code)] if is_filled else []
+        )
+    parts = ([[e] if isinstance(e, int) else tokens[e] for e in template] for template in templates)
+    return Frame(*(list(chain(*part)) for part in parts))
+
+
+def _token(metadata: Metadata, option: str, code: str | None) -> int:
+    if code in metadata.languages:
+        return metadata.languages[code]
+    codes, flag = list(metadata.languages), flag_name(option)
+    start = (code or "en").lower().strip("><_")[:3]
+    alike = [known for known in codes if known.lower().startswith(start)]
+    examples = ", ".join((alike or difflib.get_close_matches(code or "", codes) or codes)[:5])
+    problem = f"needs {flag}" if code is None else f"has no {flag} {code!r}"
+    raise UsageError(
+        f"this model {problem}; its codes are like {examples} (`beamcli info` has all)"
+    )

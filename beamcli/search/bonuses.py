@@ -17,9 +17,9 @@ if TYPE_CHECKING:
 _LEAST_COVERAGE = 1e-10
 
 
-def coverage(received: Tensor, own_tokens: Tensor) -> Tensor:
+def coverage(received: Tensor, text_mask: Tensor) -> Tensor:
     """From all the attention that each source token has received, [...,S] -> [...]"""
-    return received.clamp(_LEAST_COVERAGE, 1).log().where(own_tokens, 0).sum(-1)
+    return received.clamp(_LEAST_COVERAGE, 1).log().where(text_mask, 0).sum(-1)
 
 
 class Bonus:
@@ -43,12 +43,12 @@ class Coverage(Bonus):
     def __init__(self, weight: float, sentences: Sentences, live: Beams) -> None:
         self._weight = weight
         # [B,K,S]: the attention of the live beams so far
-        self._received = live.totals.new_zeros(*live.totals.shape, sentences.own_tokens.size(1))
+        self._received = live.totals.new_zeros(*live.totals.shape, sentences.text_mask.size(1))
 
     def earn(self, step: Step, expected: Tensor) -> Tensor:
         received = step.attention() + self._received
         self._received = received.take_along_dim(step.survivors.parents[:, :, None], 1)
-        penalties = coverage(received, step.sentences.own_tokens[:, None])
+        penalties = coverage(received, step.sentences.text_mask[:, None])
         return self._weight * penalties.gather(1, step.top.parents)
 
     def keep(self, sentences: Tensor) -> None:

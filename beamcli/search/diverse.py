@@ -26,8 +26,8 @@ class Diverse:
         count = 2 * frontier.settings.group_size
         similarity = self.start_similarity(frontier.logprobs.new_zeros(batch, vocabulary), position)
         strength = live.totals.new_full([1], self.strengths[-1])
-        for step, own in enumerate(self.strengths[:-1]):
-            strength.masked_fill_(position == step, own)
+        for step, scheduled in enumerate(self.strengths[:-1]):
+            strength.masked_fill_(position == step, scheduled)
 
         by_group: dict[int, Candidates] = {}
         busy = _busy_groups(frontier)
@@ -43,7 +43,7 @@ class Diverse:
                 similarity.add(_chosen(group, by_group[index]))
         none = Candidates.none(batch, by_group[busy[0]].totals.size(1), live.totals.device)
         parts = zip(*(by_group.get(index, none) for index in range(groups)), strict=True)
-        return Candidates(*(torch.stack(own, 1).flatten(0, 1) for own in parts))
+        return Candidates(*(torch.stack(part, 1).flatten(0, 1) for part in parts))
 
 
 def _busy_groups(frontier: Frontier) -> list[int]:

@@ -55,8 +55,8 @@ class Layout(NamedTuple):
             return self._shared(parents << _TOKEN_BITS | survivors.tokens, alive)
         # An empty place follows the best beam, so that it keeps nothing else in the model's cache.
         parents = parents.where(alive, parents[:, :1])
-        own = torch.arange(alive.size(1), device=alive.device).expand_as(alive)
-        return Layout(1, survivors.tokens, parents, alive.flatten().nonzero()[:, 0], own)
+        in_order = torch.arange(alive.size(1), device=alive.device).expand_as(alive)
+        return Layout(1, survivors.tokens, parents, alive.flatten().nonzero()[:, 0], in_order)
 
     def _shared(self, keys: Tensor, alive: Tensor) -> "Layout":
         """One place for each of a sentence's different keys [BG,K]."""

@@ -10,8 +10,9 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, ClassVar
 
+from beamcli.declaration import check_choice
 from beamcli.errors import UsageError
-from beamcli.options import StopRule, check_choice
+from beamcli.options import StopRule
 from beamcli.search.bonuses import Bonus, Coverage, StepRewards
 
 if TYPE_CHECKING:

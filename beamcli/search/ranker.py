@@ -10,8 +10,9 @@ from typing import assert_never
 import torch
 from torch import Tensor
 
+from beamcli.results import Hypothesis
 from beamcli.search.settings import Ranking, SearchSettings
-from beamcli.search.state import Beams, FinishedPool, Found, Sentences, Step
+from beamcli.search.state import Beams, FinishedPool, Sentences, Step
 
 
 class Ranker:
@@ -57,7 +58,7 @@ class Ranker:
         self._expected = self._expected[sentences]
         self._bonus.keep(sentences)
 
-    def lists(self) -> list[list[Found]]:
+    def lists(self) -> list[list[Hypothesis]]:
         """One for each sentence."""
         lists = self._pool.lists(self._groups)
         if self._groups == 1:
@@ -65,7 +66,7 @@ class Ranker:
         merged = (
             chain(*lists[at : at + self._groups]) for at in range(0, len(lists), self._groups)
         )
-        return [sorted(own, key=lambda found: -found.score)[: self._n_best] for own in merged]
+        return [sorted(pool, key=lambda found: -found.score)[: self._n_best] for pool in merged]
 
     def _add_finished(self, step: Step) -> None:
         bonus = self._bonus.earn(step, self._expected)

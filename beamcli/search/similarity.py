@@ -7,7 +7,6 @@ R room for an output's tokens, V vocabulary, D the vectors' width.
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -142,7 +141,7 @@ class NgramCosine:
         directions = normalize(parts + table[chosen.tokens], dim=2, eps=_LEAST_NORM)
         tokens, weights = chosen.tokens[:, :, None], chosen.weights[:, :, None]
         columns = context, tokens, weights, directions, directions @ table.T
-        self._earlier += zip(*(one.split(1, 1) for one in columns), strict=True)
+        self._earlier += zip(*(column.split(1, 1) for column in columns), strict=True)
 
     def of(self, prefixes: Tensor) -> Tensor:
         # With p the prefix's part and v a token's, cos(p + v, q) = (p·q + v·q) / |p + v|.
@@ -166,7 +165,7 @@ class NgramCosine:
 
 
 @dataclass(frozen=True)
-class _Starter:
+class SimilarityStarter:
     """Equal for equal settings, so that searches can share a CUDA graph."""
 
     name: DiversityName
@@ -186,9 +185,3 @@ class _Starter:
                 if self.order is None or self.order == 1:
                     return TokenCosine(self.vectors, zeros)
                 return NgramCosine(self.vectors, self.order, zeros, position)
-
-
-def similarity_starter(
-    name: DiversityName, order: int | None, vectors: Callable[[], Vectors]
-) -> Callable[[Tensor, Tensor], Similarity]:
-    return _Starter(name, order, vectors() if name == "embedding" else None)

@@ -5,15 +5,13 @@ Shapes: B sentences, K beams, N list entries, S source tokens, R room for the lo
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from beamcli.results import Hypothesis
 from beamcli.search.candidates import Candidates
-
-NO_TOKEN = -1
 
 
 class Sentences(NamedTuple):
@@ -21,7 +19,7 @@ class Sentences(NamedTuple):
 
     rows: Tensor  # [B]: their places in the whole batch
     caps: Tensor  # [B]: R, as floats
-    own_tokens: Tensor  # [B,S]: true in the source, but not in its prompt or padding
+    text_mask: Tensor  # [B,S]: true in the source, but not in its prompt or padding
     seeds: Tensor  # [B]: all that a sentence's samples depend on
     prefixes: Tensor  # [B,tokens], padded with NO_TOKEN
     terms: Tensor  # [B,terms,tokens], likewise
@@ -29,7 +27,7 @@ class Sentences(NamedTuple):
     @staticmethod
     def start(
         caps: Tensor,
-        own_tokens: Tensor,
+        text_mask: Tensor,
         seeds: Tensor,
         prefixes: Tensor | None = None,
         terms: Tensor | None = None,
@@ -37,7 +35,7 @@ class Sentences(NamedTuple):
         rows = torch.arange(len(caps), device=caps.device)
         prefixes = rows.new_zeros(len(rows), 0) if prefixes is None else prefixes
         terms = rows.new_zeros(len(rows), 0, 0) if terms is None else terms
-        return Sentences(rows, caps.float(), own_tokens, seeds, prefixes, terms)
+        return Sentences(rows, caps.float(), text_mask, seeds, prefixes, terms)
 
     def by_group(self, groups: int) -> "Sentences":
         """Each as many times as it has groups."""
@@ -93,18 +91,6 @@ class Step(NamedTuple):
     held_back: Tensor | None  # [B,K]: those whose end a missing term first puts off
 
 
-@dataclass(frozen=True)
-class Found:
-    """A finished hypothesis."""
-
-    score: float
-    logprob: float
-    ids: list[int]
-    token_logprobs: list[float]
-    capped: bool  # its end token was forced
-    group: int
-
-
 class FinishedPool:
     """Each sentence's best N finished hypotheses. A sentence keeps its row to the end."""
 
@@ -139,18 +125,20 @@ class FinishedPool:
             kept[rows] = entries(torch.cat([kept[rows], new], 1), order)
         self.counts[rows] += scores.isfinite().sum(1)
 
-    def lists(self, groups: int) -> list[list[Found]]:
+    def lists(self, groups: int) -> list[list[Hypothesis]]:
         longest = int(self._lengths.max())
         histories = (self._ids[:, :, :longest], self._token_logprobs[:, :, :longest])
-        capped = self._lengths == self._caps[:, None]
-        columns = (self.scores, self._totals, self._lengths, capped, *histories)
+        finished = self._lengths != self._caps[:, None]
+        columns = (self.scores, self._totals, self._lengths, finished, *histories)
         return [
             [
-                Found(score, total, ids[:length], logprobs[:length], forced, row % groups)
-                for score, total, length, forced, ids, logprobs in zip(*sentence, strict=True)
+                Hypothesis.of_tokens(score, total, ids[:length], logprobs, ended, row % groups)
+                for score, total, length, ended, ids, logprobs in zip(*sentence, strict=True)
                 if math.isfinite(score)
             ]
-            for row, sentence in enumerate(zip(*(one.tolist() for one in columns), strict=True))
+            for row, sentence in enumerate(
+                zip(*(column.tolist() for column in columns), strict=True)
+            )
         ]
 
 

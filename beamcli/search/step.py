@@ -14,12 +14,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from beamcli.results import END_STEPS
+from beamcli.results import END_STEPS, Hypothesis
 from beamcli.search.candidates import Candidates
 from beamcli.search.layout import Layout
 from beamcli.search.ranker import Ranker
 from beamcli.search.settings import Ranking, SearchSettings
-from beamcli.search.state import Beams, Found, Sentences, Step
+from beamcli.search.state import Beams, Sentences, Step
 from beamcli.search.steering import Steering
 from beamcli.search.strategies import Frontier, Strategy
 
@@ -30,7 +30,7 @@ Rankings = Sequence[tuple[Ranking, Tensor]]  # each with its expected lengths [B
 class Searched:
     """One sentence's search."""
 
-    lists: list[list[Found]]  # one per ranking, winner first; empty if the model returned NaN
+    lists: list[list[Hypothesis]]  # one per ranking, winner first; empty if the model returned NaN
     end_steps: list[int]  # the steps at which its first three hypotheses finished
 
 
@@ -50,7 +50,7 @@ class Search:
         self._settings, self._strategy = settings, strategy
         self._sentences = sentences.by_group(settings.groups)
         self._live = Beams.start(batch * settings.groups, width, room, device)
-        self._rankers = [Ranker(*own, settings, self._sentences, self._live) for own in rankings]
+        self._rankers = [Ranker(*pair, settings, self._sentences, self._live) for pair in rankings]
         self._steering = Steering(settings, self._sentences, self._live)
         self.position = sentences.rows.new_zeros(1)  # the number of tokens that each beam has
         # These keep a row for each sentence, or group, of the whole batch.
@@ -112,10 +112,12 @@ class Search:
         lists = zip(*(ranker.lists() for ranker in self._rankers), strict=True)
         return [
             Searched(
-                [[] if failed else found for found in own],
+                [[] if failed else found for found in by_ranking],
                 [step for step in steps if step <= so_far.size(1)],
             )
-            for failed, own, steps in zip(self._failed.tolist(), lists, end_steps, strict=True)
+            for failed, by_ranking, steps in zip(
+                self._failed.tolist(), lists, end_steps, strict=True
+            )
         ]
 
     def _settle(

@@ -32,13 +32,13 @@ class Frontier(NamedTuple):
 
     def group(self, index: int) -> Frontier:
         """One group of each sentence."""
-        own = slice(index, None, self.settings.groups)
+        rows = slice(index, None, self.settings.groups)
         return self._replace(
-            sentences=self.sentences.keep(own),
-            live=self.live.keep(own),
-            row_of=self.row_of[own],
-            best_finished=self.best_finished[own],
-            terms=self.terms and self.terms.keep(own),
+            sentences=self.sentences.keep(rows),
+            live=self.live.keep(rows),
+            row_of=self.row_of[rows],
+            best_finished=self.best_finished[rows],
+            terms=self.terms and self.terms.keep(rows),
         )
 
     def candidates(
@@ -100,5 +100,5 @@ class Siblings:
         held_back = (children - self.penalty * ranks).view(len(totals), -1)
         places = torch.arange(held_back.size(1), device=totals.device)
         best = top_columns(held_back, places, count)
-        children, tokens = (one.view_as(held_back).gather(1, best) for one in (children, tokens))
+        children, tokens = (part.view_as(held_back).gather(1, best) for part in (children, tokens))
         return frontier.candidates((children, best // width, tokens))

@@ -15,7 +15,8 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from beamcli.search.candidates import Extensions, best_extensions
-from beamcli.search.state import NO_TOKEN, entries
+from beamcli.search.rules import NO_TOKEN
+from beamcli.search.state import entries
 
 
 class Terms(NamedTuple):
@@ -69,8 +70,8 @@ def allocate(
 ) -> tuple[Extensions, Tensor]:
     """-> `count` candidates in the order of their claim to the beam, and their banks"""
     batch, width = running.shape
-    _, _, own_best = best_extensions(running.reshape(-1, 1), scores, row_of.reshape(-1, 1), 1)
-    tokens = torch.cat([own_best.view(batch, width, 1), terms.next_tokens()], 2)  # [B,K,1+M]
+    _, _, likeliest = best_extensions(running.reshape(-1, 1), scores, row_of.reshape(-1, 1), 1)
+    tokens = torch.cat([likeliest.view(batch, width, 1), terms.next_tokens()], 2)  # [B,K,1+M]
     sums = running[:, :, None] + scores[row_of[:, :, None], tokens]
     sums = sums.masked_fill(sums.isnan() | pad(terms.met, (1, 0)), -math.inf).flatten(1)
     sums, order = sums.sort(dim=1, descending=True, stable=True)

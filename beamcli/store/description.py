@@ -4,7 +4,7 @@ from dataclasses import asdict
 from itertools import groupby
 from typing import Any
 
-from beamcli.options import as_flags
+from beamcli.declaration import as_flags
 from beamcli.store.archive import Archive
 from beamcli.store.check import check_model
 from beamcli.text.tidying import printable

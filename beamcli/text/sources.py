@@ -16,6 +16,7 @@ class Source:
     prefix: tuple[int, ...] = ()  # what its outputs begin with
     terms: tuple[tuple[int, ...], ...] = ()  # and what they hold
     expected_length: float | None = None
+    targets: tuple[list[int], ...] = ()  # to be scored, in place of a search
 
     @property
     def required_length(self) -> int:
@@ -53,16 +54,16 @@ class SourceEncoder:
             self._allow_cut(f"more than {MAX_LINE_CHARACTERS:,} characters", number)
         sentence = line.strip()
         try:
-            own_ids = self._tokenizer.encode(sentence)
+            line_ids = self._tokenizer.encode(sentence)
         except InputError as error:
             raise InputError(error.message, number) from None
-        if not own_ids and not even_if_blank:
+        if not line_ids and not even_if_blank:
             return Source([], 0, too_wide)
 
         # Encoded together, as in training: a token may span the join.
-        ids = self._tokenizer.encode(self._prompt + sentence) if self._prompt else own_ids
-        is_marked = bool(own_ids) and own_ids[0] in self._marks
-        ids = [one for one in self._before if not (is_marked and one in self._marks)] + ids
+        ids = self._tokenizer.encode(self._prompt + sentence) if self._prompt else line_ids
+        is_marked = bool(line_ids) and line_ids[0] in self._marks
+        ids = [mark for mark in self._before if not (is_marked and mark in self._marks)] + ids
         count = len(ids) + len(self._after)
         if not count:
             raise InputError("is blank, which leaves this model nothing to read", number)
@@ -74,7 +75,7 @@ class SourceEncoder:
             )
         return Source(
             ids=ids[: self._limit - len(self._after)] + self._after,
-            length=min(len(own_ids) + len(self._after), self._room),
+            length=min(len(line_ids) + len(self._after), self._room),
             truncated=too_wide or too_long,
         )
 

@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import ClassVar, Self
 
 from beamcli.errors import InputError
+from beamcli.options import Spelling
 
 LANGUAGE_TAG = re.compile(r">>(\w+)<<")  # how OPUS-MT names the target language in a source
 
@@ -137,12 +138,14 @@ class TokenizerPair(Tokenizer):
     def __init__(self, data: bytes) -> None:
         super().__init__(data)
         self._source, self._target = (
-            TOKENIZERS[name](base64.b64decode(own)) for name, own in json.loads(data)
+            TOKENIZERS[name](base64.b64decode(stored)) for name, stored in json.loads(data)
         )
 
     @classmethod
     def of(cls, source: Tokenizer, target: Tokenizer) -> Self:
-        sides = [(one.file_name, base64.b64encode(one.data).decode()) for one in (source, target)]
+        sides = [
+            (side.file_name, base64.b64encode(side.data).decode()) for side in (source, target)
+        ]
         return cls(json.dumps(sides).encode())
 
     @property
@@ -163,3 +166,35 @@ TOKENIZERS: dict[str, type[Tokenizer]] = {
     kind.file_name: kind
     for kind in (SentencePieceTokenizer, HuggingFaceTokenizer, MappedTokenizer, TokenizerPair)
 }
+
+
+class _Tokenised(Tokenizer):
+    def __init__(self, tokenizer: Tokenizer, as_ids: bool, ending: list[int]) -> None:
+        super().__init__(tokenizer.data)
+        self._pieces, self._ending = tokenizer.pieces(), ending
+        self._names = list(map(str, range(tokenizer.size))) if as_ids else self._pieces
+        self._ids = {name: index for index, name in enumerate(self._names)}
+        # Another tokenizer may have kept a piece that this vocabulary lacks.
+        self._unknown = None if as_ids else self._ids.get("<unk>")
+
+    def encode(self, text: str) -> list[int]:
+        ids = []
+        for name in text.split():
+            if (token := self._ids.get(name, self._unknown)) is None:
+                raise InputError(
+                    f"{name[:40]!r} is none of the model's {len(self._names):,} tokens"
+                )
+            ids.append(token)
+        for token in reversed(self._ending):  # they are added again
+            ids = ids[:-1] if ids[-1:] == [token] else ids
+        return ids
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return " ".join(self._names[token] for token in ids)
+
+    def pieces(self) -> list[str]:
+        return self._pieces
+
+
+def spelt(tokenizer: Tokenizer, spelling: Spelling, ending: list[int]) -> Tokenizer:
+    return tokenizer if spelling == "text" else _Tokenised(tokenizer, spelling == "ids", ending)

@@ -3,7 +3,7 @@ import json
 import pytest
 
 import beamcli
-from beamcli.engine import device, placement
+from beamcli.engine import backend, device
 
 LINES = [
     "I am tired.",
@@ -57,7 +57,7 @@ def test_the_kernels_agree_with_plain_torch(monkeypatch):
 
     native = list(beamcli.load(device="cpu").decode(LINES))
     int8 = list(beamcli.load(device="cpu", dtype="int8").score(native))
-    for module in (device, placement):
+    for module in (device, backend):
         monkeypatch.setattr(module, "cpu_kernels", lambda: None)
     plain = list(beamcli.load(device="cpu", dtype="fastest").decode(LINES))
     assert [one.text for one in native] == [one.text for one in plain]

@@ -12,7 +12,7 @@ from subprocess import PIPE
 
 import pytest
 
-from beamcli.pipeline.ledger import Ledger
+from beamcli.jobs.ledger import Ledger
 
 BEAMCLI = [sys.executable, "-m", "beamcli"]
 
@@ -111,9 +111,9 @@ def test_what_follows_the_last_mark_is_done_again(
 @pytest.mark.parametrize(
     ("command", "step"),
     [
-        ("decode", "pipeline.diagnosis.Notices.note"),
-        ("score", "pipeline.diagnosis.ScoreNotices.note"),
-        ("score", "io.score_formats.ScoreWriter.render"),
+        ("decode", "Diagnosis.add"),
+        ("score", "jobs.score.line_warnings"),
+        ("score", "jobs.score.render_scores"),
         ("score --summary", "ScoreSummary.add"),
         ("sweep-beam", "evaluation.sweep.rows.Winner.of"),
     ],

@@ -2,7 +2,6 @@
 
 import logging
 import math
-from dataclasses import replace
 from typing import get_args
 
 import pytest
@@ -13,7 +12,6 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import beamcli
 from beamcli.engine.capture import Recorder
 from beamcli.engine.graphs import Graphs
-from beamcli.engine.placement import PlacedModel
 from beamcli.kernels.plain import Kernels
 from beamcli.options import DiversityName
 from beamcli.search.methods import METHODS
@@ -44,9 +42,9 @@ class Counting(Recorder):
 
 def with_graphs(archive, recorder, load_kernels=Kernels):
     decoder = beamcli.load(archive, device="cpu", threads=1)
-    engine, module = decoder._model.engine, decoder._model.members[0].load_module()
-    graphs = Graphs(module, load_kernels, recorder)
-    engine._model = replace(engine._model, members=[PlacedModel(module, graphs=graphs)])
+    backend, module = decoder.pipeline.scheduler.backend, decoder.members[0].load_module()
+    backend.modules, backend._kernels = [module], None
+    backend.graphs = Graphs(module, load_kernels, recorder)
     return decoder
 
 
@@ -152,7 +150,7 @@ def test_a_failure_falls_back_with_one_warning(transformer, warnings, recorder, 
 
 def test_a_broken_sentence_harms_neither_its_neighbours_nor_the_next_batch(transformer, warnings):
     decoder = with_graphs(transformer, Recorder())
-    module = decoder._model.engine._model.members[0].module
+    module = decoder.pipeline.scheduler.backend.modules[0]
     module.output.weight = torch.nn.Parameter(module.embedding.clone(), requires_grad=False)
     module.embedding[10] = math.nan  # "nan"
     options = beamcli.DecodeOptions(beam=1, max_length=2, batch_size=2, on_error="skip")

@@ -9,7 +9,7 @@ import torch
 from hypothesis import given, settings
 from torch.testing import assert_close
 
-from beamcli.engine.placement import checked_gpu_kernels
+from beamcli.engine.device import checked_gpu_kernels
 from beamcli.kernels.plain import Kernels
 from tests.kernels.cases import attention_cases, logits_cases
 

@@ -44,7 +44,7 @@ def checkpoint(request, tmp_path_factory):
 
 
 def source_ids(decoder, options, lines=LINES):
-    return [decoder._model.source_encoder(options).encode(line, 1).ids for line in lines]
+    return [decoder.pipeline.model.source_encoder(options).encode(line, 1).ids for line in lines]
 
 
 def test_source_ids(checkpoint):
@@ -119,7 +119,10 @@ class NoRepeats:
 
 def test_text_comes_back(checkpoint):
     for text in ("the cat sat on the mat.", "A dog, a frog and a café!"):
-        assert checkpoint.decoder._model.targets.text(checkpoint.decoder_inputs(text)[0]) == text
+        assert (
+            checkpoint.decoder.pipeline.model.targets.text(checkpoint.decoder_inputs(text)[0])
+            == text
+        )
 
 
 def test_the_check_int8_and_the_fixed_shapes(checkpoint):
@@ -129,7 +132,7 @@ def test_the_check_int8_and_the_fixed_shapes(checkpoint):
     fixed = with_graphs(checkpoint.archive, Recorder())
     for result, other in zip(results, fixed.decode(LINES, options), strict=True):
         assert result.hypotheses[0].ids == other.hypotheses[0].ids
-    assert not fixed._model.engine._model.members[0].graphs._broken
+    assert not fixed.pipeline.scheduler.backend.graphs._broken
     int8 = beamcli.load(checkpoint.archive, device="cpu", dtype="int8")
     scored = int8.score(results, beamcli.ScoreOptions(**checkpoint.languages))
     for result, other in zip(results, scored, strict=True):

@@ -39,7 +39,7 @@ class Case:
     strategy: object = None
     groups: int = 1
     seed: int = 0
-    steering: tuple = ()  # (name, value) of the settings
+    rules: tuple = ()
     prefixes: tuple = ()  # for each sentence, as are the
     terms: tuple = ()
     search_with: object = ordinary_search
@@ -62,7 +62,7 @@ class Case:
             start_id=0,
             end_id=self.end_id,
             forbidden_ids=self.forbidden,
-            **dict(self.steering),
+            rules=self.rules,
         )
         sentences = Sentences.start(caps, mask, sources + 1000 * self.seed, *self.required())
         return self.search_with(

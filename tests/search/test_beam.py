@@ -97,7 +97,7 @@ def test_a_list_has_no_duplicates_and_nothing_after_an_end_token(case):
         after = case.after(source)
         for one in found:
             assert one.ids.index(case.end_id) + 1 == len(one.ids) <= cap
-            assert one.capped == (len(one.ids) == cap)
+            assert one.finished != (len(one.ids) == cap)
             assert not set(one.ids) & set(case.forbidden)
             own = [after(tuple(one.ids[:i]))[0][token] for i, token in enumerate(one.ids)]
             assert one.token_logprobs == pytest.approx(own)
@@ -106,7 +106,7 @@ def test_a_list_has_no_duplicates_and_nothing_after_an_end_token(case):
 def test_a_beam_larger_than_the_vocabulary_lists_only_what_exists():
     table = torch.tensor([[0.2, 0.5, 0.3]]).log()
     (found,) = Case(table, [(0, 3, 0.0)], beam=50, n_best=50, forbidden=(0,)).search()
-    assert [one.ids for one in found] == [[1], [2, 1], [2, 2, 1]]
+    assert [list(one.ids) for one in found] == [[1], [2, 1], [2, 2, 1]]
     # The forbidden token's share is not handed to the others.
     assert [math.exp(one.logprob) for one in found] == pytest.approx([0.5, 0.15, 0.045])
 
@@ -115,11 +115,11 @@ def test_a_beam_larger_than_the_vocabulary_lists_only_what_exists():
 def test_a_broken_row_fails_only_its_sentence(value):
     table = torch.tensor([[0.0, 1.0, 0.0], [0.0, 1.0, value]])
     good, bad = Case(table, [(0, 1, 0.0), (1, 1, 0.0)]).search()
-    assert ([one.ids for one in good], bad) == ([[1]], [])
+    assert ([list(one.ids) for one in good], bad) == ([[1]], [])
 
 
 def test_nan_after_a_hypothesis_that_is_not_live_is_harmless():
     table = torch.tensor([[0.0, 0.0, 0.0]]).repeat(100, 1)
     table[8] = math.nan  # reached only by going on after the end token at step one
     (found,) = Case(table, [(0, 2, 0.0)], beam=3, n_best=3).search()
-    assert [one.ids for one in found] == [[1], [0, 1], [2, 1]]
+    assert [list(one.ids) for one in found] == [[1], [0, 1], [2, 1]]

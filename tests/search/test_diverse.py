@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from beamcli.search.diverse import Diverse
-from beamcli.search.similarity import Hamming, Vectors, similarity_starter
+from beamcli.search.similarity import Hamming, SimilarityStarter, Vectors
 from beamcli.search.strategies import Siblings
 from tests import diverse_oracle, oracle
 from tests.search.cases import Case, assert_same, cases
@@ -29,7 +29,7 @@ def vectors_for(case):
 
 
 def diverse(case, groups, size, strengths, name="hamming", order=None):
-    starter = similarity_starter(name, order, lambda: Vectors(vectors_for(case)))
+    starter = SimilarityStarter(name, order, Vectors(vectors_for(case)))
     beam = groups * size
     return replace(
         case, strategy=Diverse(starter, strengths), groups=groups, beam=beam, n_best=beam
@@ -44,7 +44,7 @@ def diverse_cases(draw, functions=FUNCTIONS, **limits):
 
 
 def by_group(found, groups):
-    return [[one.ids for one in found if one.group == group] for group in range(groups)]
+    return [[list(one.ids) for one in found if one.group == group] for group in range(groups)]
 
 
 @pytest.mark.parametrize(("name", "order"), FUNCTIONS)

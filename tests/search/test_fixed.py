@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from beamcli.engine.capture import step_in_place
 from beamcli.models.contract import select_rows
-from beamcli.search.fixed import FixedSearch
+from beamcli.search.loop import FixedSearch
 from beamcli.search.strategies import Siblings
 from tests.search.cases import cases
 from tests.search.test_diverse import diverse_cases

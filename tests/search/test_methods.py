@@ -64,5 +64,5 @@ def test_the_score_of_one_hypothesis(method, expected_length, score):
         [(Ranking(method=method, stop="never"), torch.tensor([expected_length]))],
     )
     ((winner,),) = searched.lists
-    assert winner.ids == [A, A, END]
+    assert winner.ids == (A, A, END)
     assert (winner.logprob, winner.score) == pytest.approx((S, score), abs=1e-6)

@@ -66,7 +66,7 @@ def test_top_1_is_greedy(case):
 @given(cases())
 def test_a_sample_depends_on_neither_its_neighbours_nor_the_number_drawn(case):
     def in_order(found):
-        return [one.ids for one in sorted(found, key=lambda one: one.group)]
+        return [list(one.ids) for one in sorted(found, key=lambda one: one.group)]
 
     alone = [sampled(case, 2).search(sentences=[one])[0] for one in case.sentences]
     together = sampled(case, 5).search()
@@ -89,4 +89,4 @@ def test_rounding_seldom_changes_a_sample():
 def test_a_broken_row_fails_only_its_sentence(filters):
     table = torch.tensor([[0.0, 1.0, 0.0], [0.0, 1.0, math.nan]])
     good, bad = sampled(Case(table, [(0, 1, 0.0), (1, 1, 0.0)]), 2, **filters).search()
-    assert ([one.ids for one in good], bad) == ([[1], [1]], [])
+    assert ([list(one.ids) for one in good], bad) == ([[1], [1]], [])

@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from beamcli.pipeline.bans import BanBuilder
+from beamcli.search.rules import MinLength, NoRepeatNgram
 from beamcli.search.strategies import Siblings
 from tests import oracle
 from tests.search.cases import Case, cases
@@ -30,7 +31,7 @@ def bans_of(sequences):
     builder = BanBuilder([])
     for ids in sequences:
         builder.add_sequence(ids)
-    return builder.build(torch.device("cpu"))
+    return builder.build()
 
 
 @st.composite
@@ -59,8 +60,8 @@ def for_both(strategy):
 @settings(max_examples=60)
 @given(any_strategy(), for_both(phrases | st.just(())), for_both(st.lists(phrases, max_size=3)))
 def test_every_output_has_its_prefix_and_terms_whatever_is_forbidden(case, prefixes, terms):
-    steering = ("no_repeat_ngram", 2), ("min_length", 4)
-    case = replace(case, prefixes=prefixes, terms=terms, steering=steering)
+    rules = NoRepeatNgram(2), MinLength(4)
+    case = replace(case, prefixes=prefixes, terms=terms, rules=rules)
     lists = case.search()
     for (source, _, _), found, prefix, own in zip(
         case.sentences, lists, prefixes, terms, strict=True
@@ -78,8 +79,8 @@ def test_every_output_has_its_prefix_and_terms_whatever_is_forbidden(case, prefi
 @settings(max_examples=60)
 @given(any_strategy(), st.lists(phrases, min_size=1, max_size=3), st.integers(1, 9))
 def test_no_output_is_too_short_repeats_itself_or_holds_a_ban(case, banned, shortest):
-    steering = ("no_repeat_ngram", 2), ("min_length", shortest), ("bans", bans_of(banned))
-    case = replace(case, steering=steering)
+    rules = NoRepeatNgram(2), MinLength(shortest), bans_of(banned)
+    case = replace(case, rules=rules)
     for found in case.search():
         assert found
         for one in found:
@@ -105,8 +106,8 @@ def test_exact_still_equals_never(case, terms):
 @settings(max_examples=30)
 @given(st.integers(0, 99), phrases, WORDS, st.tuples(WORDS, WORDS))
 def test_a_beam_that_holds_everything_finds_the_best_output_that_obeys(seed, term, first, banned):
-    steering = ("bans", bans_of([banned])), ("min_length", 3)
-    case = Case(table_of(seed, 5), [(0, 6, 0.0)], beam=1024, steering=steering)
+    rules = bans_of([banned]), MinLength(3)
+    case = Case(table_of(seed, 5), [(0, 6, 0.0)], beam=1024, rules=rules)
     after = case.after(0)
     outputs = oracle.exhaustive_search(
         after, oracle.Rule("raw"), vocabulary=5, cap=6, end_id=END, forbidden=()
@@ -162,8 +163,8 @@ def test_a_beam_that_lacks_a_term_writes_no_filler(beam, term):
 @pytest.mark.parametrize("order", [1, 2])
 @pytest.mark.parametrize("beam", [1, 2, 5, 10])
 def test_terms_that_must_repeat_an_ngram_do_so_without_filler(beam, order):
-    terms, steering = [(6, 5, 6), (6, 5, 5)], (("no_repeat_ngram", order),)
-    case = Case(None, [(0, 60, 0.0)], beam, stop="beam", terms=(terms,), steering=steering)
+    terms, rules = [(6, 5, 6), (6, 5, 5)], (NoRepeatNgram(order),)
+    case = Case(None, [(0, 60, 0.0)], beam, stop="beam", terms=(terms,), rules=rules)
     ids = case.run([case.ranking()], Padding())[0].lists[0][0].ids
     assert all(holds(ids[:9], term) for term in terms)
 
@@ -183,7 +184,7 @@ def test_a_term_goes_where_the_model_wants_it_and_not_first():
 
     for beam in (1, 2, 5):
         case = Case(None, [(0, 9, 0.0)], beam=beam, terms=([(6,)],))
-        assert case.run([case.ranking()], Counting())[0].lists[0][0].ids == [2, 3, 6, 5, END]
+        assert case.run([case.ranking()], Counting())[0].lists[0][0].ids == (2, 3, 6, 5, END)
 
 
 def test_a_banned_word_is_banned_in_every_spelling_but_not_inside_another():

@@ -1,1 +1,1 @@
-"""Jobs on several devices or machines: each worker is a process with a whole model."""
+"""Engines on several devices or machines: each worker is a process with a whole model."""

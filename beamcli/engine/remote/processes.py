@@ -5,20 +5,24 @@ import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from beamcli.engine.remote.pool import Call, WorkerLost
+from beamcli.engine.remote.scheduler import Call, WorkerLost
 from beamcli.engine.remote.worker import SharedFile, Worker
-from beamcli.errors import last_line
+from beamcli.errors import UsageError, last_line
+
+MAX_DEVICES = 64
 
 
 class Processes:
-    def __init__(self, devices: Sequence[str], threads: int | None) -> None:
+    def __init__(self, device_list: str, threads: int | None) -> None:
+        devices = [name.strip() for name in device_list.split(",")]
+        if len(devices) > MAX_DEVICES or len({name.partition(":")[0] for name in devices}) > 1:
+            raise UsageError(f"--device takes up to {MAX_DEVICES} of one kind, as in cuda:0,cuda:1")
         self.name = ",".join(devices)
         share = threads or max(1, _cores() // len(devices))
         self.places: list[tuple[str, int | None]] = [(device, share) for device in devices]

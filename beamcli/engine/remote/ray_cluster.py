@@ -15,7 +15,8 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-from beamcli.engine.remote.pool import Call, WorkerLost
+from beamcli.declaration import check_choice
+from beamcli.engine.remote.scheduler import Call, WorkerLost
 from beamcli.engine.remote.worker import SharedFile, Worker
 from beamcli.errors import RunError, UsageError, last_line
 
@@ -46,6 +47,7 @@ def private_cluster() -> Iterator[None]:
 
 class RayCluster:
     def __init__(self, address: str, device: str, threads: int | None) -> None:
+        check_choice("--device with --ray", device, ("auto", "cpu", "cuda"))
         self._actors: dict[int, Any] = {}
         self._lock, self._closed = threading.Lock(), False
         self._ours = _connect(address)
@@ -118,8 +120,8 @@ def _connect(address: str) -> bool:
     if importlib.util.find_spec("ray") is None:
         raise UsageError('--ray needs Ray; in beamcli\'s folder, run: pip install ".[ray]"')
     with ExitStack() as stack, warnings.catch_warnings(action="ignore"):
-        own = {"include_dashboard": False} if address == "local" else {}
-        if own:
+        settings = {"include_dashboard": False} if address == "local" else {}
+        if settings:
             stack.enter_context(private_cluster())
         import ray
 
@@ -128,7 +130,7 @@ def _connect(address: str) -> bool:
         if threading.current_thread() is threading.main_thread():  # Ray installs its own
             stack.callback(signal.signal, signal.SIGTERM, signal.getsignal(signal.SIGTERM))
         try:
-            ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **own)
+            ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **settings)
         except SystemExit as stop:  # that handler exits with the signal's bare number
             stop.code = 128 + signal.SIGTERM if stop.code == signal.SIGTERM else stop.code
             raise

@@ -21,9 +21,9 @@ def split_pairs(
 ) -> tuple[list[Pair], list[Pair]]:
     """-> tuning, held out. All lines with one source fall on one side."""
     pairs = [
-        Pair(number, source, tuple(own))
-        for number, (source, *own) in enumerate(zip(sources, *references, strict=True), 1)
-        if source.strip() and any(reference.strip() for reference in own)
+        Pair(number, source, tuple(texts))
+        for number, (source, *texts) in enumerate(zip(sources, *references, strict=True), 1)
+        if source.strip() and any(reference.strip() for reference in texts)
     ]
     if len(pairs) > most:  # spread over the file, which may be sorted by length or subject
         pairs = [pairs[len(pairs) * index // most] for index in range(most)]

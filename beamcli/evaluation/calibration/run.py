@@ -1,32 +1,39 @@
 """Running a calibration. Imports torch only once its arguments have been checked."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from beamcli.api import load
+from beamcli.declaration import as_flags
 from beamcli.errors import UsageError
 from beamcli.evaluation.calibration.pairs import LEAST_LINES, split_pairs
-from beamcli.evaluation.calibration.tuning import Tuning, tune
-from beamcli.evaluation.metrics.quality import DEFAULT_TOKENIZE, Quality, data_signature
+from beamcli.evaluation.calibration.tuning import tune
+from beamcli.evaluation.metrics.quality import (
+    DEFAULT_TOKENIZE,
+    UNRELATED_ADVICE,
+    UNRELATED_BLEU,
+    Quality,
+    data_signature,
+)
+from beamcli.evaluation.report import FORMAT_VERSION, Report
+from beamcli.io.aligned import check_parallel, tidied
 from beamcli.io.files import check_writable
-from beamcli.io.parallel import check_parallel, tidied
 from beamcli.options import DecodeOptions, DType
-from beamcli.pipeline.model import LoadedModel, load_model
 from beamcli.progress import StageProgress
+from beamcli.text.tidying import printable
 
-if TYPE_CHECKING:
-    from beamcli.evaluation.calibration.lengths import LengthFit
-
+_SOUND_LINES = 150  # to tune on
 DEFAULT_MAX_LINES = 1000
 
 
 @dataclass(frozen=True, kw_only=True)
-class Calibration:
+class Calibration(Report):
+    command = "calibrate"
+
     tuning_lines: int
     held_out_lines: int
     length: str  # "predictor" or "ratio": the one that was kept
@@ -39,6 +46,47 @@ class Calibration:
     before: Quality  # on the held-out lines
     after: Quality
     signature: dict[str, Any] = field(default_factory=dict)
+    beam: int = DecodeOptions.beam
+    archive: str = ""
+
+    def record(self) -> dict[str, Any]:
+        figures = asdict(self)
+        flags = {"model": figures.pop("archive"), **self.recommended, "beam": figures.pop("beam")}
+        command = f"beamcli decode {as_flags(flags)}"
+        return {"format_version": FORMAT_VERSION, **figures, "command": command}
+
+    def table(self, is_terminal: bool) -> str:
+        length = f"ratio {self.length_ratio:g}, off by {self.ratio_error:.2f} tokens"
+        if self.predictor_error is None:
+            length += "; a predictor needs a model that exports `encoder_states`"
+        else:
+            length += f"; predictor off by {self.predictor_error:.2f}; keeping the {self.length}"
+        trials = ("before", self.before, self.previous), ("after", self.after, self.recommended)
+        lines = [
+            f"Tuned on {self.tuning_lines} lines at beam {self.beam}",
+            f"  length: {length}",
+            *(f"  {method}: {as_flags(values)}" for method, values in self.tuned.items()),
+            f"\nOn {self.held_out_lines} other lines",
+            "            BLEU    chrF   ratio",
+            *(
+                f"  {name:6}  {q.bleu:6.2f}  {q.chrf:6.2f}  {q.length_ratio:6.3f}  {as_flags(used)}"
+                for name, q, used in trials
+            ),
+            f"\n{self.signature_line()}",
+            f"Use: {printable(self.record()['command'])}",
+        ]
+        return "".join(f"{line}\n" for line in lines)
+
+    @property
+    def doubt(self) -> str | None:
+        """A reason not to rely on it."""
+        if self.after.bleu < UNRELATED_BLEU:
+            return f"BLEU is near 0, so the tuning means little; {UNRELATED_ADVICE}"
+        if self.tuning_lines < _SOUND_LINES:
+            return "on so few lines the tuned values are partly chance; a few hundred are better"
+        if self.after.bleu < self.before.bleu:
+            return "the held-out lines score lower after; check on more with sweep-beam"
+        return None
 
 
 def calibrate(
@@ -73,35 +121,46 @@ def calibrate(
         raise UsageError("calibrating needs a beam of at least 2: a greedy search ranks nothing")
     if max_lines < LEAST_LINES:
         raise UsageError(f"--max-lines must be at least {LEAST_LINES}")
+    if "," in device:
+        raise UsageError("calibrating runs on one device; give --device one")
     path = Path(output)
     check_writable(path)
     check_parallel(sources, references)
-    tuning_pairs, held_pairs = split_pairs(
-        tidied(sources), [tidied(lines) for lines in references], max_lines
-    )
-    loaded = load_model([os.fspath(model)], device, dtype, threads)
-    if path.exists() and path.samefile(loaded.archives[0]):
-        raise UsageError(f"{path} is also the model; write to another file")
+    sources, references = tidied(sources), [tidied(lines) for lines in references]
+    tuning_pairs, held_pairs = split_pairs(sources, references, max_lines)
+    with load(model, device=device, dtype=dtype, threads=threads) as decoder:
+        archive = decoder.members[0]
+        if path.exists() and path.samefile(decoder.archives[0]):
+            raise UsageError(f"{path} is also the model; write to another file")
+        archive.check_can_save_as(path)
 
-    from beamcli.evaluation.calibration.trials import Trials
+        from beamcli.evaluation.calibration.trials import Trials
 
-    trials = partial(Trials, options=options, tokenize=tokenize, progress=progress)
-    tuning_side, held_side = trials(loaded, tuning_pairs), trials(loaded, held_pairs)
-    fit = tuning_side.fit_lengths()
-    tuning = tune(partial(tuning_side.bleu_of, fit.expected))
-    previous_method = loaded.metadata.default_method
-    before = held_side.quality("Held out, before", previous_method, None)
+        trials = partial(Trials, options=options, tokenize=tokenize, progress=progress)
+        tuning_side, held_side = trials(decoder, tuning_pairs), trials(decoder, held_pairs)
+        fit, previous_method = tuning_side.fit_lengths(), decoder.default_method
+        tuning = tune(partial(tuning_side.bleu_of, fit.expected))
+        before = held_side.quality("Held out, before", previous_method, None)
     recommended = {"method": tuning.method, "prune": tuning.prune}
-    _write(loaded, path, options, fit, tuning, recommended)
-
-    signature = loaded.signature(str(loaded.engine.device), loaded.engine.dtype_name, options)
-    signature |= data_signature(
-        tidied(sources), list(map(tidied, references)), held_side.references
+    metadata = replace(
+        decoder.pipeline.model.metadata,
+        prompt=decoder.pipeline.model.prompt(options),
+        source_lang=source_lang or archive.metadata.source_lang,
+        target_lang=target_lang or archive.metadata.target_lang,
+        length_ratio=round(fit.ratio, 4),
+        length_predictor=fit.predictor is not None,
+        tuned=tuning.tuned,
+        recommended=recommended,
+    )
+    archive.save_as(path, metadata, fit.predictor)
+    signature = decoder.signature(options) | data_signature(
+        sources, references, held_side.references
     )
 
     # What is reported is what the written file does. One model is in memory at a time.
-    del loaded, tuning_side, held_side
-    written = trials(load_model([str(path.resolve())], device, dtype, threads), held_pairs)
+    del decoder, tuning_side, held_side
+    with load(path.resolve(), device=device, dtype=dtype, threads=threads) as written:
+        after = trials(written, held_pairs).quality("Held out, after", tuning.method, tuning.prune)
     return Calibration(
         tuning_lines=len(tuning_pairs),
         held_out_lines=len(held_pairs),
@@ -113,27 +172,8 @@ def calibrate(
         previous={"method": previous_method, "prune": None},
         recommended=recommended,
         before=before,
-        after=written.quality("Held out, after", tuning.method, tuning.prune),
+        after=after,
         signature=signature,
+        beam=beam,
+        archive=str(path),
     )
-
-
-def _write(
-    model: LoadedModel,
-    path: Path,
-    options: DecodeOptions,
-    fit: LengthFit,
-    tuning: Tuning,
-    recommended: dict[str, Any],
-) -> None:
-    metadata = replace(
-        model.metadata,
-        prompt=model.prompt(options),
-        source_lang=options.source_lang or model.metadata.source_lang,
-        target_lang=options.target_lang or model.metadata.target_lang,
-        length_ratio=round(fit.ratio, 4),
-        length_predictor=fit.predictor is not None,
-        tuned=tuning.tuned,
-        recommended=recommended,
-    )
-    model.members[0].save_as(path, metadata, fit.predictor)

@@ -8,6 +8,7 @@ from typing import Any
 from beamcli.errors import InputError, RunError, UsageError
 from beamcli.evaluation.diversity.comparison import Comparison, Question, System
 from beamcli.io.files import check_writable
+from beamcli.io.versioned import reading_versioned
 
 FORMAT_VERSION = 1
 
@@ -61,9 +62,10 @@ class Answers:
 
     def _resume(self, saved: bytes) -> None:
         lines = enumerate(saved.split(b"\n"), 1)
-        (_, header), *answers = [(number, _parse(line)) for number, line in lines if line.strip()]
+        (_, header), *answers = [(number, line) for number, line in lines if line.strip()]
         self._check_header(header)
-        for number, answer in answers:
+        for number, line in answers:
+            answer = _parse(line)
             list_id, preferred = answer.get("id"), answer.get("preferred", "")
             known = type(list_id) is int and list_id in self._ids
             if not known or preferred not in (*self._hashes, None):
@@ -72,15 +74,13 @@ class Answers:
                 )
             self.preferred[answer["id"]] = preferred
 
-    def _check_header(self, header: dict[str, Any]) -> None:
-        advice = "name another file with --answers"
-        version = header.get("format_version")
-        if type(version) is int and version > FORMAT_VERSION:
-            raise InputError(f"{self.path} was saved by a later beamcli; upgrade to read it")
-        if version != FORMAT_VERSION or "systems" not in header:
-            raise UsageError(f"{self.path} is not a file of answers; {advice}")
-        if header["systems"] != self._hashes:
-            raise UsageError(f"{self.path} has answers about other lists or another -n; {advice}")
+    def _check_header(self, line: bytes) -> None:
+        def refusal(problem: str) -> UsageError:
+            return UsageError(f"{self.path} {problem}; name another file with --answers")
+
+        with reading_versioned(line, FORMAT_VERSION, "a file of answers", refusal) as header:
+            if header["systems"] != self._hashes:
+                raise refusal("has answers about other lists or another -n")
 
 
 def _parse(line: bytes) -> dict[str, Any]:

@@ -9,13 +9,17 @@ from typing import Any
 
 from beamcli._version import __version__
 from beamcli.evaluation.diversity.comparison import Comparison
-from beamcli.evaluation.diversity.report import FORMAT_VERSION
+from beamcli.evaluation.report import FORMAT_VERSION, Report, ReportFormat, printable_row
+from beamcli.io.tables import as_csv, as_markdown, markdown_text
+from beamcli.text.tidying import printable
 
 _Z = NormalDist().inv_cdf(0.975)
 
 
 @dataclass(frozen=True)
-class Preference:
+class Preference(Report):
+    command = "diversity-stats --compare"
+
     comparison: Comparison
     a_preferred: int
     b_preferred: int
@@ -65,7 +69,6 @@ class Preference:
         }
 
     def record(self) -> dict[str, Any]:
-        """As `diversity-stats --compare -f json` gives it."""
         a, b = self.comparison.systems
         return {
             "format_version": FORMAT_VERSION,
@@ -73,6 +76,23 @@ class Preference:
             **self.row(),
             "verdict": self.verdict,
         }
+
+    def render(self, format: ReportFormat = "table", is_terminal: bool = False) -> str:
+        """Only JSON has the signature."""
+        rows, verdict = [printable_row(self.row())], markdown_text(printable(self.verdict))
+        unsigned = {"csv": as_csv(rows), "markdown": f"{as_markdown(rows)}\n{verdict}\n"}
+        return unsigned.get(format) or super().render(format, is_terminal)
+
+    def table(self, is_terminal: bool) -> str:
+        row = printable_row(self.row())
+        labels = {"a_preferred": f"for {row['a']}", "b_preferred": f"for {row['b']}"}
+        labels |= {
+            "ties": "tied",
+            "unanswered": "unanswered",
+            "identical": "identical, so not shown",
+        }
+        counts = "".join(f"{row[name]:6} {label}\n" for name, label in labels.items())
+        return f"{counts}\n{printable(self.verdict)}\n"
 
 
 def wilson_interval(wins: int, trials: int) -> tuple[float, float]:

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from beamcli.declaration import check_choice
 from beamcli.errors import UsageError
-from beamcli.options import check_choice
 
 DEFAULT_TOKENIZE = "13a"
 UNRELATED_BLEU = 1.0  # below this, the outputs have next to nothing in common with the references

@@ -1,10 +1,20 @@
 """The settings that a sweep tries."""
 
-from collections.abc import Iterator, Sequence, Sized
+from collections.abc import Callable, Collection, Iterator, Sequence, Sized
 from dataclasses import asdict, dataclass, fields, replace
 from itertools import product
 from typing import Any
 
+from beamcli.declaration import (
+    DIVERSITY,
+    SEARCH,
+    as_flags,
+    as_value,
+    check_count,
+    flag_name,
+    given_options,
+    option,
+)
 from beamcli.errors import UsageError
 from beamcli.options import (
     DEFAULT_DIVERSITY,
@@ -14,11 +24,7 @@ from beamcli.options import (
     DiversityName,
     StopRule,
     StrategyName,
-    as_flags,
-    as_value,
-    check_count,
-    flag_name,
-    given_options,
+    parse_schedule,
 )
 from beamcli.pipeline.relevance import unused_by_method, unused_by_strategy
 from beamcli.results import END_STEPS
@@ -26,6 +32,7 @@ from beamcli.search.methods import find_method
 
 # The lists of a grid that only diverse cells take, each with its option.
 _DIVERSE_LISTS = {"groups": "groups", "diversities": "diversity", "strengths": "diversity_strength"}
+_OPTIONAL_LISTS = {"stops": "stop", "prunes": "prune", **_DIVERSE_LISTS}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,10 +49,10 @@ class Cell:
 
     @property
     def series(self) -> str:
-        """Its flags but the beam and the list's size, and but those that go without saying."""
-        own = asdict(self) | {"beam": None, "n_best": None}
+        """The flags that reproduce this cell, without -b, -n and defaults."""
+        flags = asdict(self) | {"beam": None, "n_best": None}
         usual = {"stop": find_method(self.method).default_stop, "strategy": "beam"}
-        return as_flags({name: value for name, value in own.items() if value != usual.get(name)})
+        return as_flags({name: value for name, value in flags.items() if value != usual.get(name)})
 
     @property
     def flags(self) -> str:
@@ -62,14 +69,14 @@ class Cell:
     def decode_flags(self, shared: DecodeOptions) -> str:
         """All that `decode` needs, beside the model, to give this cell's outputs."""
         given = given_options(self.options(shared))
-        others = as_flags({name: given[name] for name in given if name not in _SET_BY_THE_GRID})
+        others = as_flags({name: given[name] for name in given if name not in SET_BY_THE_GRID})
         return f"{self.flags} {others}".rstrip()
 
     def options(self, shared: DecodeOptions) -> DecodeOptions:
         # The list keeps the search going until the end steps are seen; the winner is the same.
         n_best = max(self.n_best or 1, min(END_STEPS, self.beam))
-        own: dict[str, Any] = asdict(self) | dict.fromkeys(self.unused()) | {"n_best": n_best}
-        return replace(shared, **own)
+        changed: dict[str, Any] = asdict(self) | dict.fromkeys(self.unused()) | {"n_best": n_best}
+        return replace(shared, **changed)
 
     def unused(self) -> dict[str, str]:
         by_strategy = unused_by_strategy(self.strategy, self.diversity)
@@ -79,9 +86,34 @@ class Cell:
         )
 
 
-_SET_BY_THE_GRID = [field.name for field in fields(Cell)]
+SET_BY_THE_GRID = [field.name for field in fields(Cell)]
 
 
+def _list(
+    default: Any,
+    help: str,
+    group: str,
+    *names: str,
+    convert: Callable[[str], Any] = str,
+    none: str = "",
+) -> Any:
+    """Values with commas between, of which the word `none` stands for None."""
+
+    def parse(text: str) -> list[Any]:
+        try:
+            return [
+                None if none and v == none else convert(v) for v in map(str.strip, text.split(","))
+            ]
+        except ValueError:
+            kind = f"numbers or `{none}`" if none else "numbers"
+            raise UsageError(
+                f"{names[0]} must be {kind} with commas between, not {text!r}"
+            ) from None
+
+    return option(default, help, group, names=names, metavar="LIST", parse=parse)
+
+
+# fmt: off
 @dataclass(frozen=True, kw_only=True)
 class Grid:
     """Every combination is tried, but for groups that do not divide the beam.
@@ -89,15 +121,34 @@ class Grid:
     None is the default of `decode`: the method's own stop rule, no pruning, a group for each beam.
     """
 
-    beams: Sequence[int] = (1, 5, 10, 50)
-    methods: Sequence[str] = ("raw", "bp-norm")
-    stops: Sequence[StopRule | None] = (None,)
-    prunes: Sequence[float | None] = (None,)
-    strategies: Sequence[StrategyName | None] = (None,)  # None: diverse, given a list below
-    groups: Sequence[int | None] = (None,)
-    diversities: Sequence[DiversityName | None] = (None,)
-    strengths: Sequence[float | Sequence[float] | None] = (None,)
-    n_best: int | None = None  # by default the whole beam, if any strategy but beam is tried
+    beams: Sequence[int] = _list(
+        (1, 5, 10, 50), "The beam sizes to try. Default: 1,5,10,50.", SEARCH, "--beams",
+        convert=int)
+    methods: Sequence[str] = _list(
+        ("raw", "bp-norm"), "The ranking methods to try. Default: raw,bp-norm.",
+        SEARCH, "--methods")
+    stops: Sequence[StopRule | None] = _list(
+        (None,), "The stop rules to try. `default` is each method's own rule.",
+        SEARCH, "--stop", none="default")
+    prunes: Sequence[float | None] = _list(
+        (None,), "The pruning thresholds to try, such as off,1.5. Default: off.",
+        SEARCH, "--prune", convert=float, none="off")
+    strategies: Sequence[StrategyName | None] = _list(
+        (None,), "Any of beam, diverse and sample. Default: diverse if its flags are given, else "
+        "beam.", DIVERSITY, "--strategy", "--strategies")
+    groups: Sequence[int | None] = _list(
+        (None,), "The numbers of groups to try. `beam` means as many as the beam size.",
+        DIVERSITY, "--groups", convert=int, none="beam")
+    diversities: Sequence[DiversityName | None] = _list(
+        (None,), "Any of hamming, cumulative, ngram and embedding. Default: hamming.",
+        DIVERSITY, "--diversity", "--diversities")
+    strengths: Sequence[float | Sequence[float] | None] = _list(
+        (None,), "The diversity strengths or schedules to try, such as 0.2,0.5,1:0.2.",
+        DIVERSITY, "--diversity-strength", "--strengths", convert=parse_schedule)
+    n_best: int | None = option(
+        None, "Measure n-best lists of this size. Default: the beam size, if any strategy but beam "
+        "is tried.", names=("--n-best", "-n"))
+    # fmt: on
 
     def __post_init__(self) -> None:
         for name, values in asdict(self).items():
@@ -110,16 +161,23 @@ class Grid:
         check_count("--n-best", self.n_best)
         for method in self.methods:
             find_method(method, "--methods")
-        for name, option in {"stops": "stop", "prunes": "prune", **_DIVERSE_LISTS}.items():
+        for name, single in _OPTIONAL_LISTS.items():
             for value in getattr(self, name):
-                DecodeOptions(**{option: value})
+                DecodeOptions(**{single: value})
                 if value is not None:
-                    self._check_used(option)
+                    self._check_used(single)
         for strategy in self._strategies():
             DecodeOptions(strategy=strategy)
         for groups in self.groups:
             if groups is not None and all(beam % groups for beam in self.beams):
                 raise UsageError(f"--groups {groups} divides none of the --beams")
+
+    @staticmethod
+    def of(lists: dict[str, Any], exempt: Collection[str]) -> "Grid":
+        """Without those of the `exempt` lists that none of its named strategies uses."""
+        unused = [unused_by_strategy(s, None) if s else {} for s in lists.get("strategies", [None])]
+        idle = {name for name in exempt if all(_OPTIONAL_LISTS.get(name) in u for u in unused)}
+        return Grid(**{name: values for name, values in lists.items() if name not in idle})
 
     def cells(self) -> list[Cell]:
         measures_lists = self.n_best is not None or set(self._strategies()) != {"beam"}
@@ -141,10 +199,10 @@ class Grid:
         asked = any(value is not None for name in _DIVERSE_LISTS for value in getattr(self, name))
         return [strategy or ("diverse" if asked else "beam") for strategy in self.strategies]
 
-    def _check_used(self, option: str) -> None:
-        owners = [unused_by_strategy(one, None).get(option) for one in self._strategies()]
+    def _check_used(self, single: str) -> None:
+        owners = [unused_by_strategy(name, None).get(single) for name in self._strategies()]
         if all(owners):
-            raise UsageError(f"no cell uses {flag_name(option)}; it belongs to {owners[0]}")
+            raise UsageError(f"no cell uses {flag_name(single)}; it belongs to {owners[0]}")
 
     def _settings(self, default_stop: StopRule) -> Iterator[dict[str, Any]]:
         for strategy, stop, prune in product(self._strategies(), self.stops, self.prunes):
@@ -170,7 +228,7 @@ def check_shared(shared: DecodeOptions, cells: Sequence[Cell]) -> None:
     """Refuse an option that would change no cell."""
     unused = [cell.unused() for cell in cells]
     for name in given_options(shared):
-        if name in _SET_BY_THE_GRID:
+        if name in SET_BY_THE_GRID:
             raise UsageError(f"the grid sets {name}; leave it out of the options")
-        if all(name in own for own in unused):
+        if all(name in of_cell for of_cell in unused):
             raise UsageError(f"no cell uses {flag_name(name)}; it belongs to {unused[0][name]}")

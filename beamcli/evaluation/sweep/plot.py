@@ -1,17 +1,19 @@
-"""The figures of Yang, Huang and Ma (2018), drawn from a sweep. Needs matplotlib."""
+"""A sweep's figures: those of Yang, Huang and Ma (2018), and quality against diversity."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from importlib.util import find_spec
 from itertools import pairwise
 from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING
 
+from beamcli.declaration import as_value
 from beamcli.errors import UsageError
+from beamcli.evaluation.metrics.diversity import Diversity
 from beamcli.evaluation.metrics.quality import Quality, References
-from beamcli.evaluation.sweep.diversity_plot import MARKERS, draw_diversity
 from beamcli.evaluation.sweep.rows import Row, by_series
 from beamcli.io.files import check_writable, replacing
 
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
 
 _SUFFIXES = (".png", ".svg", ".pdf")
 _LENGTH_BINS = 5
+_MARKERS = "os^Dv<>PX"
 Series = dict[str, list[Row]]
 
 
@@ -89,7 +92,7 @@ def _quality(row: Row) -> Quality:
 
 def _line(axes: Axes, index: int, x: Sequence[float], y: Sequence[float], label: str) -> None:
     """Hollow markers of several shapes keep lines apart where they coincide."""
-    axes.plot(x, y, marker=MARKERS[index % len(MARKERS)], fillstyle="none", label=label)
+    axes.plot(x, y, marker=_MARKERS[index % len(_MARKERS)], fillstyle="none", label=label)
 
 
 def _beam_axis(axes: Axes, rows: Sequence[Row]) -> None:
@@ -124,7 +127,7 @@ def _end_steps(axes: Axes, rows: Sequence[Row]) -> None:
 
 def _logprob_by_length(axes: Axes, row: Row) -> None:
     outputs = [output for output in row.outputs if output.length]
-    lengths, logprobs = [one.length for one in outputs], [one.logprob for one in outputs]
+    lengths, logprobs = [best.length for best in outputs], [best.logprob for best in outputs]
     axes.scatter(lengths, logprobs, s=10, alpha=0.4, color="C0")
     axes.set(title=f"Log-probability, {row.cell.flags}", xlabel="Output length in tokens")
     axes.locator_params("x", integer=True)
@@ -166,3 +169,35 @@ def _bins(lengths: Sequence[int]) -> list[list[int]]:
     order = sorted((line for line, n in enumerate(lengths) if n), key=lengths.__getitem__)
     edges = [len(order) * part // _LENGTH_BINS for part in range(_LENGTH_BINS + 1)]
     return [order[start:end] for start, end in pairwise(edges) if start < end]
+
+
+def draw_diversity(left: Axes, right: Axes, rows: Sequence[Row]) -> None:
+    if rows[0].quality:
+        _against_diversity(left, rows, "Oracle BLEU of the whole list", lambda row: row.oracle)
+        _against_diversity(right, rows, "BLEU of the first output", lambda row: row.bleu)
+    else:
+        title = "Mean log-probability of the"
+        _against_diversity(left, rows, f"{title} list", lambda row: _lists(row).logprob)
+        _against_diversity(right, rows, f"{title} first output", lambda row: row.logprob)
+
+
+def _lists(row: Row) -> Diversity:
+    assert row.lists is not None
+    return row.lists
+
+
+def _against_diversity(
+    axes: Axes, rows: Sequence[Row], title: str, quality: Callable[[Row], float | None]
+) -> None:
+    """A line joins the cells that differ in their strength alone."""
+    lines: dict[str, list[tuple[float, float, Row]]] = {}
+    for row in rows:
+        label = replace(row.cell, diversity_strength=None).flags
+        lines.setdefault(label, []).append((_lists(row).distinct[4], quality(row) or 0.0, row))
+    for index, (label, points) in enumerate(lines.items()):
+        across, up, _ = zip(*sorted(points, key=lambda point: point[0]), strict=True)
+        axes.plot(across, up, marker=_MARKERS[index % len(_MARKERS)], fillstyle="none", label=label)
+        for x, y, row in points if len(points) > 1 else ():
+            strength = as_value(row.cell.diversity_strength)
+            axes.annotate(strength, (x, y), (4, 4), textcoords="offset points", fontsize=8)
+    axes.set(title=title, xlabel="distinct-4")

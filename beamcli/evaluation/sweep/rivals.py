@@ -1,19 +1,20 @@
 """Search errors or model errors: texts that a cell's method would have preferred to its outputs."""
 
 from collections.abc import Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
 
 from beamcli.api import Decoder
+from beamcli.declaration import STEERING, flags_of, without
 from beamcli.evaluation.sweep.grid import Cell
 from beamcli.evaluation.sweep.rows import Outranked, Winner
 from beamcli.options import DecodeOptions, ScoreOptions
-from beamcli.pipeline.relevance import unused_by_method, without
+from beamcli.pipeline.relevance import unused_by_method
 from beamcli.progress import StageProgress, start_stage
 from beamcli.results import Hypothesis
 from beamcli.search.methods import find_method
 
 _ROUNDING = 1e-3
-_STEERING = ("min_length", "no_repeat_ngram", "prefix", "term", "glossary", "ban", "ban_file")
+_STEERING = {name for name, flag in flags_of(DecodeOptions).items() if flag.group == STEERING}
 
 
 class Rivals:
@@ -28,8 +29,8 @@ class Rivals:
     ) -> None:
         self._decoder, self._shared = decoder, shared
         self._pairs = [
-            (source, ["", *filter(str.strip, own)])
-            for source, own in zip(sources, zip(*references, strict=True), strict=False)
+            (source, ["", *filter(str.strip, texts)])
+            for source, texts in zip(sources, zip(*references, strict=True), strict=False)
         ]
         self._scored: dict[str, list[tuple[Hypothesis, ...]]] = {}
 
@@ -39,7 +40,7 @@ class Rivals:
         """None without references, or if no method's score can be compared with the outputs'."""
         comparable = self._shared.select == "best" and not find_method(cell.method).needs_a_beam
         # A reference that breaks a rule of the search would be counted as a search error.
-        comparable &= not any(getattr(self._shared, name) for name in _STEERING)
+        comparable &= not any(getattr(self._shared, name) for name in _STEERING - {"max_length"})
         if not self._pairs or not comparable or outputs[0].score is None:
             return None
         if cell.method not in self._scored:
@@ -58,7 +59,7 @@ class Rivals:
     def _score(self, method: str, progress: StageProgress) -> list[tuple[Hypothesis, ...]]:
         """A line that cannot be scored, as with a reference that is too long, has no rivals."""
         shared = replace(self._shared, method=method, on_error="skip")
-        given = {one.name: getattr(shared, one.name) for one in fields(ScoreOptions)}
+        given = {name: getattr(shared, name) for name in flags_of(ScoreOptions)}
         options = without(ScoreOptions(**given), unused_by_method(method, None))
         advance = start_stage(progress, f"Scoring the references by {method}", len(self._pairs))
         scored = []

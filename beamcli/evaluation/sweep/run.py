@@ -1,45 +1,28 @@
 """Running a sweep."""
 
-import json
 import os
 import time
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from beamcli.api import Decoder
+from beamcli.errors import UsageError
+from beamcli.evaluation.gate import Gate
 from beamcli.evaluation.metrics.quality import DEFAULT_TOKENIZE, References, data_signature
 from beamcli.evaluation.sweep.grid import Cell, Grid, check_shared
+from beamcli.evaluation.sweep.report import SweepReport
 from beamcli.evaluation.sweep.rivals import Rivals
-from beamcli.evaluation.sweep.rows import Row, Winner, summarise
-from beamcli.evaluation.sweep.store import Origin, Store
+from beamcli.evaluation.sweep.rows import Winner, summarise
+from beamcli.evaluation.sweep.store import Store
 from beamcli.evaluation.sweep.verdict import verdict
-from beamcli.io.files import content_hash
+from beamcli.io.aligned import check_parallel, tidied
 from beamcli.io.lines import windows
-from beamcli.io.parallel import check_parallel, tidied
-from beamcli.options import DecodeOptions, given_files, given_options
+from beamcli.options import DecodeOptions
 from beamcli.progress import StageProgress, start_stage
 
-FORMAT_VERSION = 1
-
-
-@dataclass(frozen=True)
-class SweepReport:
-    signature: dict[str, Any]
-    rows: list[Row]
-    verdict: str
-
-    def record(self) -> dict[str, Any]:
-        """As `sweep-beam -f json` gives it."""
-        return {
-            "format_version": FORMAT_VERSION,
-            "signature": self.signature,
-            "rows": [row.record() for row in self.rows],
-            "verdict": self.verdict,
-            "outputs": [[output.text for output in row.outputs] for row in self.rows],
-        }
+_REPEATED_LINES = 32  # enough to tell one model from another
 
 
 def sweep_beam(
@@ -64,10 +47,13 @@ def sweep_beam(
     # Whatever can be refused is refused before the first cell is decoded.
     check_shared(shared, cells)
     for cell in cells:
-        decoder.decode([], cell.options(shared))
-    origins = {cell: _origin(signature, cell.options(shared)) for cell in cells}
-    store = None if save is None else Store(Path(save))
-    saved = {cell: store.read(cell, origins[cell]) if store else None for cell in cells}
+        decoder.prepare(cell.options(shared))
+    store = None if save is None else Store(Path(save), decoder, shared, str(signature["input"]))
+
+    def first_outputs(cell: Cell) -> list[Winner]:
+        return _decode(decoder, sources[:_REPEATED_LINES], cell, shared, "Checking", progress)[0]
+
+    saved = {cell: store.read(cell, first_outputs) if store else None for cell in cells}
 
     rivals = Rivals(decoder, sources, references, shared)
     rows = []
@@ -77,10 +63,22 @@ def sweep_beam(
             stage = f"{number}/{len(cells)} {cell.flags}"
             done = _decode(decoder, sources, cell, shared, stage, progress)
             if store:
-                store.write(cell, origins[cell], *done)
+                store.write(cell, *done)
         row = summarise(cell, *done, sources, scorer, tokenize)
         rows.append(replace(row, outranked=rivals.count(cell, row.outputs, progress)))
-    return SweepReport(signature, rows, verdict(rows, shared))
+    return SweepReport(signature, rows, verdict(rows, shared), sources, references, tokenize)
+
+
+def check_gate(
+    gate: Gate, grid: Grid, sources: list[str], references: list[list[str]], tokenize: str
+) -> None:
+    """Refuse, before any decoding, a gate that could not judge this sweep."""
+    if gate.gates and not references:
+        raise UsageError("gates need references; add --ref")
+    if gate.gates.baseline:
+        signature = data_signature(sources, references, References(references, tokenize))
+        rows = [cell.record() for cell in grid.cells()]
+        gate.match(SweepReport.subjects_of({"signature": signature, "rows": rows}))
 
 
 def _decode(
@@ -99,10 +97,3 @@ def _decode(
     with closing(answers):
         outputs = [Winner.of(result, cell.n_best) for results in answers for result in results]
     return outputs, time.perf_counter() - started
-
-
-def _origin(signature: dict[str, Any], options: DecodeOptions) -> Origin:
-    origin = {name: signature[name] for name in ("model", "dtype", "input")}
-    origin |= given_options(options)
-    origin |= {name: content_hash(path) for name, path in given_files(options).items()}
-    return json.loads(json.dumps(origin))  # as it will be read back

@@ -1,56 +1,85 @@
 """The folder of `--save`: per cell, the outputs as text, and a record that lets a sweep go on."""
 
 import json
+import math
+from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from beamcli.errors import InputError, UsageError, last_line
+from beamcli.api import Decoder
+from beamcli.errors import InputError, UsageError
 from beamcli.evaluation.sweep.grid import Cell
 from beamcli.evaluation.sweep.rows import Winner
 from beamcli.io.files import check_writable, make_folder, replacing
-from beamcli.options import as_schedule, flag_name
+from beamcli.io.versioned import reading_versioned
+from beamcli.jobs.identity import HASH_MARK, changes, had_hash, identity
+from beamcli.options import DecodeOptions, as_schedule
 
 FORMAT_VERSION = 1
-Origin = dict[str, Any]  # all that a cell's outputs depend on
 
 
 class Store:
-    def __init__(self, folder: Path) -> None:
+    def __init__(
+        self, folder: Path, decoder: Decoder, shared: DecodeOptions, input_hash: str
+    ) -> None:
         make_folder(folder)
-        self._folder = folder
+        self._folder, self._decoder, self._shared, self._input = folder, decoder, shared, input_hash
 
-    def read(self, cell: Cell, origin: Origin) -> tuple[list[Winner], float] | None:
+    def read(
+        self, cell: Cell, first_outputs: Callable[[Cell], list[Winner]]
+    ) -> tuple[list[Winner], float] | None:
         """The outputs and the seconds that they took, if the cell is done."""
         path = self._path(cell, "json")
         check_writable(path)
         if not path.exists():
             return None
-        try:
-            record = json.loads(path.read_bytes())
-            if record["format_version"] > FORMAT_VERSION:
-                raise InputError(f"{path} was saved by a later beamcli; upgrade to read it")
+        with reading_versioned(
+            path,
+            FORMAT_VERSION,
+            "a saved cell",
+            lambda problem: InputError(f"{path} {problem}; delete it to decode it again"),
+        ) as record:
             outputs = [Winner(**output) for output in record["outputs"]]
-            seconds = float(record["seconds"])
-            _check_origin(path, record["origin"], origin, outputs)
-        except (AttributeError, KeyError, OSError, TypeError, ValueError) as error:
-            raise InputError(
-                f"{path} is not a saved cell ({last_line(error)}); delete it to decode it again"
-            ) from error
+            seconds, saved = float(record["seconds"]), dict(record["origin"])
+
+        def repeats() -> bool:
+            return all(
+                new.text == old.text and math.isclose(new.logprob, old.logprob, abs_tol=1e-3)
+                for new, old in zip(first_outputs(cell), outputs, strict=False)
+            )
+
+        # The file's name has the groups. The last two mend a sweep that broke, so they count only
+        # where a line needed them.
+        ignored = ["batch_size", "groups"]
+        if not any(output.error for output in outputs):
+            ignored += ["on_error"] + ["truncate"] * (
+                not any(output.truncated for output in outputs)
+            )
+        origin = self._origin(cell)
+        if changed := changes(
+            saved, origin, ignored, lambda: had_hash(self._decoder, record, saved["model"], repeats)
+        ):
+            raise UsageError(f"{path} was made with another {changed[0]}; --save to another folder")
         if not self._path(cell, "txt").exists():
             self._write_text(cell, outputs)
         return outputs, seconds
 
-    def write(self, cell: Cell, origin: Origin, outputs: list[Winner], seconds: float) -> None:
+    def write(self, cell: Cell, outputs: list[Winner], seconds: float) -> None:
         record = {
             "format_version": FORMAT_VERSION,
-            "origin": origin,
+            "origin": self._origin(cell),
             "seconds": seconds,
             "outputs": [asdict(output) for output in outputs],
+            **HASH_MARK,
         }
         self._write_text(cell, outputs)
         with replacing(self._path(cell, "json")) as partial:  # last, since it marks the cell done
             partial.write_bytes(json.dumps(record).encode())
+
+    def _origin(self, cell: Cell) -> dict[str, Any]:
+        skipping = {"on_error": "skip"} if self._shared.on_error == "skip" else {}
+        return identity(self._decoder, cell.options(self._shared), input=self._input, **skipping)
 
     def _write_text(self, cell: Cell, outputs: list[Winner]) -> None:
         with replacing(self._path(cell, "txt")) as partial:
@@ -66,18 +95,3 @@ class Store:
         if cell.n_best is not None:
             parts.append(f"n{cell.n_best}")
         return self._folder / f"{'_'.join(parts)}.{suffix}"
-
-
-def _check_origin(path: Path, saved: Origin, origin: Origin, outputs: list[Winner]) -> None:
-    # These flags are what mends a sweep that broke, so they count only where a line needed them.
-    skipped = any(output.error for output in outputs)
-    matters = {
-        "batch_size": False,
-        "groups": False,  # the file's name has it, spelt out
-        "on_error": skipped,
-        "truncate": skipped or any(output.truncated for output in outputs),
-    }
-    for name in saved | origin:
-        if matters.get(name, True) and saved.get(name) != origin.get(name):
-            what = name if name in ("model", "input") else flag_name(name)
-            raise UsageError(f"{path} was made with another {what}; --save to another folder")

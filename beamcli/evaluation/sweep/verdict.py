@@ -82,10 +82,13 @@ def _with_references(rows: Sequence[Row], series: list[list[Row]], shared: Decod
     tied = (row for row in rows if _bleu(row) >= top - _BLEU_TIE)
     best = min(tied, key=lambda row: (row.cell.beam, -_bleu(row)))
     advice = f"{best.cell.decode_flags(shared)} ({_bleu(best):.1f} BLEU)"
-    series = [own for own in series if len(own) > 1]
+    series = [by_beam for by_beam in series if len(by_beam) > 1]
     if not series:
         return f"Use {advice}."
-    worst = max((_Widening(max(own, key=_bleu), own[-1]) for own in series), key=lambda w: w.fall)
+    worst = max(
+        (_Widening(max(by_beam, key=_bleu), by_beam[-1]) for by_beam in series),
+        key=lambda w: w.fall,
+    )
     if worst.fall <= _BLEU_NOISE:
         return f"BLEU holds up to beam {worst.wide.cell.beam}; use {advice}."
     causes = worst.causes()
@@ -97,11 +100,11 @@ def _with_references(rows: Sequence[Row], series: list[list[Row]], shared: Decod
 
 def _without_references(series: list[list[Row]]) -> str:
     # Greedy output runs long, so even a better search looks like shortening beside it.
-    series = [[row for row in own if row.cell.beam > 1] for own in series]
-    series = [own for own in series if len(own) > 1]
+    series = [[row for row in by_beam if row.cell.beam > 1] for by_beam in series]
+    series = [by_beam for by_beam in series if len(by_beam) > 1]
     if not series:
         return "Give --ref, or several --beams above 1, for a verdict."
-    widenings = [_Widening(own[0], own[-1]) for own in series]
+    widenings = [_Widening(by_beam[0], by_beam[-1]) for by_beam in series]
     widenings.sort(key=lambda widening: max(widening.symptoms().values()))
     mildest, worst = widenings[0], widenings[-1]
     if not worst.causes():

@@ -18,7 +18,9 @@ def read_jsonl(lines: Iterable[Line]) -> Iterator[NBestList]:
 
 def read_record(line: Line, place: int) -> NBestList:
     """`place` stands in for a missing id."""
-    record = _parse(line)
+    record = parse_json_line(line.text, _SHAPE, line.number)
+    if not isinstance(record, dict) or not isinstance(record.get("hypotheses"), list):
+        raise InputError(f'no list of "hypotheses"; {_SHAPE}', line.number)
     list_id, source = record.get("id", place), record.get("source")
     if type(list_id) is not int or list_id < 0:
         raise InputError(f'"id" must be a whole number from 0; {_SHAPE}', line.number)
@@ -31,17 +33,15 @@ def read_record(line: Line, place: int) -> NBestList:
     )
 
 
-def _parse(line: Line) -> dict[str, Any]:
+def parse_json_line(text: str, shape: str, line: int | None = None, **hooks: Any) -> Any:
+    """`shape` says what the line should have been."""
     try:
-        record = json.loads(line.text)
+        return json.loads(text, **hooks)
     except json.JSONDecodeError as error:
         problem = f"not JSON ({error.msg.removesuffix(' at')} at column {error.colno})"
-        raise InputError(f"{problem}; {_SHAPE}", line.number) from None
+        raise InputError(f"{problem}; {shape}", line) from None
     except (ValueError, RecursionError):
-        raise InputError(f"a number or nesting is too large; {_SHAPE}", line.number) from None
-    if not isinstance(record, dict) or not isinstance(record.get("hypotheses"), list):
-        raise InputError(f'no list of "hypotheses"; {_SHAPE}', line.number)
-    return record
+        raise InputError(f"a number or nesting is too large; {shape}", line) from None
 
 
 def _entry(hypothesis: object, line: int) -> Entry:

@@ -6,21 +6,18 @@ from dataclasses import replace
 from itertools import chain, islice
 from typing import Literal, get_args
 
+from beamcli.declaration import check_choice
 from beamcli.errors import InputError, UsageError
 from beamcli.io.nbest.fairseq import read_fairseq
 from beamcli.io.nbest.jsonl import read_jsonl
 from beamcli.io.nbest.moses import read_moses
-from beamcli.io.nbest.plain import read_plain
-from beamcli.io.nbest.records import Line, NBestList, not_blank
-from beamcli.options import check_choice
+from beamcli.io.nbest.records import Entry, Line, NBestList, composed, not_blank
 
 ListFormat = Literal["jsonl", "moses", "fairseq", "text"]
 
 _READERS = {"jsonl": read_jsonl, "moses": read_moses, "fairseq": read_fairseq}
 _FIRST_RECORDS: dict[ListFormat, re.Pattern[str]] = {
-    "jsonl": re.compile(
-        r'\s*([\[{].*)?"hypotheses"\s*:'
-    ),  # indented JSON too: it is not plain text
+    "jsonl": re.compile(r'\s*([\[{].*)?"hypotheses"\s*:'),  # or indented JSON, to be refused
     "moses": re.compile(r"\s*[0-9]+\s*\|\|\|"),
     "fairseq": re.compile(r"[SHD]-[0-9]+\t"),
 }
@@ -46,13 +43,21 @@ def read_lists(
         yield from read_plain(lines, n_best)
 
 
+def format_of(line: str, may_be_a_pair: bool = False) -> ListFormat | None:
+    """Where source<TAB>target is possible too, only a line that is clearly a record counts."""
+    if may_be_a_pair:
+        if line.count("|||") < 2 and not line.lstrip().startswith("{"):
+            return None
+        line = line.partition("\t")[0]
+    return next((name for name, pattern in _FIRST_RECORDS.items() if pattern.match(line)), None)
+
+
 def _tell_format(lines: Iterator[Line], n_best: int | None) -> tuple[ListFormat, Iterable[Line]]:
     head = []
     for line in islice(lines, _LONGEST_PREAMBLE):
         head.append(line)
-        for name, pattern in _FIRST_RECORDS.items():
-            if pattern.match(line.text):
-                return name, chain(head, lines)
+        if name := format_of(line.text):
+            return name, chain(head, lines)
     if n_best is not None:
         return "text", chain(head, lines)
     first = next(not_blank(head), None)
@@ -86,3 +91,19 @@ def each_once() -> Callable[[NBestList], NBestList]:
         return found
 
     return check
+
+
+def read_plain(lines: Iterable[Line], n_best: int) -> Iterator[NBestList]:
+    remaining = iter(lines)
+    while group := list(islice(remaining, n_best)):
+        first = group[0].number
+        if len(group) < n_best:
+            raise InputError(
+                f"the last list has {len(group)} of {n_best} lines, since {group[-1].number} is "
+                f"not a multiple of -n {n_best}; check -n, and pad short lists with blank lines",
+                first,
+            )
+        while group and not group[-1].text.strip():  # how `decode` pads a short list
+            group.pop()
+        entries = tuple(Entry(composed(line.text)) for line in group)
+        yield NBestList((first - 1) // n_best, first, entries)

@@ -5,9 +5,10 @@ from pathlib import Path
 
 import tokenizers
 
+from beamcli.declaration import flag_name
 from beamcli.errors import UsageError
 from beamcli.io.inputs import InputFile
-from beamcli.options import ExportOptions, flag_name
+from beamcli.options import ExportOptions
 from beamcli.store.convert.folder import naming
 from beamcli.store.metadata import Metadata
 from beamcli.text.tokenizers import (

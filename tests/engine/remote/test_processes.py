@@ -9,13 +9,13 @@ from contextlib import closing, suppress
 from itertools import repeat
 from pathlib import Path
 from subprocess import PIPE
+from threading import Event
 
 import pytest
 
 import beamcli
-from beamcli.engine.remote import pool
-from beamcli.engine.remote.worker import Answer, StartOrder, Task
-from beamcli.pipeline.runner import Facts
+from beamcli.engine.interface import Capabilities
+from beamcli.engine.remote.scheduler import RemoteScheduler, WorkerLost
 from tests.cli.test_long_jobs import BEAMCLI, sentences
 
 LINES, GREEDY = sentences(1500), beamcli.DecodeOptions(beam=1)
@@ -57,7 +57,7 @@ def test_a_killed_workers_lines_are_done_again(fleet):
     for result in fleet.decode(LINES * 2, GREEDY):
         texts.append(result.text)
         if result.id == 0:
-            for child in list(fleet._runner._launcher._children.values()):
+            for child in list(fleet.pipeline.scheduler._launcher._children.values()):
                 child.kill()
     assert texts == LINES * 2
 
@@ -70,6 +70,8 @@ def test_a_bad_device_is_one_message(decode):
 class Doomed:
     """Each worker in turn dies in the methods that are named for it."""
 
+    name, places = "cpu", (("cpu", 1),)
+
     def __init__(self, fates):
         self.fates = iter(fates)
         self.stop_workers = self.disconnect = lambda: None
@@ -79,27 +81,40 @@ class Doomed:
 
         def call(method, argument):
             if method in fatal:
-                raise pool.WorkerLost("killed")
-            return Facts("cpu", "float32", 1) if method == "start" else Answer(["done"], None)
+                raise WorkerLost("killed")
+            return (
+                Capabilities("cpu", "float32", True, 1, frozenset())
+                if method == "start"
+                else ["done"]
+            )
 
         return call
 
 
 def answer_of(fates):
-    workers = pool.Pool(Doomed(fates), [StartOrder([], "cpu", "auto", 1)])
-    with closing(workers):
-        return workers.result(workers.submit(Task(None, 0, [])))
+    with closing(RemoteScheduler(Doomed(fates), [], "auto")) as scheduler:
+        (future,) = scheduler.submit("a plan", ["a source"], Event())
+        return future.result()
+
+
+def test_waiting_for_a_worker_has_an_end(monkeypatch):
+    launcher, stopped = Doomed([""]), Event()
+    launcher.launch, launcher.stop_workers = lambda place: stopped.wait(), stopped.set
+    monkeypatch.setattr("beamcli.engine.remote.scheduler.PATIENCE", 0.01)
+    with pytest.raises(beamcli.RunError, match="no worker has been ready"):
+        RemoteScheduler(launcher, [], "auto")
 
 
 def test_workers_that_keep_dying_are_an_error_and_no_hang():
-    assert "died on the same lines" in str(answer_of(repeat("answer")).error)
+    with pytest.raises(beamcli.RunError, match="died on the same lines"):
+        answer_of(repeat("answer"))
     for method in ("start", "ping"):
         with pytest.raises(beamcli.RunError, match="die whenever they start"):
             answer_of(repeat(method))
 
 
 def test_workers_that_died_while_idle_cost_no_attempt():
-    assert answer_of(["ping answer", "answer", "ping answer", "answer", ""]).results == ["done"]
+    assert answer_of(["ping answer", "answer", "ping answer", "answer", ""]) == ["done"]
 
 
 def is_running(pid):

@@ -8,30 +8,27 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from beamcli.cli.reports import signature_line
 from beamcli.evaluation.metrics.diversity import Diversity
 from beamcli.evaluation.sweep.rows import Row, by_series
-from beamcli.evaluation.sweep.run import SweepReport
 
 _WIDTH = 80  # fixed, so that a log reads the same whatever the terminal
 
 
-def render_sweep(report: SweepReport, is_terminal: bool) -> str:
+def render_sweep(rows: Sequence[Row], signature: str, verdict: str, is_terminal: bool) -> str:
     console = Console(force_terminal=is_terminal, force_jupyter=False, width=_WIDTH)
-    series = by_series(report.rows)
     with console.capture() as capture:
-        for label, rows in series.items():
+        for label, series in by_series(rows).items():
             console.print(Text(label, "bold cyan"), soft_wrap=True)
-            console.print(_table([_figures(row) for row in rows]), crop=False)
-            if lists := [_list_figures(row, row.lists) for row in rows if row.lists]:
+            console.print(_table([_figures(row) for row in series]), crop=False)
+            if lists := [_list_figures(row, row.lists) for row in series if row.lists]:
                 console.print(_table(lists), crop=False)
             console.print()
-        console.print(*_chart(report.rows), "")
-        if outranked := _outranked(report.rows):
+        console.print(*_chart(rows), "")
+        if outranked := _outranked(rows):
             title = "Lines on which the reference, or the empty output, outranks the output"
             console.print(Text(title, "bold"), outranked, "")
-        console.print(Text(signature_line(report.record()), "dim"), "", sep="\n", soft_wrap=True)
-        console.print(Text(report.verdict, "bold"), soft_wrap=True)
+        console.print(Text(signature, "dim"), "", sep="\n", soft_wrap=True)
+        console.print(Text(verdict, "bold"), soft_wrap=True)
     return "".join(line.rstrip(" ") + "\n" for line in capture.get().splitlines())
 
 
@@ -92,9 +89,9 @@ def _short(series: str) -> str:
 def _outranked(rows: Sequence[Row]) -> Table | None:
     counts = (Column(name, justify="right") for name in ("beam", "reference", "empty"))
     table = Table(Column(), *counts, box=None, pad_edge=False)
-    for series, own in by_series(row for row in rows if row.outranked).items():
-        for row in own:
-            label = _short(series) if row is own[0] else ""
+    for series, members in by_series(row for row in rows if row.outranked).items():
+        for row in members:
+            label = _short(series) if row is members[0] else ""
             table.add_row(label, str(row.cell.beam), *map(str, row.outranked or ()))
     return table if table.rows else None
 

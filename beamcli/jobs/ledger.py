@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from beamcli.errors import RunError, UsageError
-from beamcli.options import flag_name
+from beamcli.io.lines import open_file
+from beamcli.io.versioned import reading_versioned
+from beamcli.jobs.identity import HASH_MARK
 
 FORMAT_VERSION = 1
-_MAX_BYTES = 1 << 24
 
 
 @dataclass(frozen=True)
@@ -30,9 +31,10 @@ class Mark:
 class Ledger:
     def __init__(self, output: Path, stream: FileIO, identity: Mapping[str, Any]) -> None:
         self.path, self._output, self._stream = ledger_path(output), output, stream
-        self._identity = json.loads(json.dumps(identity))  # as it will be read back
-        is_empty = os.fstat(stream.fileno()).st_size == 0
-        self.mark = Mark() if is_empty else self._read()
+        self._identity, self.mark = dict(identity), Mark()
+        self.stored: dict[str, Any] = {}  # what an earlier run left
+        if os.fstat(stream.fileno()).st_size:
+            self._read()
 
     def refusal(self, cause: str) -> UsageError:
         return UsageError(
@@ -67,31 +69,27 @@ class Ledger:
         )
         self._save()
 
-    def _read(self) -> Mark:
-        try:
-            with self.path.open("rb") as file:
-                stored = json.loads(file.read(_MAX_BYTES))
-            if stored["format_version"] > FORMAT_VERSION:
-                raise self.refusal(f"{self.path} is of a later beamcli")
-            job, mark = dict(stored["job"]), Mark(**stored["mark"])
-            if not all(type(count) is int and count >= 0 for count in (mark.records, mark.size)):
-                raise ValueError
-        except FileNotFoundError:
-            raise self.refusal(f"it is not empty, and there is no {self.path}") from None
-        except (KeyError, OSError, TypeError, ValueError):
-            raise self.refusal(f"{self.path} is unreadable or damaged") from None
-        changed = sorted(k for k in job | self._identity if job.get(k) != self._identity.get(k))
-        if "input" in changed and "input" not in job.keys() & self._identity.keys():
-            changed.remove("input")  # it is unknown, as a pipe's is
-        if changed:
-            names = (
-                f"the {k}" if k in ("input", "model", "command") else flag_name(k) for k in changed
-            )
-            raise self.refusal(f"{', '.join(names)} changed since it was begun")
-        has_grown = mark.finished and os.fstat(self._stream.fileno()).st_size > mark.size
-        if has_grown or self._crc_of_first(mark.size) != mark.output_crc:
+    def check_output(self) -> None:
+        has_grown = self.mark.finished and os.fstat(self._stream.fileno()).st_size > self.mark.size
+        if has_grown or self._crc_of_first(self.mark.size) != self.mark.output_crc:
             raise self.refusal("it was changed or cut since it was written")
-        return mark
+
+    def begins_with(self, text: str) -> bool:
+        with open_file(self._output) as file:
+            return file.read(len(text.encode())) == text.encode()
+
+    def _read(self) -> None:
+        if not self.path.exists():
+            raise self.refusal(f"it is not empty, and there is no {self.path}")
+        with reading_versioned(
+            self.path,
+            FORMAT_VERSION,
+            "whole; it may be damaged",
+            lambda problem: self.refusal(f"{self.path} {problem}"),
+        ) as stored:
+            self.stored, self.mark = stored | {"job": dict(stored["job"])}, Mark(**stored["mark"])
+            if not all(type(n) is int and n >= 0 for n in (self.mark.records, self.mark.size)):
+                raise ValueError("its mark is not a count")
 
     def _crc_of_first(self, size: int) -> int | None:
         crc = 0
@@ -106,6 +104,7 @@ class Ledger:
             "format_version": FORMAT_VERSION,
             "job": self._identity,
             "mark": asdict(self.mark),
+            **HASH_MARK,
         }
         partial = self.path.with_name(f"{self.path.name}.new")  # a kill leaves at most this one
         try:

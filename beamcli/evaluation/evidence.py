@@ -4,11 +4,12 @@ import heapq
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from beamcli.evaluation.report import Lines
+
 SHOWN_SENTENCES = 3
 NO_BASELINE = "significance needs a --baseline"
 _LEVEL = 0.05
 _RESAMPLES, _MOST_DRAWS = 1000, 20_000_000
-Fractions = Sequence[tuple[float, float]]  # a figure is its numerators' sum over its denominators'
 
 
 def sacrebleu_significance(
@@ -26,11 +27,22 @@ def sacrebleu_significance(
     )
 
 
-def significance(before: Fractions, now: Fractions) -> str:
-    """The same test (Koehn, 2004), for figures that sacrebleu does not have."""
+def by_lines(label: str, now: Lines, before: Lines | None, too_low: bool) -> list[str]:
+    """For a figure that is a sum over lines. `before` is None without a baseline."""
+    verdict = NO_BASELINE
+    if before and (shared := [index for index in now if index in before]):
+        verdict = _bootstrap([(*before[index], *now[index]) for index in shared])
+    elif before is not None:
+        verdict = "significance needs a baseline that was saved with --per-sentence"
+    means, earlier = ({i: a / b for i, (a, b) in lines.items()} for lines in (now, before or {}))
+    return [verdict, *worst_sentences(label, means, earlier, too_low)]
+
+
+def _bootstrap(fractions: Sequence[tuple[float, ...]]) -> str:
+    """sacrebleu's test (Koehn, 2004), for figures that sacrebleu does not have."""
     import numpy as np
 
-    table, generator = np.hstack([before, now]), np.random.default_rng(0)
+    table, generator = np.array(fractions), np.random.default_rng(0)
 
     def gap(rows: Any) -> float:
         a, b, c, d = rows.sum(0)

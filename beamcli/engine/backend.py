@@ -1,0 +1,144 @@
+"""A model or an ensemble on its device, and the one choice of how it is run there."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from functools import cached_property, partial
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import torch
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from beamcli.engine.batching import choose_budget, window_size
+from beamcli.engine.capture import CudaRecorder
+from beamcli.engine.device import checked_gpu_kernels, choose_device, choose_dtype
+from beamcli.engine.graphs import Graphs
+from beamcli.engine.interface import Capabilities, Plan
+from beamcli.errors import RunError, last_line
+from beamcli.kernels.cpu import cpu_kernels
+from beamcli.models import contract
+from beamcli.models.contract import Stepper
+from beamcli.models.native import use_kernels
+from beamcli.models.slots import SlotStepper
+from beamcli.models.steppers import Ensemble, Primed, mean_probability
+from beamcli.models.transformer import Transformer
+from beamcli.options import DEFAULT_DIVERSITY, DEFAULT_STRENGTH, DType, as_schedule
+from beamcli.search.diverse import Diverse
+from beamcli.search.loop import beam_search
+from beamcli.search.sampling import Sampling
+from beamcli.search.similarity import SimilarityStarter, Vectors
+from beamcli.search.state import Sentences
+from beamcli.search.step import Rankings, Searched
+from beamcli.search.strategies import Beam, Siblings, Strategy
+from beamcli.store.archive import Archive
+from beamcli.store.torchscript import interpreted
+
+Encoded = list[tuple[list[Tensor], list[Tensor]]]  # each model's memory and initial state
+# Not cuDNN's attention, which plans anew for each shape, and every batch has its own.
+_GPU_ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+
+
+class Backend:
+    def __init__(
+        self, archives: Sequence[Archive], device: str, dtype: DType, threads: int | None
+    ) -> None:
+        self.device = choose_device(device)
+        self.dtype = choose_dtype(
+            dtype, self.device, all(a.metadata.architecture for a in archives)
+        )
+        # torch's own default counts physical cores, and honours OMP_NUM_THREADS.
+        self.cores, on_cpu = threads or torch.get_num_threads(), self.device.type == "cpu"
+        gpu_bytes = None if on_cpu else torch.cuda.get_device_properties(self.device).total_memory
+        self.budget = choose_budget(gpu_bytes, archives[0].tokenizer.size)
+        self.pad_id = archives[0].metadata.padding_of_sources
+        predictor = archives[0].load_predictor()
+        self.predictor = predictor.to(self.device) if predictor else None
+
+        has_kernels = on_cpu and self.dtype in (torch.float32, torch.int8)
+        self._kernels = cpu_kernels() if has_kernels else None
+        self.modules = [self._place(archive) for archive in archives]
+        built_in = all(isinstance(module, Transformer) for module in self.modules)
+        self.is_elastic = built_in and bool(self._kernels)  # its bits do not depend on its threads
+        self.graphs: Graphs | None = None
+        if built_in and not on_cpu and len(archives) == 1:
+            load_kernels = partial(checked_gpu_kernels, self.device, self.dtype)
+            self.graphs = Graphs(self.modules[0], load_kernels, CudaRecorder(self.device))
+        self._strategies: WeakKeyDictionary[Plan, Strategy] = WeakKeyDictionary()
+
+        # An ensemble takes its embeddings and encoder states from its first model.
+        methods = {m for m in ("embeddings", "encoder_states") if hasattr(self.modules[0], m)}
+        for method in ("attention", "teacher_force"):
+            methods |= {method} if all(hasattr(m, method) for m in self.modules) else set()
+        names = str(self.device), str(self.dtype).removeprefix("torch.")
+        size = window_size(on_cpu, self.cores)
+        self.capabilities = Capabilities(*names, on_cpu, size, frozenset(methods))
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """For all work with the model, in each thread."""
+        attention = nullcontext() if self.capabilities.on_cpu else sdpa_kernel(_GPU_ATTENTION)
+        with attention, torch.inference_mode(), interpreted():
+            yield
+
+    def encode(self, source: Tensor, mask: Tensor) -> Encoded:
+        return [contract.encode(module, source, mask) for module in self.modules]
+
+    def search(
+        self,
+        encoded: Encoded,
+        plan: Plan,
+        sentences: Sentences,
+        rankings: Rankings,
+        before_step: Callable[[], None],
+    ) -> list[Searched]:
+        """As CUDA graphs where that is possible, and else in the ordinary loop."""
+        if plan not in self._strategies:
+            self._strategies[plan] = self._strategy(plan)
+        arguments = plan.search, self._strategies[plan], sentences, rankings, before_step
+        if self.graphs and (answers := self.graphs.search(encoded[0][0], *arguments)):
+            return answers
+        return beam_search(self.start_stepper(encoded, plan), *arguments)
+
+    def start_stepper(self, encoded: Encoded, plan: Plan) -> Stepper:
+        steppers = [
+            SlotStepper(module, self._kernels, memory)
+            if self._kernels and isinstance(module, Transformer)
+            else contract.start_stepper(module, memory, state)
+            for module, (memory, state) in zip(self.modules, encoded, strict=True)
+        ]
+        return Primed(Ensemble(steppers) if steppers[1:] else steppers[0], plan.search.lead_ids)
+
+    def teacher_force(self, encoded: Encoded, tokens: Tensor, mask: Tensor) -> Tensor:
+        members = zip(self.modules, encoded, strict=True)
+        return mean_probability([contract.teacher_force(m, tokens, mask, *e) for m, e in members])
+
+    def _place(self, archive: Archive) -> Any:
+        module, int8 = archive.load_module(), self.dtype == torch.int8
+        try:
+            module.to(self.device, torch.float32 if int8 else self.dtype)
+        except RuntimeError as error:
+            raise RunError(f"cannot put the model on {self.device}: {last_line(error)}") from error
+        if self._kernels and isinstance(module, Transformer):
+            use_kernels(module, self._kernels, int8)
+        return module
+
+    def _strategy(self, plan: Plan) -> Strategy:
+        options = plan.options
+        if options.strategy == "sample":
+            return Sampling(options.temperature or 1, options.top_k, options.top_p, options.epsilon)
+        if options.strategy == "beam":
+            return Siblings(options.sibling_penalty) if options.sibling_penalty else Beam()
+        vectors, strength = None, options.diversity_strength
+        if plan.vectors is not None:
+            vectors = Vectors(torch.from_numpy(plan.vectors).to(self.device))
+        elif options.diversity == "embedding":
+            vectors = self._embeddings
+        name, order = options.diversity or DEFAULT_DIVERSITY, options.diversity_order
+        schedule = as_schedule(DEFAULT_STRENGTH if strength is None else strength)
+        return Diverse(SimilarityStarter(name, order, vectors), schedule)
+
+    @cached_property
+    def _embeddings(self) -> Vectors:
+        """The same object for every plan, so that they share their CUDA graphs."""
+        return Vectors(contract.embeddings(self.modules[0]))

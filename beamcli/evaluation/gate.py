@@ -1,0 +1,193 @@
+"""Passing or failing any report: against fixed limits, and against a saved report."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from beamcli.declaration import GATES, Name, Options, flag_name, given_options, option
+from beamcli.errors import InputError, UsageError
+from beamcli.evaluation.report import FORMAT_VERSION, Report, Subject
+from beamcli.io.output import open_output
+from beamcli.io.versioned import reading_versioned
+from beamcli.text.tidying import printable
+
+_LOWER_IS_BETTER = ("self_bleu", "perplexity", "word_perplexity")
+_SHARES = ("distinct", "unique")  # from 0 to 1, so --max-drop counts their percentage points
+_OTHERS = {
+    "bleu": "another --tokenize",
+    "oracle": "another --oracle",
+    "lists": "more or fewer lists",
+}
+
+
+def _limit(condition: str) -> Any:
+    return option(None, f"Fail if {condition}.", GATES)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gates(Options):
+    """Each field is the flag of the same name. min_X and max_X are limits on the figure X."""
+
+    min_bleu: float | None = _limit("BLEU (in diversity-stats, the oracle's) is below this")
+    min_chrf: float | None = _limit("chrF (in diversity-stats, the oracle's) is below this")
+    min_length_ratio: float | None = _limit("output words per reference word are below this")
+    max_length_ratio: float | None = _limit("output words per reference word are above this")
+    max_perplexity: float | None = _limit("the perplexity is above this")
+    max_self_bleu: float | None = _limit("self-BLEU is above this")
+    min_distinct_1: float | None = _limit("distinct-1, a share from 0 to 1, is below this")
+    min_distinct_2: float | None = _limit("distinct-2, a share from 0 to 1, is below this")
+    min_distinct_3: float | None = _limit("distinct-3, a share from 0 to 1, is below this")
+    min_distinct_4: float | None = _limit("distinct-4, a share from 0 to 1, is below this")
+    min_unique: float | None = _limit("the share of unique outputs, from 0 to 1, is below this")
+    baseline: Name | None = _limit("a figure is worse than in this JSON report on the same data")
+    max_drop: float | None = _limit(
+        "a figure is over this much worse than the baseline. Default: 0"
+    )
+    junit: Name | None = option(None, "Write the results of the gates as JUnit XML.", GATES)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name, bound in {**self.limits, "max_drop": self.max_drop or 0}.items():
+            if name[4:].startswith(_SHARES) and bound > 1:
+                raise UsageError(f"{flag_name(name)} is a share from 0 to 1, not {bound:g}")
+            if not 0 <= bound < math.inf:
+                raise UsageError(f"{flag_name(name)} must be a number from 0 up, not {bound}")
+            if name.startswith("min_") and bound > self.limits.get(f"max{name[3:]}", bound):
+                raise UsageError(f"{flag_name(name)} is above its maximum")
+
+    def __bool__(self) -> bool:
+        return bool(self.limits or self.baseline)
+
+    @property
+    def limits(self) -> dict[str, float]:
+        others = ("baseline", "max_drop", "junit")
+        return {name: bound for name, bound in given_options(self).items() if name not in others}
+
+
+@dataclass(frozen=True)
+class Check:
+    subject: str  # a cell or a file
+    name: str
+    failure: str | None = None
+    details: tuple[str, ...] = ()
+
+
+def judge(report: Report, gates: Gates) -> list[Check]:
+    """A check for each gate and each cell or file. One that passed has no `failure`."""
+    return Gate(gates, type(report)).judge(report)
+
+
+class Gate:
+    """Reads its baseline at once, so that a bad one can be refused before long work."""
+
+    def __init__(self, gates: Gates, kind: type[Report]) -> None:
+        self.gates, self.baseline = gates, list[Subject]()
+        if gates.baseline is not None:
+            path, command = Path(gates.baseline), f"`beamcli {kind.command} -f json`"
+            with reading_versioned(
+                path,
+                FORMAT_VERSION,
+                f"a report of {command}",
+                lambda problem: InputError(f"the baseline {path} {problem}; {command} makes one"),
+            ) as record:
+                self.baseline = kind.subjects_of(record)
+
+    def match(self, subjects: Sequence[Subject]) -> Sequence[Subject | None]:
+        """Each one's counterpart in the baseline, which must be of the same data."""
+        path, saved = self.gates.baseline, self.baseline
+        if path is None:
+            return [None] * len(subjects)
+        if subjects[0].key:
+            by_key = {subject.key: subject for subject in saved}
+            if missing := [subject.key for subject in subjects if subject.key not in by_key]:
+                known = "; ".join(list(by_key)[:5]) + "; ..." * (len(by_key) > 5)
+                raise UsageError(
+                    f"the baseline {path} has no cell {missing[0]}, only {known}; "
+                    "sweep its cells, or save a new baseline"
+                )
+            saved = [by_key[subject.key] for subject in subjects]
+        elif len(saved) == 1:
+            saved = saved * len(subjects)
+        elif len(saved) != len(subjects):
+            raise UsageError(f"the baseline {path} is of {len(saved)} files, not {len(subjects)}")
+        for now, before in zip(subjects, saved, strict=True):
+            for name, value in now.data.items():
+                if None not in (value, before.data[name]) and value != before.data[name]:
+                    raise InputError(
+                        f"the baseline {path} was made with {_OTHERS.get(name, f'other {name}')}, "
+                        "so its figures cannot be compared; use the same data, or save a new one"
+                    )
+        return saved
+
+    def judge(self, report: Report) -> list[Check]:
+        subjects = report.subjects() if self.gates else []
+        pairs = zip(subjects, self.match(subjects), strict=True)
+        checks = [check for pair in pairs for check in self._checks(report, *pair)]
+        if self.gates.junit is not None:
+            with open_output(self.gates.junit, {}) as sink:
+                sink.write(_as_junit(report, checks))
+        return checks
+
+    def _checks(self, report: Report, now: Subject, saved: Subject | None) -> Iterator[Check]:
+        def check(title: str, name: str, failure: str | None, too_low: bool) -> Check:
+            is_shown = failure and name in now.figures
+            details = report.evidence(name, now, saved, too_low) if is_shown else ()
+            return Check(now.name, title, failure, tuple(details))
+
+        for limit, bound in self.gates.limits.items():
+            name, is_minimum = limit[4:], limit.startswith("min_")
+            label = report.labels.get(name, name)
+            failure = _past_limit(label, now.figures.get(name), flag_name(limit), bound)
+            yield check(flag_name(limit), name, failure, is_minimum)
+        for name, label in report.labels.items():
+            if saved and name in report.comparable(now, saved):
+                value, before = now.figures.get(name), saved.figures[name]
+                failure = _past_baseline(name, label, value, before, self.gates.max_drop or 0)
+                yield check(f"{label} against the baseline", name, failure, (value or 0) < before)
+
+
+def _past_limit(label: str, value: float | None, flag: str, bound: float) -> str | None:
+    if value is None:
+        return f"there is no {label} to hold to {flag}"
+    is_minimum = flag.startswith("--min")
+    miss, side = (
+        round(bound - value, 9) * (1 if is_minimum else -1),
+        "below" if is_minimum else "above",
+    )
+    return f"{label} is {value:g}, {miss:g} {side} {flag} {bound:g}" if miss > 0 else None
+
+
+def _past_baseline(
+    name: str, label: str, value: float | None, before: float, max_drop: float
+) -> str | None:
+    if value is None:
+        return f"there is no {label}, but the baseline has one"
+    is_share = name.startswith(_SHARES)
+    change = round((value - before) * (100 if is_share else 1), 9)
+    if (change if name in _LOWER_IS_BETTER else -change) <= max_drop:
+        return None
+    return (
+        f"{label} {'fell' if change < 0 else 'rose'} by {abs(change):g}{' points' * is_share}, "
+        f"from {before:g} to {value:g}; --max-drop is {max_drop:g}"
+    )
+
+
+def _as_junit(report: Report, checks: Sequence[Check]) -> str:
+    from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+    failures = sum(bool(check.failure) for check in checks)
+    counts = {"tests": str(len(checks)), "failures": str(failures), "errors": "0"}
+    root = Element("testsuites", counts)
+    suite = SubElement(root, "testsuite", counts, name=f"beamcli {report.command.split()[0]}")
+    listed = SubElement(suite, "properties")
+    for name, value in report.signature_fields().items():
+        SubElement(listed, "property", name=name, value=printable(value))
+    for check in checks:
+        case = SubElement(suite, "testcase", classname=printable(check.subject), name=check.name)
+        if check.failure:
+            failure = SubElement(case, "failure", message=check.failure)
+            failure.text = "\n".join(map(printable, (check.failure, *check.details)))
+    indent(root)
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{tostring(root, "unicode")}\n'

@@ -1,1 +1,0 @@
-"""Passing or failing a report: against fixed limits, and against a saved report."""

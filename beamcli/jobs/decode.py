@@ -1,0 +1,88 @@
+"""Decoding a file, as `beamcli decode` does."""
+
+from collections.abc import Generator, Iterable, Iterator
+from functools import cached_property
+from io import BufferedIOBase
+
+from beamcli.api import Decoder
+from beamcli.errors import lines_of
+from beamcli.io.formats import FORMATS, Format
+from beamcli.io.inputs import input_name, open_input
+from beamcli.io.jsonl_input import read_input
+from beamcli.io.lines import count_lines, is_regular_file, read_windows
+from beamcli.io.nbest.records import MAX_RECORD_CHARACTERS
+from beamcli.jobs.diagnosis import Diagnosis
+from beamcli.jobs.long_job import LongJob
+from beamcli.jobs.options import DecodeJob
+from beamcli.options import DecodeOptions
+from beamcli.pipeline.decoding import Window
+from beamcli.progress import Progress
+from beamcli.results import Result
+from beamcli.text.tidying import MAX_LINE_CHARACTERS
+
+
+def decode_file(
+    decoder: Decoder,
+    job: DecodeJob,
+    options: DecodeOptions | None = None,
+    progress: Progress | None = None,
+) -> None:
+    """Write the outputs of the job's input. Warnings go to the logger "beamcli"."""
+    options, in_use = options or DecodeOptions(), job.check()
+    decoder.prepare(options)  # before the output is touched
+    with lines_of(input_name(job.file)), open_input(job.file) as stream:
+        _Decoding(decoder, job, options, stream, progress or Progress()).write(in_use)
+
+
+class _Decoding(LongJob[str]):
+    command = "decode"
+    _job: DecodeJob
+    _options: DecodeOptions
+
+    def __init__(
+        self,
+        decoder: Decoder,
+        job: DecodeJob,
+        options: DecodeOptions,
+        stream: BufferedIOBase,
+        progress: Progress,
+    ) -> None:
+        self._stream, self._is_json = stream, job.input_format == "jsonl"
+        self._limit = MAX_RECORD_CHARACTERS if self._is_json else MAX_LINE_CHARACTERS
+        self._diagnosis = Diagnosis(decoder, options, input_name(job.file))
+        windows = read_windows(stream, job.encoding, decoder.window_size, self._limit)
+        super().__init__(decoder, job, options, windows, progress)
+        if progress.is_visible and is_regular_file(stream) and not job.part:
+            self.total = self.count()
+
+    def count(self) -> int:
+        return count_lines(self._stream, self._job.encoding)
+
+    def answer(self, windows: Iterable[list[str]], first: int) -> Generator[list[Result]]:
+        def lines() -> Iterator[Window]:
+            for window in windows:
+                yield [read_input(line) if self._is_json else line for line in window]
+                if len(window[-1]) > 2 * self._limit and self._options.refuses_long_lines:
+                    return  # reading ahead would first have to find that line's end
+
+        ahead = is_regular_file(self._stream)
+        return self._decoder.decode_windows(
+            lines(), self._options, self._progress.advance, read_ahead=ahead, first_id=first
+        )
+
+    def render(self, record: str, result: Result, is_first: bool) -> str:
+        return self._format(result, self._options.n_best)
+
+    def warnings(self, record: str, result: Result) -> list[str]:
+        return self._diagnosis.add(result)
+
+    def last_warnings(self) -> list[str]:
+        return self._diagnosis.summary()
+
+    @cached_property
+    def _format(self) -> Format:
+        if self._job.format in FORMATS:
+            return FORMATS[self._job.format]
+        from beamcli.jobs.pretty import PrettyFormat  # a pipe should not pay for importing rich
+
+        return PrettyFormat(self._decoder, self.sink.is_terminal)

@@ -1,0 +1,111 @@
+"""What a job reads and writes. Each field is the flag of the same name."""
+
+import os
+import re
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from beamcli.declaration import FILES, Name, Options, check_choice, option
+from beamcli.errors import UsageError
+from beamcli.io.formats import LINE_FORMATS
+from beamcli.io.inputs import is_file, is_standard, open_input
+from beamcli.io.lines import check_encoding
+from beamcli.io.output import InUse, files_in_use
+from beamcli.io.score_input import ScoreFormat
+
+
+def _path(help: str, group: str = "", **details: Any) -> Any:
+    """A job is told by its inputs' content, and not by their names."""
+    return option(None, help, group, changes_output=False, **details)
+
+
+# fmt: off
+@dataclass(frozen=True, kw_only=True)
+class Job(Options):
+    file: Name | None = _path("One source on each line. Default: stdin.", names=("file",))
+    output: Name | None = _path(
+        "Write to this file instead of stdout.", FILES, names=("--output", "-o"))
+    resume: bool = option(
+        False, "Continue where an earlier run with the same -o stopped.", FILES,
+        changes_output=False)
+    shard: str | None = option(
+        None, "Do only the I-th of N equal parts of the input, counting from 1.", FILES,
+        metavar="I/N")
+    encoding: str = option(
+        "utf-8", "The encoding of the input files. Output is always UTF-8.", FILES, metavar="NAME")
+    # fmt: on
+
+    @property
+    def inputs(self) -> list[Name | None]:
+        """The first decides the records."""
+        return [self.file]
+
+    @property
+    def part(self) -> tuple[int, int] | None:
+        if self.shard is None:
+            return None
+        match = re.fullmatch(r"([0-9]{1,9})/([0-9]{1,9})", self.shard)
+        if not match or not 1 <= int(match[1]) <= int(match[2]):
+            problem = f"--shard must be I/N with I from 1 to N, as in 1/4, not {self.shard!r}"
+            raise UsageError(problem)
+        return int(match[1]), int(match[2])
+
+    def check(self) -> InUse:
+        """All that needs no model. -> the files that it reads"""
+        check_encoding(self.encoding)
+        in_use = files_in_use({"input": self.inputs[:1], "source": self.inputs[1:]})
+        for path in self.inputs:
+            if path and not os.path.exists(path):  # opening a named pipe would use it up
+                open_input(path).close()
+        is_new = not is_standard(self.output) and not os.path.exists(str(self.output))
+        if self.resume and not (is_new or is_file(self.output)):
+            raise UsageError("--resume needs -o with a regular file")
+        if self.part and not all(map(is_file, self.inputs)):
+            raise UsageError("--shard reads its input twice, so give a regular file by name")
+        return in_use
+
+
+# fmt: off
+@dataclass(frozen=True, kw_only=True)
+class DecodeJob(Job):
+    input_format: Literal["text", "jsonl"] = option(
+        "text", 'In jsonl, each line is an object with "source", and optionally "prefix", "terms" '
+        'and "expected_length".', FILES)
+    format: Literal["text", "jsonl", "moses", "pretty"] = option(
+        "text", "The output format. Default: text.",
+        FILES, names=("--format", "-f"), metavar="<text|jsonl|moses|pretty>", parse=str)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScoreJob(Job):
+    file: Name | None = _path(
+        "Lines of source<TAB>target, or the JSON Lines of decode. Default: stdin.", names=("file",))
+    source: Name | None = _path("A file with one source on each line.")
+    target: Name | None = _path("A file with a target for each line of --source.")
+    n_best_file: Name | None = _path("A Moses n-best list for the lines of --source.")
+    input_format: ScoreFormat | None = option(
+        None, "The input's format. Default: detected from its first record.", FILES)
+    by_text: bool = option(
+        False, "Score the texts in JSON Lines and ignore their ids, as for another model's output.")
+    per_token: bool = option(False, "Add each token's log-probability to text and CSV output.")
+    rerank: bool = option(False, "Print each n-best list in the order of its new scores.")
+    n_best: int | None = option(
+        None, "With --rerank, the entries to keep of each list. Default: all, or 1 with -f text.",
+        names=("--n-best", "-n"))
+    format: str | None = option(
+        None, "text (default), jsonl, moses or csv; with --rerank the default is the input's. With "
+        "--summary: table (default), json, csv or markdown.",
+        FILES, names=("--format", "-f"), metavar="NAME")
+    # fmt: on
+
+    @property
+    def inputs(self) -> list[Name | None]:
+        return [self.target or self.n_best_file or self.file, *filter(None, [self.source])]
+
+    def check(self) -> InUse:
+        if sum(path is not None for path in (self.file, self.target, self.n_best_file)) > 1:
+            raise UsageError("give only one of FILE, --target and --n-best-file")
+        if self.target and not self.source:
+            raise UsageError("--target needs --source")
+        check_choice("--format without --summary", self.format, LINE_FORMATS)
+        return super().check()

@@ -1,0 +1,43 @@
+"""The seam between a kind of input and the engine, which knows only token ids."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from beamcli.engine.interface import Outcome, Plan
+from beamcli.errors import BeamcliError
+from beamcli.results import Result
+from beamcli.text.sources import Source
+
+
+@dataclass
+class Line:
+    """An item of the input, on its way to a result."""
+
+    number: int  # for messages
+    result: Result  # as far as it is known
+    sources: list[Source] = field(default_factory=list)  # none if blank, several if split
+    error: BeamcliError | None = None
+
+
+class FrontEnd(ABC):
+    """Making one checks its options against the model."""
+
+    plan: Plan
+
+    @property
+    def stops_at_error(self) -> bool:
+        return self.plan.options.on_error == "stop"
+
+    @abstractmethod
+    def read(self, item: Any, line_id: int) -> Line:
+        """A bad item gives a line with an error."""
+
+    def rank(self, sources: Sequence[Source], outcomes: Sequence[Outcome]) -> Sequence[Outcome]:
+        """One batch's lists, as the user is to get them."""
+        return outcomes
+
+    @abstractmethod
+    def complete(self, line: Line, outcomes: list[Outcome]) -> Result:
+        """From an outcome for each of the line's sources."""

@@ -1,0 +1,125 @@
+"""The one path of decoding and scoring: windows of items in, results out, in order."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import islice
+from threading import Event
+from typing import Any, TypeVar
+
+from beamcli.declaration import given_files
+from beamcli.engine.interface import Batches, Outcome, Scheduler, gather
+from beamcli.errors import RunError
+from beamcli.options import DecodeOptions, ScoreOptions
+from beamcli.pipeline.decoding import Decoding
+from beamcli.pipeline.front_end import FrontEnd, Line
+from beamcli.pipeline.model import TextModel
+from beamcli.pipeline.scoring import Scoring
+from beamcli.results import Result
+
+Item = TypeVar("Item")
+_KEPT_PLANS = 8
+
+
+class Pipeline:
+    def __init__(self, model: TextModel, scheduler: Scheduler) -> None:
+        self.model, self.scheduler = model, scheduler
+        self._prepared: deque[tuple[object, FrontEnd]] = deque(maxlen=_KEPT_PLANS)
+
+    def prepare(self, options: DecodeOptions | ScoreOptions) -> FrontEnd:
+        """Check the options and read their files, unless that was done for a recent call."""
+        key = options, list(map(_version, given_files(options).values()))
+        for known, front_end in list(self._prepared):
+            if known == key:
+                return front_end
+        if isinstance(options, ScoreOptions):
+            front_end = Scoring(self.model, self.scheduler.capabilities, options.for_decoding())
+        else:
+            front_end = Decoding(self.model, self.scheduler.capabilities, options)
+        self._prepared.append((key, front_end))
+        return front_end
+
+    def run(
+        self,
+        front_end: FrontEnd,
+        windows: Iterable[Sequence[Any]],
+        progress: Callable[[int], None],
+        read_ahead: bool = False,
+        first_id: int = 0,
+    ) -> Generator[list[Result]]:
+        """One list for each window. A line that stops the run raises after the lines before it."""
+        abandoned = Event()
+        try:
+            started = self._start_each(front_end, windows, first_id, abandoned)
+            for lines, batches in _one_ahead(started) if read_ahead else started:
+                _finish(front_end, lines, batches, progress)
+                results = [line.result for line in lines]
+                for index, line in enumerate(lines):
+                    if line.error and front_end.stops_at_error:
+                        yield results[:index]
+                        raise line.error
+                yield results
+        finally:
+            abandoned.set()
+
+    def _start_each(
+        self, front_end: FrontEnd, windows: Iterable[Sequence[Any]], first_id: int, abandoned: Event
+    ) -> Iterator[tuple[list[Line], Batches]]:
+        for window in windows:
+            if isinstance(window, str):
+                raise TypeError("a window is a list of lines, not one string")
+            lines, is_last = [], False
+            for line_id, item in enumerate(window, first_id):
+                lines.append(front_end.read(item, line_id))
+                if is_last := bool(lines[-1].error) and front_end.stops_at_error:
+                    break
+            sources = [source for line in lines for source in line.sources]
+            yield lines, self.scheduler.submit(front_end.plan, sources, abandoned)
+            if is_last:
+                return
+            first_id += len(window)
+
+
+def _finish(
+    front_end: FrontEnd, lines: list[Line], batches: Batches, progress: Callable[[int], None]
+) -> None:
+    """Make each batch's text while the others are still at work, and then each line's result."""
+    sources = [source for line in lines for source in line.sources]
+
+    def finish_batch(places: Sequence[int], answers: Sequence[Outcome | RunError]) -> list[Any]:
+        good = [(sources[i], a) for i, a in zip(places, answers, strict=True) if type(a) is Outcome]
+        ranked = iter(front_end.rank(*zip(*good, strict=True)) if good else ())
+        progress(len(places))
+        return [answer if isinstance(answer, RunError) else next(ranked) for answer in answers]
+
+    answers = iter(gather(batches, finish_batch))
+    progress(len(lines) - len(sources))
+    for line in lines:
+        outcomes = list(islice(answers, len(line.sources)))
+        if error := next((answer for answer in outcomes if isinstance(answer, RunError)), None):
+            line.error = RunError(error.message, line.number)
+        if line.error:
+            line.result = replace(line.result, hypotheses=(), error=line.error.message)
+        elif outcomes:
+            line.result = front_end.complete(line, outcomes)
+
+
+def _one_ahead(items: Iterator[Item]) -> Iterator[Item]:
+    """Each item once the next has been made. If making one fails, the one before still comes."""
+    held = list(islice(items, 1))
+    while held:
+        try:
+            held += islice(items, 1)
+        except Exception:
+            yield held[0]
+            raise
+        yield held.pop(0)
+
+
+def _version(path: str) -> object:
+    with suppress(OSError):  # its reader says what is wrong
+        found = os.stat(path)
+        return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
+    return None

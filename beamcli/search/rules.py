@@ -1,0 +1,121 @@
+"""Rules on the next token. Each is a small class, and a search applies a list of them.
+
+This module uses tensors only through their methods, so a plan can hold rules without torch.
+
+Shapes: N hypotheses, R room for an output's tokens, V vocabulary, E edges of an automaton.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from beamcli.options import DecodeOptions
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+NO_TOKEN = -1
+ALWAYS, BOUNDARY = 0, 1  # the states in which a ban can begin: anywhere, and between words
+
+
+class RuleStep(NamedTuple):
+    """What a rule is shown of the hypotheses that are about to get their next token."""
+
+    written: Tensor  # [N,R]: each one's tokens so far, then NO_TOKEN
+    position: Tensor  # [1]: how many tokens each has
+    end_id: int
+    state: Any = None  # [N,...], for a rule that has one
+
+    def last(self, count: int) -> Tensor:
+        """Each hypothesis's last tokens [N,count], with NO_TOKEN before its start."""
+        places = self.position - count - 1 + self.position.new_ones(count).cumsum(0)
+        return self.written.index_select(1, places.clamp(min=0)).where(places >= 0, NO_TOKEN)
+
+
+class Rule:
+    """A rule that must remember more than `written` tells has a state, which follows the beams."""
+
+    def start(self, position: Tensor) -> Tensor | None:
+        """The state of an empty hypothesis, on the device of `position`."""
+        return None
+
+    def follow(self, state: Tensor, tokens: Tensor) -> Tensor:
+        """The states [N,...] after these tokens [N]."""
+        return state
+
+
+class HardRule(Rule, ABC):
+    """Forbids tokens. Nothing is renormalised, so the others keep their scores."""
+
+    @abstractmethod
+    def forbidden(self, step: RuleStep) -> Tensor:
+        """The ids [N,any] that may not come next, padded with NO_TOKEN."""
+
+    @property
+    def span(self) -> int | None:
+        """If set, an overdue term may break the rule with so many tokens of its own."""
+        return None
+
+
+@dataclass(frozen=True)
+class MinLength(HardRule):
+    min_length: int
+
+    def forbidden(self, step: RuleStep) -> Tensor:
+        ends = step.written.new_full([len(step.written), 1], step.end_id)
+        return ends.where(step.position + 1 < self.min_length, NO_TOKEN)
+
+
+@dataclass(frozen=True)
+class NoRepeatNgram(HardRule):
+    no_repeat_ngram: int
+
+    @property
+    def span(self) -> int:
+        return self.no_repeat_ngram
+
+    def forbidden(self, step: RuleStep) -> Tensor:
+        if self.span > step.written.size(1):
+            return step.written[:, :0]
+        ngrams = step.written.unfold(1, self.span, 1)  # [N,starts,span]
+        begun = (ngrams[:, :, :-1] == step.last(self.span - 1)[:, None]).all(2)
+        return ngrams[:, :, -1].where(begun, NO_TOKEN)
+
+
+class Bans(HardRule):
+    """Banned sequences of tokens, as an automaton that can be in several states at once."""
+
+    def __init__(self, state_count: int, tables: Sequence[Sequence[int]]) -> None:
+        self._state_count, self._tables = state_count, tables
+        self._tensors: list[Tensor] = []
+
+    def start(self, position: Tensor) -> Tensor:
+        # Edges (state, token, next state), last edges (state, token), and the tokens' word breaks
+        self._tensors = self._tensors or [position.new_tensor(table) for table in self._tables]
+        return position.new_ones(self._state_count).cumsum(0) <= max(ALWAYS, BOUNDARY) + 1
+
+    def forbidden(self, step: RuleStep) -> Tensor:
+        origins, tokens = self._tensors[1].view(-1, 2).unbind(1)
+        return tokens.where(step.state[:, origins], NO_TOKEN)
+
+    def follow(self, state: Tensor, tokens: Tensor) -> Tensor:
+        edges, _, breaks = self._tensors
+        origins, edge_tokens, ends = edges.view(-1, 3).unbind(1)
+        taken = (state[:, origins] & (tokens[:, None] == edge_tokens)).float()  # [N,E]
+        state = taken.new_zeros(state.shape).index_add_(1, ends, taken) > 0
+        state[:, ALWAYS].fill_(True)
+        state[:, BOUNDARY] = breaks[tokens.clamp(max=len(breaks) - 1)] > 0
+        return state
+
+
+# The rules that have flags. Their fields are filled from the options of the same names, and a rule
+# applies if its first option is set.
+RULES: list[Any] = [MinLength, NoRepeatNgram]
+
+
+def rules_of(options: DecodeOptions) -> list[Rule]:
+    values = ([getattr(options, entry.name) for entry in fields(kind)] for kind in RULES)
+    return [kind(*given) for kind, given in zip(RULES, values, strict=True) if given[0] is not None]
