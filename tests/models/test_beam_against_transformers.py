@@ -178,3 +178,56 @@ def test_a_minimum_length_and_no_repeats(checkpoint, min_length, size, alpha, st
 
 def test_greedy_search(checkpoint):
     assert ids_of(checkpoint.decode(1)) == checkpoint.generate(1)[0]
+
+
+def check_logprobs_are_the_models(checkpoint, lists):
+    for line, hypotheses in zip(LINES, lists, strict=True):
+        source = torch.tensor([checkpoint.tokenizer(line).input_ids])
+        for hypothesis in hypotheses:
+            inputs = torch.tensor([[*checkpoint.start_ids, *hypothesis.ids[:-1]]])
+            logits = checkpoint.model(source, decoder_input_ids=inputs, use_cache=False).logits
+            logprobs = logits[0, -hypothesis.length :].log_softmax(1)
+            expected = logprobs[range(hypothesis.length), hypothesis.ids].tolist()
+            assert hypothesis.token_logprobs == pytest.approx(expected, abs=3e-4)
+            assert hypothesis.logprob == pytest.approx(sum(expected), abs=1e-3)
+
+
+@pytest.mark.parametrize("penalty", [0.7, 1.3, 2.0])
+@pytest.mark.parametrize(
+    ("beam", "alpha", "stop", "min_length"),
+    [(2, 1.0, "exact", 1), (4, 0.0, "exact", 6), (4, 1.0, "beam", 6), (10, 2.0, "exact", 1)],
+)
+def test_a_repetition_penalty_in_beam_search(checkpoint, penalty, beam, alpha, stop, min_length):
+    """It scales log-probabilities. BART starts with its end token, which is thus penalised too."""
+    options, settings = ranking(alpha, stop)
+    settings["min_new_tokens"] = min_length - 1
+    ids, scores = checkpoint.generate(beam, repetition_penalty=penalty, **settings)
+    assert ids != checkpoint.generate(beam, **settings)[0]
+    lists = checkpoint.decode(beam, repetition_penalty=penalty, min_length=min_length, **options)
+    check_lists(lists, ids, scores)
+    check_logprobs_are_the_models(checkpoint, lists)
+
+
+def test_a_repetition_penalty_with_no_repeats(checkpoint):
+    options, settings = ranking(1.0, "exact")
+    ids, scores = checkpoint.generate(4, 2, repetition_penalty=1.3, **settings)
+    assert ids != checkpoint.generate(4, 2, **settings)[0]
+    lists = checkpoint.decode(4, repetition_penalty=1.3, no_repeat_ngram=2, **options)
+    check_lists(lists, ids, scores)
+
+
+@pytest.mark.parametrize("penalty", [0.7, 1.3, 2.0])
+def test_a_repetition_penalty_in_greedy_search(checkpoint, penalty):
+    """Here it scales the logits."""
+    ids, _ = checkpoint.generate(1, repetition_penalty=penalty, min_new_tokens=5)
+    assert ids != checkpoint.generate(1, min_new_tokens=5)[0]
+    lists = checkpoint.decode(1, repetition_penalty=penalty, min_length=6)
+    assert ids_of(lists) == ids
+    check_logprobs_are_the_models(checkpoint, lists)
+
+
+@pytest.mark.parametrize("beam", [1, 4])
+def test_a_repetition_penalty_of_1_changes_nothing(checkpoint, beam):
+    assert ids_of(checkpoint.decode(beam, repetition_penalty=1.0)) == ids_of(
+        checkpoint.decode(beam)
+    )
