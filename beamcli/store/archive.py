@@ -13,11 +13,19 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from safetensors import SafetensorError
+from safetensors import SafetensorError, safe_open
 
 from beamcli.errors import ModelError, last_line
 from beamcli.io.files import check_writable, replacing
-from beamcli.store.metadata import BUILT_IN, METADATA_FILE, PREDICTOR_FILE, Metadata, parse_metadata
+from beamcli.store.metadata import (
+    BUILT_IN,
+    METADATA_FILE,
+    PREDICTOR_FILE,
+    SAFETENSORS_SUFFIX,
+    Metadata,
+    check_format,
+    parse_metadata,
+)
 from beamcli.store.torchscript import load_program
 from beamcli.text.tokenizers import TOKENIZERS, Tokenizer
 
@@ -27,20 +35,28 @@ if TYPE_CHECKING:
     from beamcli.models.predictor import LengthPredictor
 
 _MAX_EXTRA_BYTES = 64 << 20
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, SafetensorError, ValueError)
 
 
 class Archive:
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self.metadata = parse_metadata(self._read(METADATA_FILE), path)
-        with _reading(path), zipfile.ZipFile(path) as archive:
-            checksums = [
-                (entry.filename.partition("/")[2], entry.file_size, entry.CRC)
-                for entry in archive.infolist()
-                # These records differ with every save.
-                if not entry.filename.endswith((".debug_pkl", "/serialization_id"))
-            ]
-        self.hash = hashlib.sha256(json.dumps(sorted(checksums)).encode()).hexdigest()[:12]
+    """Each subclass is one way to store the model."""
+
+    path: Path | None
+    metadata: Metadata
+    hash: str  # changes with the weights, code, vocabulary or settings
+    former_path: Path | None = None  # where releases that cached TorchScript put this checkpoint
+
+    @property
+    def is_converted(self) -> bool:
+        return self.former_path is not None
+
+    @cached_property
+    def former_hash(self) -> str | None:
+        """What resume state and saved cells from those releases know this checkpoint by."""
+        former = readable_archive(self.former_path) if self.former_path else None
+        return (
+            former.hash if former and former.metadata.revision == self.metadata.revision else None
+        )
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
@@ -53,15 +69,8 @@ class Archive:
         return tokenizer
 
     def load_module(self) -> nn.Module:
-        """A built-in architecture is rebuilt from its weights, as the current, fastest code."""
-        program = load_program(self.path)
-        for name in ("encode", "step"):
-            if not hasattr(program, name):
-                raise ModelError(
-                    f"{self.path}: its model has no `{name}`; mark it with @torch.jit.export"
-                )
-        is_built_in = self.metadata.architecture == BUILT_IN
-        return self._rebuild(program.state_dict()) if is_built_in else program.eval()
+        """A new module in eval mode, which the caller may move, cast and alter."""
+        raise NotImplementedError
 
     def load_predictor(self) -> LengthPredictor | None:
         from beamcli.models.predictor import LengthPredictor
@@ -73,9 +82,63 @@ class Archive:
 
     def check_can_save_as(self, path: Path) -> None:
         check_writable(path)
+        check_format(path, self.metadata)
 
     def save_as(self, path: Path, metadata: Metadata, predictor: LengthPredictor | None) -> None:
         """Write the same model and tokenizer with this metadata and length predictor."""
+        from beamcli.store.saving import save_archive
+
+        self.check_can_save_as(path)
+        save_archive(path, self.load_module(), metadata, self.tokenizer, predictor)
+
+    def _read(self, name: str) -> bytes:
+        raise NotImplementedError
+
+    def _rebuild(self, weights: dict[str, Tensor]) -> nn.Module:
+        """A built-in architecture runs as the current, fastest code."""
+        from beamcli.models.transformer import TransformerConfig, build_transformer
+
+        with self._blaming("its weights and config disagree"):
+            return build_transformer(TransformerConfig(**self.metadata.config), weights)
+
+    @contextmanager
+    def _blaming(self, problem: str) -> Iterator[None]:
+        try:
+            yield
+        except (KeyError, RuntimeError, SafetensorError, TypeError, ValueError) as error:
+            raise ModelError(f"{self.path}: {problem}: {last_line(error)}") from error
+
+
+class _ZipArchive(Archive):
+    """A program, with the other files beside it."""
+
+    path: Path
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.metadata = parse_metadata(self._read(METADATA_FILE), path)
+        with _reading(path), zipfile.ZipFile(path) as archive:
+            checksums = [
+                (entry.filename.partition("/")[2], entry.file_size, entry.CRC)
+                for entry in archive.infolist()
+                # These records differ with every save.
+                if not entry.filename.endswith((".debug_pkl", "/serialization_id"))
+            ]
+        self.hash = hashlib.sha256(json.dumps(sorted(checksums)).encode()).hexdigest()[:12]
+
+    def load_module(self) -> nn.Module:
+        program = load_program(self.path)
+        for name in ("encode", "step"):
+            if not hasattr(program, name):
+                raise ModelError(
+                    f"{self.path}: its model has no `{name}`; mark it with @torch.jit.export"
+                )
+        is_built_in = self.metadata.architecture == BUILT_IN
+        return self._rebuild(program.state_dict()) if is_built_in else program.eval()
+
+    def save_as(self, path: Path, metadata: Metadata, predictor: LengthPredictor | None) -> None:
+        if path.suffix == SAFETENSORS_SUFFIX:
+            return super().save_as(path, metadata, predictor)
         with (
             replacing(path) as partial,
             zipfile.ZipFile(self.path) as old,
@@ -100,22 +163,52 @@ class Archive:
                         raise ModelError(f"{self.path}: its {name} is over the limit of 64 MiB")
                     return archive.read(entry)
         raise ModelError(
-            f"{self.path} is not a beamcli archive: it holds no {name}; "
-            "`beamcli export` makes one from a checkpoint, or from TorchScript and a --tokenizer"
+            f"{self.path} is not a beamcli archive: it holds no {name}. To make an archive "
+            "of a custom model, run `beamcli export` and give --tokenizer"
         )
 
-    def _rebuild(self, weights: dict[str, Tensor]) -> nn.Module:
-        from beamcli.models.transformer import TransformerConfig, build_transformer
 
-        with self._blaming("its weights and config disagree"):
-            return build_transformer(TransformerConfig(**self.metadata.config), weights)
+class _SafetensorsArchive(Archive):
+    """The built-in Transformer's weights, with the other files as tensors of bytes."""
 
-    @contextmanager
-    def _blaming(self, problem: str) -> Iterator[None]:
-        try:
-            yield
-        except (KeyError, RuntimeError, SafetensorError, TypeError, ValueError) as error:
-            raise ModelError(f"{self.path}: {problem}: {last_line(error)}") from error
+    path: Path
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with _reading(path), safe_open(path, "numpy") as file:
+            header = file.metadata() or {}
+        if not header.keys() >= {METADATA_FILE, "checksum"}:
+            raise ModelError(f"{path} is one part of a checkpoint; give its folder")
+        self.metadata = parse_metadata(header[METADATA_FILE].encode(), path)
+        identity = header["checksum"] + header[METADATA_FILE]
+        self.hash = hashlib.sha256(identity.encode()).hexdigest()[:12]
+
+    def load_module(self) -> nn.Module:
+        """Its weights map the file, and outlive the file's removal."""
+        from safetensors.torch import load_file
+
+        with _reading(self.path):
+            tensors = load_file(self.path)
+        return self._rebuild({name: tensors[name] for name in tensors if "/" not in name})
+
+    def _read(self, name: str) -> bytes:
+        with _reading(self.path), safe_open(self.path, "numpy") as file:
+            return file.get_tensor(f"extra/{name}").tobytes()
+
+
+def read_archive(path: Path) -> Archive:
+    """The content tells the format, since a copy may have any name."""
+    with _reading(path), open(path, "rb") as file:
+        has_json_header = file.read(9)[8:] == b"{"
+    return _SafetensorsArchive(path) if has_json_header else _ZipArchive(path)
+
+
+def readable_archive(path: Path) -> Archive | None:
+    """None if the file is missing or damaged."""
+    try:
+        return read_archive(path)
+    except ModelError:
+        return None
 
 
 @contextmanager
@@ -123,8 +216,8 @@ def _reading(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise ModelError(f"cannot read {path}: {error.strerror}") from error
-    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError) as error:
+        raise ModelError(f"cannot read {path}: {error.strerror or error}") from error
+    except _DAMAGE as error:
         raise ModelError(
             f"{path} is not a beamcli archive, or is cut short or damaged; "
             "copy it again, or make one with `beamcli export`"

@@ -20,8 +20,8 @@ def describe(archive: Archive, check: bool = False) -> dict[str, Any]:
     stored = asdict(archive.metadata)
     record = {
         "name": stored.pop("name"),
-        "path": str(archive.path),
-        "bytes": archive.path.stat().st_size,
+        "path": archive.path and str(archive.path),
+        "bytes": archive.path and archive.path.stat().st_size,
         "default_method": archive.metadata.default_method,
         "vocabulary": archive.tokenizer.fingerprint,
         "vocabulary_size": archive.tokenizer.size,

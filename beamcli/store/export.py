@@ -1,4 +1,4 @@
-"""Making an archive of a checkpoint or a custom model. Bad paths are refused before torch loads."""
+"""Making an archive of a checkpoint, a custom model or another archive."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from beamcli.errors import ModelError, UsageError
 from beamcli.io.files import check_writable
 from beamcli.options import ExportOptions
-from beamcli.store.locate import is_checkpoint
+from beamcli.store.locate import SAMPLE_PREFIX, is_checkpoint, open_archive
 from beamcli.store.torchscript import load_program
 
 if TYPE_CHECKING:
@@ -23,20 +23,28 @@ def export(source: Name | nn.Module, output: Name, options: ExportOptions) -> No
     check_writable(path)
     if options.tokenizer is not None:
         _export_custom(source, path, options)
-    elif isinstance(source, str | os.PathLike):
-        _export_checkpoint(os.fspath(source), path)
-    else:
+    elif not isinstance(source, str | os.PathLike):
         raise UsageError("a module needs a tokenizer, as in tokenizer='spm.model'")
+    elif os.path.isfile(source) or os.fspath(source).startswith(SAMPLE_PREFIX):
+        archive = open_archive(os.fspath(source))
+        _check_input(archive.path, path)
+        archive.save_as(path, archive.metadata, archive.load_predictor())
+    else:
+        _export_checkpoint(os.fspath(source), path)
+
+
+def _check_input(file: Name | None, output: Path | None = None, hint: str = "") -> None:
+    if file is not None and not os.path.isfile(file):
+        raise UsageError(f"{file} is not a file{hint}")
+    if file is not None and output and output.exists() and output.samefile(file):
+        raise UsageError(f"{output} is also an input; write to another file")
 
 
 def _export_checkpoint(source: str, path: Path) -> None:
-    if os.path.isfile(source):
-        raise UsageError(
-            f"{source} is a file: give --tokenizer for TorchScript, or else its folder"
-        )
     if not is_checkpoint(source):
-        raise ModelError(f"{source!r} is not a Hugging Face name or a checkpoint's folder")
-    if path.suffix != ".pt" and path.exists() and path.parent.resolve() == Path(source).resolve():
+        raise ModelError(f"{source!r} is not a file, a Hugging Face name or a checkpoint's folder")
+    is_taken = path.name == "model.safetensors" or (path.suffix != ".pt" and path.exists())
+    if is_taken and path.parent.resolve() == Path(source).resolve():
         raise UsageError(f"{path} is part of the checkpoint; choose another name")
     from beamcli.store.convert.checkpoints import convert_checkpoint
 
@@ -45,13 +53,10 @@ def _export_checkpoint(source: str, path: Path) -> None:
 
 def _export_custom(source: Name | nn.Module, path: Path, options: ExportOptions) -> None:
     model = Path(source) if isinstance(source, str | os.PathLike) else source
-    for file in (model, options.tokenizer, options.target_tokenizer):
-        if isinstance(file, str | os.PathLike):
-            if not os.path.isfile(file):
-                hint = "; --tokenizer goes with a TorchScript file" if file is model else ""
-                raise UsageError(f"{file} is not a file{hint}")
-            if path.exists() and path.samefile(file):
-                raise UsageError(f"{path} is also an input; write to another file")
+    if isinstance(model, Path):
+        _check_input(model, path, "; --tokenizer goes with a TorchScript file")
+    for file in (options.tokenizer, options.target_tokenizer):
+        _check_input(file, path)
     from beamcli.models.adapter import with_contract
     from beamcli.store.convert.custom import metadata_and_tokenizer
     from beamcli.store.saving import save_archive

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from beamcli.errors import ModelError, RunError
 from beamcli.store import hub
-from beamcli.store.archive import Archive
+from beamcli.store.archive import Archive, read_archive, readable_archive
 from beamcli.store.metadata import FORMAT_VERSION
 
 SAMPLE_PREFIX = "sample:"
@@ -17,21 +17,33 @@ _CHECKPOINT_FILES = ("*.json", "*.model", "*.safetensors", "*.spm", "merges.txt"
 def open_archive(model: str) -> Archive:
     """A checkpoint is converted on first use, and then found in the cache."""
     if model.startswith(SAMPLE_PREFIX):
-        return Archive(_sample(model))
+        return read_archive(_sample(model))
     if os.path.isfile(model):
-        if model.endswith((".safetensors", ".json", "pytorch_model.bin")):
+        if model.endswith((".json", "pytorch_model.bin")):
             raise ModelError(f"{model} is one part of a checkpoint; give its folder")
-        return Archive(Path(model))
+        return read_archive(Path(model))
     if not is_checkpoint(model):
         raise ModelError(
             f"there is no model at {model!r}; give an archive, a Hugging Face name or folder, "
             f"or {', '.join(_samples())}"
         )
     path = _cache_folder() / _cache_name(model)
-    if path.exists():
-        archive = Archive(path)
-        if os.path.isdir(model) or not hub.has_moved_on(model, archive.metadata.revision):
-            return archive
+    former_path = path.with_suffix(".pt")
+    archive = read_archive(path) if path.exists() else readable_archive(former_path)
+    is_folder = os.path.isdir(model)
+    if not archive or (not is_folder and hub.has_moved_on(model, archive.metadata.revision)):
+        archive = _convert(model, path)
+    elif archive.path == former_path and os.access(path.parent, os.W_OK):
+        if is_folder:
+            archive = _convert(model, path)
+        else:  # the checkpoint itself may be gone, and the hub out of reach
+            archive.save_as(path, archive.metadata, None)
+            archive = read_archive(path)
+    archive.former_path = former_path
+    return archive
+
+
+def _convert(model: str, path: Path) -> Archive:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -41,7 +53,7 @@ def open_archive(model: str) -> Archive:
     from beamcli.store.convert.checkpoints import convert_checkpoint
 
     convert_checkpoint(model, path)
-    return Archive(path)
+    return read_archive(path)
 
 
 def is_checkpoint(model: str) -> bool:
@@ -83,4 +95,4 @@ def _cache_name(model: str) -> str:
             if file.is_file() and any(map(file.match, _CHECKPOINT_FILES))
         ]
         identity, label = [FORMAT_VERSION, str(folder), files], folder.name
-    return f"{label[:60]}-{hashlib.sha256(ascii(identity).encode()).hexdigest()[:12]}.pt"
+    return f"{label[:60]}-{hashlib.sha256(ascii(identity).encode()).hexdigest()[:12]}.safetensors"

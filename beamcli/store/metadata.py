@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, Literal
 
-from beamcli.errors import ModelError
+from beamcli.errors import ModelError, UsageError
 from beamcli.io.versioned import reading_versioned
 from beamcli.text.tokenizers import TOKENIZERS
 
@@ -13,6 +13,7 @@ FORMAT_VERSION = 1
 BUILT_IN = "transformer"  # the `architecture` of models/transformer.py
 METADATA_FILE = "beamcli.json"
 PREDICTOR_FILE = "length_predictor.safetensors"
+SAFETENSORS_SUFFIX = ".safetensors"
 LANGUAGE_SLOTS = ("source_lang", "target_lang", "target_lang?")
 
 
@@ -112,6 +113,14 @@ class Metadata:
 
 def _are_numbers(options: object) -> bool:
     return isinstance(options, dict) and all(abs(value) <= 1000 for value in options.values())
+
+
+def check_format(path: Path, metadata: Metadata) -> None:
+    if path.suffix == SAFETENSORS_SUFFIX and metadata.architecture != BUILT_IN:
+        raise UsageError(
+            f"cannot write {path}: this model has code of its own, and safetensors holds only "
+            "weights; end the name in .pt"
+        )
 
 
 def parse_metadata(data: bytes, archive: Path) -> Metadata:

@@ -1,27 +1,81 @@
 """Writing a module and its tokenizer as an archive."""
 
+import hashlib
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from torch import nn
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import save_file
+from torch import Tensor, nn
 
+from beamcli.errors import RunError, last_line
+from beamcli.io.files import replacing
 from beamcli.models.contract import OPTIONAL_METHODS, REQUIRED_METHODS
+from beamcli.models.predictor import LengthPredictor
 from beamcli.models.transformer import Transformer
-from beamcli.store.metadata import BUILT_IN, METADATA_FILE, Metadata
+from beamcli.store.metadata import (
+    BUILT_IN,
+    METADATA_FILE,
+    PREDICTOR_FILE,
+    SAFETENSORS_SUFFIX,
+    Metadata,
+    check_format,
+)
 from beamcli.store.torchscript import save_program
 from beamcli.text.tokenizers import Tokenizer
 
 
-def save_archive(path: Path, module: nn.Module, metadata: Metadata, tokenizer: Tokenizer) -> None:
-    """`path` is replaced in one step, or not at all."""
+def save_archive(
+    path: Path,
+    module: nn.Module,
+    metadata: Metadata,
+    tokenizer: Tokenizer,
+    predictor: LengthPredictor | None = None,
+) -> None:
+    """The suffix chooses the format. `path` is replaced in one step, or not at all."""
     metadata = with_module_facts(metadata, module)
-    files = {METADATA_FILE: metadata.to_json().encode(), tokenizer.file_name: tokenizer.data}
+    check_format(path, metadata)
+    files = {tokenizer.file_name: tokenizer.data}
+    if predictor:
+        files[PREDICTOR_FILE] = predictor.to_bytes()
+    if path.suffix == SAFETENSORS_SUFFIX:
+        return _save_weights(path, module, metadata, files)
+    files[METADATA_FILE] = metadata.to_json().encode()
     modes = {part: part.training for part in module.modules()}
     try:
         save_program(path, module.eval(), metadata.methods, files)
     finally:
         for part, training in modes.items():
             part.training = training
+
+
+def _save_weights(
+    path: Path, module: nn.Module, metadata: Metadata, files: dict[str, bytes]
+) -> None:
+    # Tied weights are listed once, and `build_transformer` ties them again.
+    tensors = {
+        name: weight.detach().cpu().contiguous() for name, weight in module.named_parameters()
+    }
+    for name, data in files.items():
+        tensors[f"extra/{name}"] = torch.frombuffer(bytearray(data), dtype=torch.uint8)
+    header = {METADATA_FILE: metadata.to_json(), "checksum": checksum(tensors)}
+    with replacing(path) as partial:
+        partial.touch()
+        usual_mode = partial.stat().st_mode  # safetensors would let only the owner read
+        try:
+            save_file(tensors, partial, header)
+        except SafetensorError as error:
+            raise RunError(f"cannot write {path}: {last_line(error)}") from error
+        partial.chmod(usual_mode)
+
+
+def checksum(tensors: dict[str, Tensor]) -> str:
+    digest = hashlib.sha256()
+    for name, tensor in sorted(tensors.items()):
+        digest.update(f"{name} {tensor.dtype} {list(tensor.shape)}".encode())
+        digest.update(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
+    return digest.hexdigest()
 
 
 def with_module_facts(metadata: Metadata, module: nn.Module) -> Metadata:
