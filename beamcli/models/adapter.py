@@ -50,7 +50,9 @@ def with_contract(module: nn.Module, time_first: bool) -> nn.Module:
             raise ModelError("the model needs `forward(source, target)`, or `encode` and `step`")
         return ForwardAdapter(module, time_first)
     if not hasattr(module, "encode"):
-        raise ModelError("the model has `step` but no `encode`; mark it with @torch.jit.export")
+        raise ModelError(
+            "the model has `step` but no `encode`; in TorchScript, mark it with @torch.jit.export"
+        )
     if time_first:
         raise UsageError("--time-first is for `forward`; `encode` and `step` are batch-first")
     return module

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from beamcli.errors import ModelError, UsageError
 from beamcli.io.files import check_writable
 from beamcli.options import ExportOptions
+from beamcli.store.archive import Archive
 from beamcli.store.locate import SAMPLE_PREFIX, is_checkpoint, open_archive
 from beamcli.store.torchscript import load_program
 
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from torch import nn
 
 Name = str | os.PathLike[str]
+_NEEDS_TOKENIZER = "a module needs a tokenizer, as in tokenizer='spm.model'"
 
 
 def export(source: Name | nn.Module, output: Name, options: ExportOptions) -> None:
@@ -24,13 +26,26 @@ def export(source: Name | nn.Module, output: Name, options: ExportOptions) -> No
     if options.tokenizer is not None:
         _export_custom(source, path, options)
     elif not isinstance(source, str | os.PathLike):
-        raise UsageError("a module needs a tokenizer, as in tokenizer='spm.model'")
+        raise UsageError(_NEEDS_TOKENIZER)
     elif os.path.isfile(source) or os.fspath(source).startswith(SAMPLE_PREFIX):
         archive = open_archive(os.fspath(source))
         _check_input(archive.path, path)
         archive.save_as(path, archive.metadata, archive.load_predictor())
     else:
         _export_checkpoint(os.fspath(source), path)
+
+
+def live_archive(module: object, options: ExportOptions) -> Archive:
+    """For an nn.Module, or any object with `encode` and `step`. Nothing is compiled."""
+    if options.tokenizer is None:
+        raise UsageError(_NEEDS_TOKENIZER)
+    for file in (options.tokenizer, options.target_tokenizer):
+        _check_input(file)
+    from beamcli.store.convert.custom import metadata_and_tokenizer
+    from beamcli.store.live import LiveArchive
+
+    metadata, tokenizer = metadata_and_tokenizer(type(module).__name__, options)
+    return LiveArchive(module, metadata, tokenizer, options.time_first)
 
 
 def _check_input(file: Name | None, output: Path | None = None, hint: str = "") -> None:
@@ -59,9 +74,10 @@ def _export_custom(source: Name | nn.Module, path: Path, options: ExportOptions)
         _check_input(file, path)
     from beamcli.models.adapter import with_contract
     from beamcli.store.convert.custom import metadata_and_tokenizer
-    from beamcli.store.saving import save_archive
+    from beamcli.store.saving import check_compilable, save_archive
 
     name = model.stem if isinstance(model, Path) else type(model).__name__
     metadata, tokenizer = metadata_and_tokenizer(name, options)
     module = load_program(model) if isinstance(model, Path) else model
+    check_compilable(module)
     save_archive(path, with_contract(module, options.time_first), metadata, tokenizer)

@@ -9,7 +9,7 @@ from safetensors import SafetensorError
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
-from beamcli.errors import RunError, last_line
+from beamcli.errors import RunError, UsageError, last_line
 from beamcli.io.files import replacing
 from beamcli.models.contract import OPTIONAL_METHODS, REQUIRED_METHODS
 from beamcli.models.predictor import LengthPredictor
@@ -68,6 +68,11 @@ def _save_weights(
         except SafetensorError as error:
             raise RunError(f"cannot write {path}: {last_line(error)}") from error
         partial.chmod(usual_mode)
+
+
+def check_compilable(model: object) -> None:
+    if not isinstance(model, nn.Module):
+        raise UsageError(f"a {type(model).__name__} cannot be saved; make the model an nn.Module")
 
 
 def checksum(tensors: dict[str, Tensor]) -> str:

@@ -39,7 +39,10 @@ def _require_same(first: Tensor, second: Tensor, problem: str) -> None:
 class _Trial:
     def __init__(self, model: Any, metadata: Metadata, tokenizer: Tokenizer) -> None:
         self.model, self.metadata, self.vocabulary = model, metadata, tokenizer.size
-        self.is_adapted = getattr(model, "original_name", "") == ForwardAdapter.__name__
+        scripted_class = getattr(model, "original_name", "")
+        self.is_adapted = (
+            isinstance(model, ForwardAdapter) or scripted_class == ForwardAdapter.__name__
+        )
         self.basic: Any = SimpleNamespace(encode=model.encode, step=model.step)
         generator, limit = torch.Generator().manual_seed(0), metadata.max_source_length
         lengths = torch.tensor(_LENGTHS).clamp(max=limit)

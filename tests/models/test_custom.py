@@ -76,14 +76,6 @@ class Faulty(nn.Module):
         return torch.cat(found, 1)[mask] * (2 if self.fault == "teacher_force" else 1)
 
 
-@pytest.fixture
-def words(tmp_path):
-    path = tmp_path / "words.txt"
-    names = ["<pad>", "</s>", "<unk>", "a", "b", "c", "d", "<s>", *map(str, range(8, len(WORDS)))]
-    path.write_bytes(("\ufeff" + "\r\n".join(names) + "\r\n\r\n").encode())
-    return path
-
-
 def plain_greedy(model, source):
     target = [7]
     while len(target) < 8 and target[-1] != 1:
