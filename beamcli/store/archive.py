@@ -19,6 +19,8 @@ from beamcli.errors import ModelError, last_line
 from beamcli.io.files import check_writable, replacing
 from beamcli.store.metadata import (
     BUILT_IN,
+    EXPORTED_FILE,
+    EXPORTED_VERSION,
     METADATA_FILE,
     PREDICTOR_FILE,
     SAFETENSORS_SUFFIX,
@@ -127,6 +129,11 @@ class _ZipArchive(Archive):
         self.hash = hashlib.sha256(json.dumps(sorted(checksums)).encode()).hexdigest()[:12]
 
     def load_module(self) -> nn.Module:
+        if self.metadata.format_version == EXPORTED_VERSION:
+            from beamcli.store.exported import ExportedModel, load_exported
+
+            exported = load_exported(self._read(EXPORTED_FILE), self.path)
+            return ExportedModel(exported, self.metadata.config.get("time_first", False))
         program = load_program(self.path)
         for name in ("encode", "step"):
             if not hasattr(program, name):
@@ -159,7 +166,7 @@ class _ZipArchive(Archive):
         with _reading(self.path), zipfile.ZipFile(self.path) as archive:
             for entry in archive.infolist():
                 if entry.filename.partition("/")[2] == f"extra/{name}":
-                    if entry.file_size > _MAX_EXTRA_BYTES:
+                    if entry.file_size > _MAX_EXTRA_BYTES and name != EXPORTED_FILE:
                         raise ModelError(f"{self.path}: its {name} is over the limit of 64 MiB")
                     return archive.read(entry)
         raise ModelError(

@@ -15,12 +15,15 @@ from beamcli.store.torchscript import load_program
 
 if TYPE_CHECKING:
     from torch import nn
+    from torch.export import ExportedProgram
 
 Name = str | os.PathLike[str]
 _NEEDS_TOKENIZER = "a module needs a tokenizer, as in tokenizer='spm.model'"
 
 
-def export(source: Name | nn.Module, output: Name, options: ExportOptions) -> None:
+def export(
+    source: Name | nn.Module | ExportedProgram, output: Name, options: ExportOptions
+) -> None:
     path = Path(output)
     check_writable(path)
     if options.tokenizer is not None:
@@ -66,18 +69,26 @@ def _export_checkpoint(source: str, path: Path) -> None:
     convert_checkpoint(source, path)
 
 
-def _export_custom(source: Name | nn.Module, path: Path, options: ExportOptions) -> None:
+def _export_custom(
+    source: Name | nn.Module | ExportedProgram, path: Path, options: ExportOptions
+) -> None:
     model = Path(source) if isinstance(source, str | os.PathLike) else source
     if isinstance(model, Path):
-        _check_input(model, path, "; --tokenizer goes with a TorchScript file")
+        _check_input(model, path, "; --tokenizer goes with a TorchScript or .pt2 file")
     for file in (options.tokenizer, options.target_tokenizer):
         _check_input(file, path)
+    from torch.export import ExportedProgram
+
     from beamcli.models.adapter import with_contract
     from beamcli.store.convert.custom import metadata_and_tokenizer
+    from beamcli.store.exported import load_exported, save_exported
     from beamcli.store.saving import check_compilable, save_archive
 
     name = model.stem if isinstance(model, Path) else type(model).__name__
     metadata, tokenizer = metadata_and_tokenizer(name, options)
-    module = load_program(model) if isinstance(model, Path) else model
-    check_compilable(module)
-    save_archive(path, with_contract(module, options.time_first), metadata, tokenizer)
+    if isinstance(model, Path):
+        model = load_exported(model, model) if model.suffix == ".pt2" else load_program(model)
+    if isinstance(model, ExportedProgram):
+        return save_exported(path, model, metadata, tokenizer, options.time_first)
+    check_compilable(model)
+    save_archive(path, with_contract(model, options.time_first), metadata, tokenizer)

@@ -10,6 +10,8 @@ from beamcli.io.versioned import reading_versioned
 from beamcli.text.tokenizers import TOKENIZERS
 
 FORMAT_VERSION = 1
+EXPORTED_VERSION = 2  # an archive that holds EXPORTED_FILE, a program of torch.export
+EXPORTED_FILE = "program.pt2"
 BUILT_IN = "transformer"  # the `architecture` of models/transformer.py
 METADATA_FILE = "beamcli.json"
 PREDICTOR_FILE = "length_predictor.safetensors"
@@ -127,6 +129,6 @@ def parse_metadata(data: bytes, archive: Path) -> Metadata:
     def refusal(problem: str) -> ModelError:
         return ModelError(f"{archive}: its {METADATA_FILE} {problem}")
 
-    with reading_versioned(data, FORMAT_VERSION, "valid", refusal) as stored:
+    with reading_versioned(data, EXPORTED_VERSION, "valid", refusal) as stored:
         known = {entry.name for entry in fields(Metadata)}
         return Metadata(**{name: stored[name] for name in known & stored.keys()})

@@ -56,7 +56,8 @@ def load_program(path: Path) -> nn.Module:
     except (RuntimeError, ValueError) as error:
         raise ModelError(
             f"{path}: its model cannot be loaded ({last_line(error).partition('. ')[0]}); it must "
-            "be from torch.jit.save, not torch.save. In Python, beamcli.export takes a module"
+            "be from torch.jit.save, not torch.save. A file from torch.export.save must end "
+            "in .pt2. In Python, beamcli.export takes a module"
         ) from error
 
 

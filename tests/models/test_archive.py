@@ -77,7 +77,7 @@ def test_a_damaged_part(decode, echo, tmp_path, part, cause):
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"format_version": 2}, "upgrade beamcli"),
+        ({"format_version": 3}, "upgrade beamcli"),
         ({"forbidden_ids": [1]}, "end token cannot be forbidden"),
         ({"end_id": "1"}, "whole numbers"),
         ({"end_id": 9999}, "beyond"),
