@@ -184,6 +184,9 @@ class DecodeOptions(Options):
         None, "The fewest tokens in an output, counting the end token.", STEERING)
     no_repeat_ngram: int | None = option(
         None, "Let no run of N tokens occur twice in an output.", STEERING)
+    repetition_penalty: float | None = option(
+        None, "Make tokens that an output already has less likely, as in transformers. Try 1.2. "
+        "Default: 1, which is no penalty.", STEERING, least=0.001, most=1000)
     prefix: str | None = option(None, "Begin every output with this text.", STEERING)
     term: Sequence[str] | None = option(
         None, "Make every output contain this text. Repeat the flag for more.", STEERING)

@@ -101,10 +101,11 @@ class Backend:
         return beam_search(self.start_stepper(encoded, plan), *arguments)
 
     def start_stepper(self, encoded: Encoded, plan: Plan) -> Stepper:
+        normalise = len(self.modules) > 1 or not plan.search.has_soft_rules
         steppers = [
-            SlotStepper(module, self._kernels, memory)
+            SlotStepper(module, self._kernels, memory, normalise)
             if self._kernels and isinstance(module, Transformer)
-            else contract.start_stepper(module, memory, state)
+            else contract.start_stepper(module, memory, state, normalise)
             for module, (memory, state) in zip(self.modules, encoded, strict=True)
         ]
         return Primed(Ensemble(steppers) if steppers[1:] else steppers[0], plan.search.lead_ids)

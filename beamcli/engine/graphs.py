@@ -108,7 +108,13 @@ class Graphs:
             padded = padded._replace(text_mask=pad(padded.text_mask, (0, sizes.source - length)))
             return FixedSearch(
                 FixedStepper(
-                    self._model, kernels, padded_memory, sizes, self._arena, settings.lead_ids
+                    self._model,
+                    kernels,
+                    padded_memory,
+                    sizes,
+                    self._arena,
+                    settings.lead_ids,
+                    not settings.has_soft_rules,
                 ),
                 settings,
                 strategy,

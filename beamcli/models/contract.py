@@ -82,13 +82,13 @@ def running_the_model() -> Iterator[None]:
         raise RunError(f"the model failed: {last_line(error)}") from error
 
 
-def _logprobs(logits: Tensor, rows: Tensor) -> Tensor:
+def _logprobs(logits: Tensor, rows: Tensor, normalise: bool) -> Tensor:
     if logits.shape[:-1] != rows.shape:
         raise ModelError(
             f"the model breaks its contract: for {len(rows)} tokens it returned logits "
             f"of shape {list(logits.shape)}, not one row of logits for each"
         )
-    return logits.log_softmax(1, dtype=torch.float32)
+    return logits.log_softmax(1, dtype=torch.float32) if normalise else logits.float()
 
 
 @running_the_model()
@@ -130,17 +130,22 @@ def teacher_force(
     return logprobs.float()
 
 
-def start_stepper(model: Model, memory: list[Tensor], state: list[Tensor]) -> Stepper:
+def start_stepper(
+    model: Model, memory: list[Tensor], state: list[Tensor], normalise: bool = True
+) -> Stepper:
+    """Unless it is to `normalise`, its steps give logits."""
     # A model may update its state in place, and one encoding can serve several searches.
     state = [tensor.clone() for tensor in state]
     if hasattr(model, "step_beams"):
-        return _SentenceStepper(model, memory, state)
-    return _RowStepper(model, memory, state)
+        return _SentenceStepper(model, memory, state, normalise)
+    return _RowStepper(model, memory, state, normalise)
 
 
 class _SentenceStepper:
-    def __init__(self, model: Model, memory: list[Tensor], state: list[Tensor]) -> None:
-        self._model, self._memory, self._state = model, memory, state
+    def __init__(
+        self, model: Model, memory: list[Tensor], state: list[Tensor], normalise: bool
+    ) -> None:
+        self._model, self._memory, self._state, self._normalise = model, memory, state, normalise
 
     @running_the_model()
     def step(self, tokens: Tensor, parents: Tensor, rows: Tensor, position: int) -> Tensor:
@@ -148,7 +153,7 @@ class _SentenceStepper:
         logits, self._state = self._model.step_beams(
             tokens, parents, rows, positions, self._memory, self._state
         )
-        return _logprobs(logits, rows)
+        return _logprobs(logits, rows, self._normalise)
 
     @running_the_model()
     def attention(self) -> Tensor:
@@ -162,8 +167,10 @@ class _SentenceStepper:
 class _RowStepper:
     """Gives a plain model one row per live beam: repeats its memory and reorders its state."""
 
-    def __init__(self, model: Model, memory: list[Tensor], state: list[Tensor]) -> None:
-        self._model, self._memory, self._state = model, memory, state
+    def __init__(
+        self, model: Model, memory: list[Tensor], state: list[Tensor], normalise: bool
+    ) -> None:
+        self._model, self._memory, self._state, self._normalise = model, memory, state, normalise
         self._row_of: Tensor | None = None  # [B,K]: each beam's row of memory and state
         self._owners: Tensor | None = None  # [N]: each row's sentence, until a sentence leaves
 
@@ -181,7 +188,7 @@ class _RowStepper:
         logits, self._state = self._model.step(
             tokens.take(rows), torch.full_like(rows, position), self._memory, self._state
         )
-        return _logprobs(logits, rows)
+        return _logprobs(logits, rows, self._normalise)
 
     @running_the_model()
     def attention(self) -> Tensor:

@@ -62,12 +62,12 @@ def _step(
     source_bias: Tensor,  # [B,1,1,S]
     sources: Sequence[Tensor],  # [B,2,H,S,E] each
 ) -> tuple[Tensor, Tensor]:
-    """-> log-probabilities [N,V], and the last layer's query of the source [N,H,E]"""
+    """-> logits [N,V], and the last layer's query of the source [N,H,E]"""
     hidden = model.embed(rows.tokens, rows.position)
     for layer, cache, source in zip(model.decoder, caches, sources, strict=True):
         source_keys = _SourceKeys(kernels, source, source_bias, rows.owners)
         hidden = layer(hidden, _TargetKeys(kernels, rows, cache), source_keys)
-    return kernels.log_softmax(model.logits(hidden)), source_keys.query
+    return model.logits(hidden), source_keys.query
 
 
 def _attention(model: Transformer, query: Tensor, source: Tensor, source_bias: Tensor) -> Tensor:
@@ -78,8 +78,10 @@ def _attention(model: Transformer, query: Tensor, source: Tensor, source_bias: T
 class SlotStepper:
     """Runs the live rows alone, and gives them the slots that no hypothesis needs any more."""
 
-    def __init__(self, model: Transformer, kernels: Kernels, memory: list[Tensor]) -> None:
-        self._model, self._kernels = model, kernels
+    def __init__(
+        self, model: Transformer, kernels: Kernels, memory: list[Tensor], normalise: bool = True
+    ) -> None:
+        self._model, self._kernels, self._normalise = model, kernels, normalise
         self._source_bias, self._sources = memory[1], memory[2:]
         self._caches = [source[:1, :, :, :0] for source in self._sources]
         self._sentences = torch.arange(len(memory[0]), device=memory[0].device)
@@ -104,10 +106,10 @@ class SlotStepper:
             self._model.target_bias(offsets),
             torch.zeros_like(rows),
         )
-        logprobs, self._query = _step(
+        logits, self._query = _step(
             self._model, self._kernels, inputs, self._caches, self._source_bias, self._sources
         )
-        return logprobs
+        return self._kernels.log_softmax(logits) if self._normalise else logits.float()
 
     def attention(self) -> Tensor:
         source, bias = self._sources[-1][self._sentences], self._source_bias[self._sentences]
@@ -153,8 +155,9 @@ class FixedStepper:
         sizes: Buckets,
         arena: Tensor,
         lead_ids: Sequence[int],  # as for `Primed`
+        normalise: bool = True,
     ) -> None:
-        self._model, self._kernels = model, kernels
+        self._model, self._kernels, self._normalise = model, kernels, normalise
         config, device, rows = model.config, arena.device, sizes.sentences * sizes.beams
         used = arena[: self.arena_size(model, sizes)].view(config.decoder_layers, -1)
         slot = 2 * config.heads * config.head_width
@@ -192,10 +195,10 @@ class FixedStepper:
         inputs = _Rows(
             tokens.flatten(), position, self._owners, self._ancestry, slots, self._bias, bias_rows
         )
-        logprobs, self._query = _step(
+        logits, self._query = _step(
             self._model, self._kernels, inputs, self._caches, self._source_bias, self._sources
         )
-        return logprobs
+        return self._kernels.log_softmax(logits) if self._normalise else logits.float()
 
     def attention(self) -> Tensor:
         query = self._query.unflatten(0, (len(self._source_bias), -1))

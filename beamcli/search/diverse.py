@@ -22,9 +22,9 @@ class Diverse:
 
     def choose(self, frontier: Frontier) -> Candidates:
         groups, live, position = frontier.settings.groups, frontier.live, frontier.position
-        batch, vocabulary = len(live.totals) // groups, frontier.logprobs.size(1)
+        batch, vocabulary = len(live.totals) // groups, frontier.scores.size(1)
         count = 2 * frontier.settings.group_size
-        similarity = self.start_similarity(frontier.logprobs.new_zeros(batch, vocabulary), position)
+        similarity = self.start_similarity(frontier.scores.new_zeros(batch, vocabulary), position)
         strength = live.totals.new_full([1], self.strengths[-1])
         for step, scheduled in enumerate(self.strengths[:-1]):
             strength.masked_fill_(position == step, scheduled)
@@ -33,7 +33,7 @@ class Diverse:
         busy = _busy_groups(frontier)
         for index in busy:
             group = frontier.group(index)
-            scores = group.logprobs.index_select(0, group.row_of.flatten())  # [BK,V]
+            scores = group.scores.index_select(0, group.row_of.flatten())  # [BK,V]
             if index != busy[0]:
                 scores.view(batch, -1, vocabulary).sub_(similarity.of(group.live.ids) * strength)
             row_of = torch.arange(len(scores), device=scores.device).view(batch, -1)

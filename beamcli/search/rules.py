@@ -26,7 +26,9 @@ class RuleStep(NamedTuple):
 
     written: Tensor  # [N,R]: each one's tokens so far, then NO_TOKEN
     position: Tensor  # [1]: how many tokens each has
+    start_ids: tuple[int, ...]  # what the decoder read before those
     end_id: int
+    logits: Any = None  # [N,V], for soft rules alone
     state: Any = None  # [N,...], for a rule that has one
 
     def last(self, count: int) -> Tensor:
@@ -58,6 +60,34 @@ class HardRule(Rule, ABC):
     def span(self) -> int | None:
         """If set, an overdue term may break the rule with so many tokens of its own."""
         return None
+
+
+class SoftRule(Rule, ABC):
+    """Changes the scores that the search adds up, which start as the model's log-probabilities."""
+
+    @abstractmethod
+    def adjust(self, scores: Tensor, step: RuleStep) -> Tensor:
+        """-> the new scores [N,V]. It may change `scores` in place."""
+
+
+@dataclass(frozen=True)
+class RepetitionPenalty(SoftRule):
+    """Keskar et al. (2019), as in transformers, where only a beam search normalises first."""
+
+    repetition_penalty: float
+    beam: int = DecodeOptions.beam
+    strategy: str = DecodeOptions.strategy
+
+    def adjust(self, scores: Tensor, step: RuleStep) -> Tensor:
+        on_logits = self.beam == 1 or self.strategy == "sample"
+        values, penalty = step.logits if on_logits else scores, self.repetition_penalty
+        starts = [step.written.new_full([len(values), 1], token) for token in step.start_ids]
+        written = step.written.where(step.written != NO_TOKEN, step.start_ids[0])
+        old = [(tokens, values.gather(1, tokens)) for tokens in (written, *starts)]
+        values = values.clone() if on_logits else values
+        for tokens, value in old:
+            values.scatter_(1, tokens, (value * penalty).where(value < 0, value / penalty))
+        return values.log_softmax(1) if on_logits else values
 
 
 @dataclass(frozen=True)
@@ -113,7 +143,7 @@ class Bans(HardRule):
 
 # The rules that have flags. Their fields are filled from the options of the same names, and a rule
 # applies if its first option is set.
-RULES: list[Any] = [MinLength, NoRepeatNgram]
+RULES: list[Any] = [RepetitionPenalty, MinLength, NoRepeatNgram]
 
 
 def rules_of(options: DecodeOptions) -> list[Rule]:

@@ -28,9 +28,9 @@ class Sampling:
         live, sentences = frontier.live, frontier.sentences
         samples = sentences.rows % frontier.settings.groups
         keys = _mix(_mix(_mix(sentences.seeds) + samples) + frontier.position)
-        weights = self.weights(frontier.logprobs, frontier.settings.fixed_shapes)
+        weights = self.weights(frontier.scores, frontier.settings.fixed_shapes)
         tokens = _draw(weights, frontier.row_of[:, 0], keys)[:, None]
-        totals = live.totals + frontier.logprobs[frontier.row_of, tokens]
+        totals = live.totals + frontier.scores[frontier.row_of, tokens]
         return frontier.candidates((totals, torch.zeros_like(tokens), tokens))
 
     def weights(self, logprobs: Tensor, fixed_shapes: bool = False) -> Tensor:

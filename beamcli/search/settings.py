@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from beamcli.options import StopRule
 from beamcli.search.methods import Method
-from beamcli.search.rules import Rule
+from beamcli.search.rules import Rule, SoftRule
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +24,11 @@ class SearchSettings:
     @property
     def group_size(self) -> int:
         return self.beam // self.groups
+
+    @property
+    def has_soft_rules(self) -> bool:
+        """If so, the model gives the search its logits, and not yet their log-probabilities."""
+        return any(isinstance(rule, SoftRule) for rule in self.rules)
 
 
 @dataclass(frozen=True, kw_only=True)

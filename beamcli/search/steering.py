@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from beamcli.search.candidates import Candidates
-from beamcli.search.rules import NO_TOKEN, HardRule, Rule, RuleStep
+from beamcli.search.rules import NO_TOKEN, HardRule, Rule, RuleStep, SoftRule
 from beamcli.search.settings import SearchSettings
 from beamcli.search.state import Beams, Sentences, entries
 from beamcli.search.terms import Terms
@@ -46,10 +46,19 @@ class Steering:
         ]
 
     def restrict(
-        self, scores: Tensor, sentences: Sentences, live: Beams, row_of: Tensor, position: Tensor
-    ) -> Tensor | None:
-        """In place, on [N,V]. -> the beams [B,K] whose end a missing term first puts off"""
-        settings, beams = self._settings, _beam_of_each(len(scores), live, row_of)
+        self,
+        logprobs: Tensor,
+        logits: Tensor | None,  # if there are soft rules
+        sentences: Sentences,
+        live: Beams,
+        row_of: Tensor,
+        position: Tensor,
+    ) -> tuple[Tensor, Tensor | None]:
+        """-> the scores [N,V], and the beams [B,K] whose end a missing term first puts off
+
+        Without soft rules the scores are `logprobs` itself, in which what is allowed is unchanged.
+        """
+        settings, beams = self._settings, _beam_of_each(len(logprobs), live, row_of)
         groups = beams // row_of.size(1)
         steps_left = sentences.caps[groups] - position - 1
         ends = torch.full_like(groups, settings.end_id)
@@ -57,11 +66,15 @@ class Steering:
         if length := sentences.prefixes.size(1):
             given = sentences.prefixes[groups, position.clamp(max=length - 1)]
             forced = given.where((position < length) & (steps_left > 0), forced)
-        forced_scores = scores.gather(1, forced.clamp(min=0)[:, None])
         rows = _Rows(beams, steps_left, forced == NO_TOKEN, row_of)
+        steps, scores = list(self._steps(live, beams, position, logits)), logprobs
+        forced_scores = logprobs.gather(1, forced.clamp(min=0)[:, None])
+        if logits is not None:
+            scores = _adjusted(logprobs.clone(), steps)
+            adjusted = scores.gather(1, forced.clamp(min=0)[:, None])
+            forced_scores = adjusted.where(adjusted.isfinite(), forced_scores)
 
         scores.index_fill_(1, self._forbidden, -math.inf)
-        steps = self._steps(live, beams, position)
         hard = [(rule, rule.forbidden(step)) for rule, step in steps if isinstance(rule, HardRule)]
         held_back = None
         if self.terms is None:
@@ -75,7 +88,7 @@ class Steering:
         if settings.fixed_shapes or is_forced.any():
             kept = scores.gather(1, tokens).where(rows.free[:, None], forced_scores)
             scores.masked_fill_(is_forced, -math.inf).scatter_(1, tokens, kept)
-        return held_back
+        return scores, held_back
 
     def follow(self, survivors: Candidates) -> None:
         parents, tokens = survivors.parents, survivors.tokens
@@ -97,14 +110,15 @@ class Steering:
         self._states = [state if state is None else state[groups] for state in self._states]
 
     def _steps(
-        self, live: Beams, beams: Tensor, position: Tensor
+        self, live: Beams, beams: Tensor, position: Tensor, logits: Tensor | None
     ) -> Iterator[tuple[Rule, RuleStep]]:
         """Each rule, with what it is shown."""
         if not self._settings.rules:
             return
         is_written = torch.arange(live.ids.size(2), device=beams.device) < position
         written = live.ids.flatten(0, 1)[beams].where(is_written, NO_TOKEN)
-        step = RuleStep(written, position, self._settings.end_id)
+        start_ids = (*self._settings.lead_ids, self._settings.start_id)
+        step = RuleStep(written, position, start_ids, self._settings.end_id, logits)
         for rule, state in zip(self._settings.rules, self._states, strict=True):
             yield rule, step if state is None else step._replace(state=state.flatten(0, 1)[beams])
 
@@ -147,6 +161,14 @@ class Steering:
             due = due | pressed | (furthest > 0) | (likeliest >= best - _LONE_MARGIN)
         scores[:, end_id].masked_fill_(unmet, -math.inf)
         return tokens.where(due & likeliest.isfinite(), NO_TOKEN), held_back
+
+
+def _adjusted(scores: Tensor, steps: list[tuple[Rule, RuleStep]]) -> Tensor:
+    for rule, step in steps:
+        if isinstance(rule, SoftRule):
+            scores = rule.adjust(scores, step)
+    # The top-k and the stop rules count on a total never rising, so a reward lowers the others.
+    return scores.float() - scores.amax(1, keepdim=True).clamp(min=0)
 
 
 def _likeliest(scores: Tensor, tokens: Tensor, excluded: Tensor) -> tuple[Tensor, Tensor]:

@@ -9,7 +9,7 @@ runs, V vocabulary.
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -67,10 +67,14 @@ class Search:
         """
         groups, sentences, row_of = self._settings.groups, self._sentences, layout.row_of()
         originals = sentences.rows[::groups] // groups  # [B], in the whole batch
+        logits = logprobs if self._settings.has_soft_rules else None
+        logprobs = logprobs if logits is None else logits.log_softmax(1)
         # One NaN or infinite logit spreads over its whole row.
         broken = logprobs[:, 0].isnan()[row_of] & self._live.totals.isfinite()
         self._failed[originals] |= broken.view(len(originals), -1).any(1)
-        held_back = self._steering.restrict(logprobs, sentences, self._live, row_of, self.position)
+        scores, held_back = self._steering.restrict(
+            logprobs, logits, sentences, self._live, row_of, self.position
+        )
 
         best_finished = self._best_finished[sentences.rows]
         frontier = Frontier(
@@ -78,6 +82,7 @@ class Search:
             self.position,
             sentences,
             self._live,
+            scores,
             logprobs,
             row_of,
             best_finished,
@@ -112,13 +117,19 @@ class Search:
         lists = zip(*(ranker.lists() for ranker in self._rankers), strict=True)
         return [
             Searched(
-                [[] if failed else found for found in by_ranking],
+                [[] if failed else list(map(self._unadjusted, found)) for found in by_ranking],
                 [step for step in steps if step <= so_far.size(1)],
             )
             for failed, by_ranking, steps in zip(
                 self._failed.tolist(), lists, end_steps, strict=True
             )
         ]
+
+    def _unadjusted(self, found: Hypothesis) -> Hypothesis:
+        """A total counts what soft rules did to it, and `logprob` must not."""
+        if self._settings.has_soft_rules:
+            return replace(found, logprob=math.fsum(found.token_logprobs))
+        return found
 
     def _settle(
         self, candidates: Candidates, attention: Callable[[], Tensor], held_back: Tensor | None

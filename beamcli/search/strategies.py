@@ -25,7 +25,8 @@ class Frontier(NamedTuple):
     position: Tensor  # [1]: how many tokens each beam has
     sentences: Sentences  # [BG]
     live: Beams  # [BG,K]
-    logprobs: Tensor  # [N,V]; groups may share a row
+    scores: Tensor  # [N,V], after the rules; groups may share a row
+    logprobs: Tensor  # [N,V]: the model's own, for any token that the rules allow
     row_of: Tensor  # [BG,K]: each beam's row
     best_finished: Tensor  # [BG], by S
     terms: Terms | None
@@ -46,18 +47,21 @@ class Frontier(NamedTuple):
     ) -> Candidates:
         """A strategy's choice [BG,C] with the model's own figures, less what is pruned.
 
-        `penalised` stands in for `logprobs` and `row_of`, if the strategy chose from others.
+        `penalised` stands in for `scores` and `row_of`, if the strategy chose from others.
         """
         banks, size = None, self.settings.group_size
         if self.terms is not None and size > 1:
-            scores, row_of = penalised or (self.logprobs, self.row_of)
+            scores, row_of = penalised or (self.scores, self.row_of)
             steps_left = self.sentences.caps - self.position - 2
             best, banks = allocate(
                 self.terms, best, self.live.running, scores, row_of, steps_left, 2 * size
             )
         running, parents, tokens = best
-        token_logprobs = self.logprobs[self.row_of.gather(1, parents), tokens]
-        totals = self.live.totals.gather(1, parents) + token_logprobs
+        chosen = self.row_of.gather(1, parents), tokens
+        token_logprobs = token_scores = self.scores[chosen]
+        if self.logprobs is not self.scores:
+            token_logprobs = self.logprobs[chosen]
+        totals = self.live.totals.gather(1, parents) + token_scores
         totals = totals.where(running.isfinite(), -math.inf)
         candidates = Candidates(totals, running, parents, tokens, token_logprobs)
         if self.settings.prune is None:
@@ -79,7 +83,7 @@ class Strategy(Protocol):
 class Beam:
     def choose(self, frontier: Frontier) -> Candidates:
         count = 2 * frontier.settings.beam
-        best = best_extensions(frontier.live.totals, frontier.logprobs, frontier.row_of, count)
+        best = best_extensions(frontier.live.totals, frontier.scores, frontier.row_of, count)
         return frontier.candidates(best)
 
 
@@ -93,7 +97,7 @@ class Siblings:
         totals, count = frontier.live.totals, 2 * frontier.settings.beam
         # Each beam stands alone first, to rank its own extensions.
         children, _, tokens = best_extensions(
-            totals.reshape(-1, 1), frontier.logprobs, frontier.row_of.reshape(-1, 1), count
+            totals.reshape(-1, 1), frontier.scores, frontier.row_of.reshape(-1, 1), count
         )
         width = children.size(1)
         ranks = torch.arange(width, device=totals.device)  # from 0: a constant changes no choice
