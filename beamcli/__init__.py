@@ -19,8 +19,11 @@ from beamcli.jobs.score import score_file, scored_lines
 from beamcli.options import DecodeInput, DecodeOptions, ScoreOptions
 from beamcli.progress import Progress
 from beamcli.results import Hypothesis, Result
+from beamcli.search.methods import Method
+from beamcli.search.rules import NO_TOKEN, HardRule, RuleStep, SoftRule
 
 __all__ = [
+    "NO_TOKEN",
     "BeamcliError",
     "Calibration",
     "Check",
@@ -32,16 +35,20 @@ __all__ = [
     "DiversityReport",
     "Gates",
     "Grid",
+    "HardRule",
     "Hypothesis",
     "InputError",
+    "Method",
     "ModelError",
     "Progress",
     "Report",
     "Result",
+    "RuleStep",
     "RunError",
     "ScoreJob",
     "ScoreOptions",
     "ScoreSummary",
+    "SoftRule",
     "SweepReport",
     "UsageError",
     "__version__",

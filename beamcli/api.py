@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 from beamcli._version import __version__
 from beamcli.declaration import Name, given_options
 from beamcli.engine.interface import Scheduler
+from beamcli.errors import UsageError
 from beamcli.io.lines import windows
 from beamcli.io.pairs import Pair, Request, from_pair
 from beamcli.options import (
@@ -30,6 +31,7 @@ from beamcli.results import Hypothesis, Result
 from beamcli.store.archive import Archive
 from beamcli.store.description import describe
 from beamcli.store.export import export as export_archive
+from beamcli.store.export import live_archive
 from beamcli.store.locate import open_archive
 
 if TYPE_CHECKING:
@@ -37,23 +39,33 @@ if TYPE_CHECKING:
 
 
 def load(
-    model: Name | Sequence[Name] = DEFAULT_MODEL,
+    model: Name | Sequence[Name] | Any = DEFAULT_MODEL,
     *,
     device: str = "auto",
     dtype: DType = "auto",
     threads: int | None = None,
     ray: str | None = None,
+    **module_options: Any,
 ) -> Decoder:
     """Load an archive, a sample model, or a Hugging Face name or folder. Several are an ensemble.
 
     A .pt archive is a program: load only those that you trust. With several devices or with `ray`,
     the decoder has worker processes until it is closed.
+
+    A live module needs `tokenizer`, and takes the other flags of `export` by keyword too.
     """
     where = ModelOptions(device=device, dtype=dtype, threads=threads, ray=ray)
-    names = [model] if isinstance(model, str | os.PathLike) else model
-    archives = [(os.fspath(name), open_archive(os.fspath(name))) for name in names]
-    text_model = TextModel([(name, found.metadata, found.tokenizer) for name, found in archives])
-    opened = [archive for _, archive in archives]
+    custom = ExportOptions(**module_options)
+    if hasattr(model, "forward") or not isinstance(model, Iterable | os.PathLike):
+        names, opened = [type(model).__name__], [live_archive(model, custom)]
+    elif given_options(custom):
+        raise UsageError("`tokenizer` is for a live module; an archive or checkpoint has its own")
+    else:
+        names = [os.fspath(n) for n in ([model] if isinstance(model, str | os.PathLike) else model)]
+        opened = list(map(open_archive, names))
+    text_model = TextModel(
+        [(n, a.metadata, a.tokenizer) for n, a in zip(names, opened, strict=True)]
+    )
     pipeline = Pipeline(text_model, _start_engine(opened, where))
     if ray is not None or "," in device:
         weakref.finalize(pipeline, pipeline.scheduler.close)
@@ -72,6 +84,8 @@ def _start_engine(archives: list[Archive], where: ModelOptions) -> Scheduler:
     from beamcli.engine.remote.scheduler import RemoteScheduler
 
     paths = [archive.path for archive in archives if archive.path]
+    if len(paths) < len(archives):
+        raise UsageError("worker processes load a file; `beamcli.export` the module first")
     if where.ray is None:
         return RemoteScheduler(Processes(where.device, where.threads), paths, where.dtype)
     return RemoteScheduler(RayCluster(where.ray, where.device, where.threads), paths, where.dtype)

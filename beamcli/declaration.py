@@ -13,6 +13,7 @@ from types import UnionType
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin
 
 from beamcli.errors import UsageError
+from beamcli.plugins import describe
 
 Name = str | os.PathLike[str]
 Record = TypeVar("Record", bound="Options")
@@ -37,6 +38,7 @@ class Flag:
     most: float | None = None
     used_by: Mapping[str, Collection[str]] = field(default_factory=dict)  # as {"strategy": [...]}
     changes_output: bool = True  # so a job cannot be resumed with another value
+    takes_objects: bool = False  # a plugin, in Python
     role: str = ""  # of a file whose content changes the output
 
 
@@ -60,7 +62,7 @@ def value_type(annotation: Any) -> Any:
     kinds = get_args(annotation) if get_origin(annotation) in (Union, UnionType) else [annotation]
     if os.PathLike[str] in kinds:
         return Path
-    return list[str] if kinds[0] == Sequence[str] else kinds[0]
+    return list[str] if get_origin(kinds[0]) is Sequence else kinds[0]
 
 
 class Options:
@@ -89,8 +91,10 @@ def _checked(entry: Field[Any], flag: Flag, value: Any) -> Any:
     elif kind is Path:
         return os.fspath(value)
     elif kind == list[str]:
-        if not are_texts(value):
-            raise UsageError(f"{entry.name} must be a list of texts")
+        if not (isinstance(value, list | tuple) if flag.takes_objects else are_texts(value)):
+            raise UsageError(
+                f"{entry.name} must be a list{'' if flag.takes_objects else ' of texts'}"
+            )
         return tuple(value) or None
     return value
 
@@ -122,7 +126,9 @@ def are_texts(values: object) -> bool:
 def given_options(options: Options) -> dict[str, Any]:
     """Without the defaults, so that an option added later changes no stored record."""
     declared = options.__dataclass_fields__
-    return {name: value for name, value in vars(options).items() if value != declared[name].default}
+    given = {name: v for name, v in vars(options).items() if v != declared[name].default}
+    flags = flags_of(type(options))
+    return given | {n: describe(given[n]) for n in given if n in flags and flags[n].takes_objects}
 
 
 def given_files(options: Options) -> dict[str, str]:

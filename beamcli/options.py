@@ -1,7 +1,7 @@
 """What a user can ask of a model and a search. Each field is the flag of the same name."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any, Literal, cast
@@ -16,6 +16,7 @@ from beamcli.declaration import (
     Name,
     Options,
     are_texts,
+    check_choice,
     check_range,
     flag_name,
     given_options,
@@ -23,6 +24,7 @@ from beamcli.declaration import (
     same_option,
 )
 from beamcli.errors import InputError, UsageError
+from beamcli.plugins import is_plugin
 
 StopRule = Literal["exact", "predicted", "top", "beam", "never"]
 LengthSource = Literal["predictor", "ratio", "draft"]
@@ -145,14 +147,16 @@ class DecodeOptions(Options):
         DIVERSITY, least=0, most=1, used_by=_SAMPLING)
     seed: int | None = option(
         None, "A seed that makes samples repeatable.", DIVERSITY, least=None, used_by=_SAMPLING)
-    select: Literal["best", "mbr"] = option(
-        "best", "Order the outputs by the method's score, or by their expected chrF against the "
-        "rest of the beam (minimum Bayes risk).", SEARCH)
+    select: str | Callable[..., Any] = option(
+        "best", "How the finished outputs are ordered: best (by the method's score), mbr (by "
+        "expected chrF against the rest of the beam), or your own reranker as pkg.module:Name.",
+        SEARCH, metavar="NAME", takes_objects=True)
     distinct: bool = option(False, "Leave repeated texts out of an n-best list.", SEARCH)
-    method: str | None = option(
+    method: str | Any | None = option(
         None, "How finished outputs are ranked: raw, length-norm, gnmt, word-reward, "
-        "bounded-reward, adaptive-reward or bp-norm. Default: bp-norm if the model has a length "
-        "ratio, else length-norm.", SEARCH, metavar="NAME")
+        "bounded-reward, adaptive-reward, bp-norm, or your own method as pkg.module:Name. "
+        "Default: bp-norm if the model has a length ratio, else length-norm.",
+        SEARCH, metavar="NAME", takes_objects=True)
     alpha: float | None = option(
         None, "The exponent of the length in length-norm (default: 1) and gnmt (default: 0.3).",
         SEARCH, least=0, most=10, used_by=_METHODS_WITH_IT)
@@ -197,6 +201,9 @@ class DecodeOptions(Options):
         None, "Keep this word or phrase out of every output. Repeat the flag for more.", STEERING)
     ban_file: Name | None = option(
         None, "A file with one banned word or phrase on each line.", STEERING, role="list of bans")
+    rule: Sequence[str | Any] | None = option(
+        None, "Your own rule on the next token, as pkg.module:Name. Repeat the flag for more.",
+        STEERING, metavar="NAME", takes_objects=True)
     file_encoding: str = "utf-8"  # of `glossary` and `ban_file`; commands take it from --encoding
     prompt: str | None = option(
         None, 'Text to put before each source, such as "translate English to German: " for T5.',
@@ -225,6 +232,8 @@ class DecodeOptions(Options):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if not is_plugin(self.select):
+            check_choice("--select", str(self.select), ("best", "mbr", "pkg.module:Name"))
         if self.min_length and self.max_length and self.min_length > self.max_length:
             raise UsageError("--min-length is more than --max-length")
         if self.n_best > self.beam:
@@ -256,9 +265,9 @@ class DecodeOptions(Options):
 class ScoreOptions(Options):
     """How `score` scores. Where None is allowed, it stands for the flag's default."""
 
-    method: str = option(
+    method: str | Any = option(
         "raw", "A ranking method of decode. raw gives the total log-probability, and length-norm "
-        "its mean per token.", SEARCH, metavar="NAME")
+        "its mean per token.", SEARCH, metavar="NAME", takes_objects=True)
     alpha: float | None = same_option(DecodeOptions, "alpha")
     beta: float | None = same_option(DecodeOptions, "beta")
     reward: float | None = same_option(DecodeOptions, "reward")

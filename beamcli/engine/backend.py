@@ -96,7 +96,8 @@ class Backend:
         if plan not in self._strategies:
             self._strategies[plan] = self._strategy(plan)
         arguments = plan.search, self._strategies[plan], sentences, rankings, before_step
-        if self.graphs and (answers := self.graphs.search(encoded[0][0], *arguments)):
+        graphs = None if plan.has_plugins else self.graphs
+        if graphs and (answers := graphs.search(encoded[0][0], *arguments)):
             return answers
         return beam_search(self.start_stepper(encoded, plan), *arguments)
 

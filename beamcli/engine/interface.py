@@ -30,6 +30,7 @@ class Plan:
     expected_length: ExpectedLength | None
     model_limit: int  # on an output's tokens
     rows: int  # how many a source typically gives the model
+    has_plugins: bool = False  # a user's code, which a CUDA graph might not repeat faithfully
     vectors: Any = None  # the array of --embeddings
 
     def cap(self, source: Source) -> int:

@@ -27,7 +27,8 @@ class Constraints:
         if options.glossary is not None:
             self._glossary = Glossary(options.glossary, options.file_encoding)
         self._bans = gather_bans(model, options)
-        self.rules = rules_of(options) + ([self._bans.build()] if self._bans else [])
+        self.rules = rules_of(options, lambda: model.targets.added_texts)
+        self.rules += [self._bans.build()] if self._bans else []
         self._term_ids = lru_cache(4096)(self._spell_term)
         try:
             self.add_to(Source([], 0), DecodeInput(""))

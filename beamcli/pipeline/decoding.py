@@ -10,7 +10,7 @@ from beamcli.pipeline.constraints import Constraints
 from beamcli.pipeline.front_end import FrontEnd, Line
 from beamcli.pipeline.model import TextModel
 from beamcli.pipeline.plan import make_plan
-from beamcli.pipeline.reranking import select
+from beamcli.pipeline.reranking import find_reranker, select
 from beamcli.results import EMPTY_HYPOTHESIS, Result
 from beamcli.text.sentences import rejoin, split_sentences
 from beamcli.text.sources import Source
@@ -24,6 +24,7 @@ class Decoding(FrontEnd):
     def __init__(self, model: TextModel, engine: Capabilities, options: DecodeOptions) -> None:
         self._options, self._constraints = options, Constraints(model, options)
         self.plan = make_plan(options, model, engine, self._constraints.rules)
+        self._reranker = find_reranker(options.select)
         self._sources, self._targets = model.source_encoder(options), model.target_decoder(options)
         self._blank = Result(
             id=0,
@@ -50,7 +51,8 @@ class Decoding(FrontEnd):
             [replace(found, text=self._targets.text(found.ids)) for found in outcome.hypotheses]
             for outcome in outcomes
         ]
-        pairs = zip(outcomes, select(pools, self._options), strict=True)
+        lists = select([source.text for source in sources], pools, self._reranker, self._options)
+        pairs = zip(outcomes, lists, strict=True)
         return [outcome._replace(hypotheses=chosen) for outcome, chosen in pairs]
 
     def complete(self, line: Line, outcomes: list[Outcome]) -> Result:

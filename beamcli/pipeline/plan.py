@@ -1,9 +1,11 @@
 """Checking a user's options against a model, and settling them with its defaults into a plan."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from beamcli.declaration import without
 from beamcli.engine.batching import typical_rows
 from beamcli.engine.interface import Capabilities, ExpectedLength, Plan
 from beamcli.errors import UsageError
@@ -11,6 +13,7 @@ from beamcli.options import DecodeOptions, LengthSource
 from beamcli.pipeline.model import TextModel
 from beamcli.pipeline.relevance import only_relevant, unused_by_method
 from beamcli.pipeline.reranking import pool_size
+from beamcli.plugins import instantiate, is_plugin, resolve
 from beamcli.search.methods import Method, find_method
 from beamcli.search.rules import Rule
 from beamcli.search.settings import Ranking, SearchSettings
@@ -30,7 +33,7 @@ def make_plan(
         if length is not None and length > metadata.max_target_length:
             raise UsageError(f"{flag} can be at most {metadata.max_target_length} for this model")
     *lead_ids, start_id = model.frame(options).before_target
-    tuned = metadata.tuned.get(name, {})
+    tuned = {} if is_plugin(name) else metadata.tuned.get(name, {})
     method = _method(name, options, tuned, "attention" in engine.methods)
     needs_length = "length" not in unused_by_method(name, options.stop)
     search = SearchSettings(
@@ -46,7 +49,8 @@ def make_plan(
     prune = options.prune if engine.on_cpu else None  # a GPU's fixed shapes keep the dead rows
     stop = options.stop or method.default_stop
     return Plan(
-        options=options,
+        options=without(options, ["method", "rule", "select"]),  # the engine has no use for these
+        has_plugins=is_plugin(name) or bool(options.rule),
         search=search,
         ranking=Ranking(method=method, stop=stop, n_best=pool_size(options)),
         expected_length=_expected_length(options, metadata, tuned) if needs_length else None,
@@ -57,7 +61,7 @@ def make_plan(
 
 
 def _method(
-    name: str, options: DecodeOptions, tuned: dict[str, float], gives_attention: bool
+    name: Any, options: DecodeOptions, tuned: dict[str, float], gives_attention: bool
 ) -> Method:
     kind = find_method(name)
     values = {option: tuned[option] for option in kind.parameters() if option in tuned}
@@ -68,7 +72,10 @@ def _method(
     for option in kind.parameters():
         if getattr(options, option, None) is not None:
             values[option] = getattr(options, option)
-    return kind(**values)
+    found = resolve(name, "--method", Method) if is_plugin(name) else kind
+    if isinstance(found, type):
+        return instantiate(found, **values)
+    return replace(found, **values) if values else found
 
 
 def _vectors(options: DecodeOptions, model: TextModel, engine: Capabilities) -> Any:

@@ -1,10 +1,18 @@
 """From a search's pool of hypotheses to the list that a user gets."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cache
+from typing import Any
 
+from beamcli.errors import RunError
 from beamcli.options import DecodeOptions
+from beamcli.plugins import describe, instantiate, is_plugin, resolve
 from beamcli.results import Hypothesis
+
+Pools = list[list[Hypothesis]]
+Reranker = Callable[[list[str], Pools], Sequence[Sequence[float]]]  # sources, lists -> new scores
 
 
 def pool_size(options: DecodeOptions) -> int:
@@ -13,15 +21,32 @@ def pool_size(options: DecodeOptions) -> int:
     return options.beam if whole_pool else options.n_best
 
 
-def select(pools: list[list[Hypothesis]], options: DecodeOptions) -> list[list[Hypothesis]]:
-    if options.select == "mbr":
-        pools = list(map(_rescored, pools, by_consensus(pools)))
+def find_reranker(select: Any) -> Reranker | None:
+    if not is_plugin(select):
+        return by_consensus if select == "mbr" else None
+    found = resolve(select, "--select", Callable)
+    return _made_once(found) if isinstance(found, type) else found
+
+
+_made_once = cache(instantiate)  # it may load a model, and a sweep asks for each cell
+
+
+def select(
+    sources: list[str], pools: Pools, reranker: Reranker | None, options: DecodeOptions
+) -> Pools:
+    if reranker is not None:
+        answer = reranker(sources, list(map(list, pools)))
+        try:
+            pools = [_rescored(*pair) for pair in zip(pools, answer, strict=True)]
+        except (TypeError, ValueError) as error:
+            problem = f"{describe(options.select)} must give a finite number for each hypothesis"
+            raise RunError(f"{problem}, in a list for each source ({error})") from error
     if options.distinct:  # afterwards, since a repeated text rightly has more votes
         pools = list(map(_distinct, pools))
     return [pool[: options.n_best] for pool in pools]
 
 
-def by_consensus(pools: Sequence[Sequence[Hypothesis]]) -> list[list[float]]:
+def by_consensus(sources: list[str], pools: Pools) -> list[list[float]]:
     from beamcli.pipeline.consensus import expected_chrf  # numpy is too slow an import for `--help`
 
     lists = ([hypothesis.text for hypothesis in pool] for pool in pools)
@@ -30,7 +55,9 @@ def by_consensus(pools: Sequence[Sequence[Hypothesis]]) -> list[list[float]]:
 
 
 def _rescored(pool: list[Hypothesis], scores: Sequence[float]) -> list[Hypothesis]:
-    rescored = (replace(found, score=score) for found, score in zip(pool, scores, strict=True))
+    if not all(map(math.isfinite, scores)):
+        raise ValueError("one is NaN or infinite")
+    rescored = (replace(found, score=float(new)) for found, new in zip(pool, scores, strict=True))
     return sorted(rescored, key=lambda hypothesis: -hypothesis.score)
 
 

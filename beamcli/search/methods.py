@@ -7,12 +7,13 @@ only through their operators, so the command line can list the methods without i
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, fields
-from typing import TYPE_CHECKING, ClassVar
+from dataclasses import dataclass, fields, is_dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from beamcli.declaration import check_choice
 from beamcli.errors import UsageError
 from beamcli.options import StopRule
+from beamcli.plugins import is_plugin, resolve
 from beamcli.search.bonuses import Bonus, Coverage, StepRewards
 
 if TYPE_CHECKING:
@@ -21,15 +22,14 @@ if TYPE_CHECKING:
     from beamcli.search.state import Beams, Sentences
 
 
-@dataclass(frozen=True)
 class Method(ABC):
-    default_stop: ClassVar[StopRule]
+    default_stop: ClassVar[StopRule] = "beam"
     uses_expected_length: ClassVar[bool] = False
     needs_a_beam: ClassVar[bool] = False  # its score depends on the other hypotheses
 
     @classmethod
     def parameters(cls) -> list[str]:
-        return [parameter.name for parameter in fields(cls)]
+        return [parameter.name for parameter in fields(cls)] if is_dataclass(cls) else []
 
     @abstractmethod
     def score(self, logprob: Tensor, length: Tensor, expected: Tensor) -> Tensor:
@@ -138,7 +138,10 @@ METHODS: dict[str, type[Method]] = {
 }
 
 
-def find_method(name: str, flag: str = "--method") -> type[Method]:
+def find_method(name: Any, flag: str = "--method") -> type[Method]:
+    if is_plugin(name):
+        found = resolve(name, flag, Method)
+        return found if isinstance(found, type) else type(found)
     if name == "dbs":
         raise UsageError("diverse beam search is not a method; use --strategy diverse")
     check_choice(flag, name, tuple(METHODS))

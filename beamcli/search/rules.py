@@ -8,11 +8,12 @@ Shapes: N hypotheses, R room for an output's tokens, V vocabulary, E edges of an
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from beamcli.options import DecodeOptions
+from beamcli.plugins import instantiate, resolve
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -40,6 +41,10 @@ class RuleStep(NamedTuple):
 class Rule:
     """A rule that must remember more than `written` tells has a state, which follows the beams."""
 
+    def for_vocabulary(self, texts: Sequence[str]) -> Rule:
+        """The rule to use for a model whose tokens add these texts, with any space before them."""
+        return self
+
     def start(self, position: Tensor) -> Tensor | None:
         """The state of an empty hypothesis, on the device of `position`."""
         return None
@@ -54,7 +59,10 @@ class HardRule(Rule, ABC):
 
     @abstractmethod
     def forbidden(self, step: RuleStep) -> Tensor:
-        """The ids [N,any] that may not come next, padded with NO_TOKEN."""
+        """The ids [N,any] that may not come next, padded with NO_TOKEN, or a mask [N,V].
+
+        Either may leave out N, to hold for all hypotheses.
+        """
 
     @property
     def span(self) -> int | None:
@@ -146,6 +154,10 @@ class Bans(HardRule):
 RULES: list[Any] = [RepetitionPenalty, MinLength, NoRepeatNgram]
 
 
-def rules_of(options: DecodeOptions) -> list[Rule]:
+def rules_of(options: DecodeOptions, token_texts: Callable[[], Sequence[str]]) -> list[Rule]:
     values = ([getattr(options, entry.name) for entry in fields(kind)] for kind in RULES)
-    return [kind(*given) for kind, given in zip(RULES, values, strict=True) if given[0] is not None]
+    rules = [kind(*row) for kind, row in zip(RULES, values, strict=True) if row[0] is not None]
+    for given in options.rule or ():
+        rule = instantiate(resolve(given, "--rule", (HardRule, SoftRule)))
+        rules.append(rule.for_vocabulary(token_texts()) or rule)
+    return rules

@@ -188,5 +188,9 @@ def _restore(scores: Tensor, tokens: Tensor, values: Tensor, where: Tensor) -> N
 
 
 def _strike(scores: Tensor, tokens: Tensor) -> None:
+    tokens = tokens.to(scores.device).expand(len(scores), -1)
+    if tokens.dtype == torch.bool:  # an output layer may be padded beyond the vocabulary
+        scores[:, : tokens.size(1)].masked_fill_(tokens, -math.inf)
+        return
     penalties = scores.new_zeros(tokens.shape).masked_fill_(tokens != NO_TOKEN, -math.inf)
     scores.scatter_add_(1, tokens.clamp(min=0), penalties)

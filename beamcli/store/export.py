@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from beamcli.declaration import Name
 from beamcli.errors import ModelError, UsageError
 from beamcli.io.files import check_writable
 from beamcli.options import ExportOptions
@@ -17,7 +18,6 @@ if TYPE_CHECKING:
     from torch import nn
     from torch.export import ExportedProgram
 
-Name = str | os.PathLike[str]
 _NEEDS_TOKENIZER = "a module needs a tokenizer, as in tokenizer='spm.model'"
 
 

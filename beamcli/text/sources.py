@@ -13,6 +13,7 @@ class Source:
     ids: list[int]  # all that the encoder reads; empty for a blank line
     length: int  # of the sentence and the tokens after it, as a rule the end token
     truncated: bool = False
+    text: str = ""  # without the prompt
     prefix: tuple[int, ...] = ()  # what its outputs begin with
     terms: tuple[tuple[int, ...], ...] = ()  # and what they hold
     expected_length: float | None = None
@@ -77,6 +78,7 @@ class SourceEncoder:
             ids=ids[: self._limit - len(self._after)] + self._after,
             length=min(len(line_ids) + len(self._after), self._room),
             truncated=too_wide or too_long,
+            text=sentence,
         )
 
     def is_too_long(self, line: str) -> bool:

@@ -26,6 +26,8 @@ SETTINGS = [
     {"strategy": "sample", "seed": 1, "top_p": 0.9, "top_k": 9, "epsilon": 0.01},
     {"sibling_penalty": 1},
     {"length": "draft"},
+    {"repetition_penalty": 1.5, "term": ["a b"]},
+    {"repetition_penalty": 1.5, "strategy": "sample", "seed": 1},
     {"prefix": "c", "term": ["a b"], "prune": 2.0, "ban": ["d", "b c"], "no_repeat_ngram": 2},
     {"strategy": "diverse", "term": ["a b", "d"], "min_length": 5},
 ]

@@ -9,10 +9,11 @@ from concurrent.futures import Future
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
+from weakref import WeakKeyDictionary
 
 from beamcli.engine.batching import window_size
 from beamcli.engine.interface import Batches, Capabilities, Plan
-from beamcli.engine.remote.worker import SharedFile, StartOrder
+from beamcli.engine.remote.worker import PackedPlan, SharedFile, StartOrder
 from beamcli.errors import BeamcliError, RunError, last_line
 from beamcli.options import DType
 from beamcli.text.sources import Source
@@ -48,7 +49,7 @@ class Launcher(Protocol):
 
 
 class _Task(NamedTuple):
-    plan: Plan
+    plan: PackedPlan
     sources: Sequence[Source]
     abandoned: threading.Event
     future: Future[Any]
@@ -62,6 +63,7 @@ class RemoteScheduler:
         self._launcher, self._closed = launcher, False
         self._tasks: queue.SimpleQueue[_Task | None] = queue.SimpleQueue()
         self._lock = threading.RLock()
+        self._packed: WeakKeyDictionary[Plan, PackedPlan] = WeakKeyDictionary()
         self._ready: set[int] = set()
         self._places_left = len(launcher.places)
         self._failure: BeamcliError | None = None
@@ -85,10 +87,12 @@ class RemoteScheduler:
         self.capabilities = first._replace(device=launcher.name, window_size=size)
 
     def submit(self, plan: Plan, sources: Sequence[Source], abandoned: threading.Event) -> Batches:
+        if plan not in self._packed:
+            self._packed[plan] = PackedPlan.of(plan)
         size = max(1, min(math.ceil(len(sources) / len(self._threads)), self._task_size))
         batches: Batches = {}
         for start in range(0, len(sources), size):
-            task = _Task(plan, sources[start : start + size], abandoned, Future())
+            task = _Task(self._packed[plan], sources[start : start + size], abandoned, Future())
             batches[task.future] = range(start, start + len(task.sources))
             self._put(task)
         return batches
@@ -177,7 +181,7 @@ class RemoteScheduler:
             self._put(task)
             raise
 
-    def _work(self, call: Call, task: _Task, known_plan: Plan | None) -> Plan | None:
+    def _work(self, call: Call, task: _Task, known_plan: PackedPlan | None) -> PackedPlan | None:
         """A plan can be large, so a worker keeps its last. -> the one that it now has"""
         if task.abandoned.is_set():
             return known_plan

@@ -1,5 +1,8 @@
 """What runs in a worker's process."""
 
+import os
+import pickle
+import sys
 import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -8,7 +11,7 @@ from typing import NamedTuple
 
 from beamcli._version import __version__
 from beamcli.engine.interface import Capabilities, Outcome, Plan, gather
-from beamcli.errors import BeamcliError, RunError, UsageError
+from beamcli.errors import BeamcliError, RunError, UsageError, last_line
 from beamcli.options import DType
 from beamcli.store.locate import open_archive
 from beamcli.text.sources import Source
@@ -22,6 +25,26 @@ class StartOrder(NamedTuple):
     device: str
     threads: int | None
     version: str = __version__
+
+
+class PackedPlan(NamedTuple):
+    data: bytes
+    import_paths: list[str]  # where the parent finds a user's modules
+
+    @staticmethod
+    def of(plan: Plan) -> "PackedPlan":
+        if not plan.has_plugins:
+            return PackedPlan(pickle.dumps(plan), [])
+        import cloudpickle  # it also carries the classes that a script or a notebook defines
+
+        try:
+            return PackedPlan(cloudpickle.dumps(plan), [os.path.abspath(path) for path in sys.path])
+        except (pickle.PicklingError, TypeError) as error:
+            raise UsageError(f"a method or rule cannot be sent to the workers: {error}") from error
+
+    def unpack(self) -> Plan:
+        sys.path += [path for path in self.import_paths if path not in sys.path]
+        return pickle.loads(self.data)
 
 
 class Worker:
@@ -46,12 +69,14 @@ class Worker:
         """Answers if the worker is alive."""
 
     def answer(
-        self, task: tuple[Plan | None, Sequence[Source]]
+        self, task: tuple[PackedPlan | None, Sequence[Source]]
     ) -> list[Outcome | RunError] | BeamcliError:
         """With no plan, by the last one."""
-        self._plan: Plan = task[0] or self._plan
         try:
+            self._plan: Plan = task[0].unpack() if task[0] else self._plan
             batches = self._scheduler.submit(self._plan, task[1], Event())
             return gather(batches, lambda places, answers: answers)
         except BeamcliError as error:
             return error
+        except Exception as error:  # a user's code may raise anything, and the worker is still good
+            return RunError(f"a worker met {type(error).__name__}: {last_line(error)}")

@@ -8,6 +8,7 @@ from typing import Any
 from beamcli.declaration import (
     DIVERSITY,
     SEARCH,
+    are_texts,
     as_flags,
     as_value,
     check_count,
@@ -159,6 +160,8 @@ class Grid:
         for beam in self.beams:
             check_count("--beams", beam, MAX_BEAM)
         check_count("--n-best", self.n_best)
+        if not are_texts(list(self.methods)):
+            raise UsageError("a grid takes its methods by name; give your own as pkg.module:Name")
         for method in self.methods:
             find_method(method, "--methods")
         for name, single in _OPTIONAL_LISTS.items():

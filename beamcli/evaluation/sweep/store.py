@@ -86,7 +86,8 @@ class Store:
             partial.write_bytes("".join(f"{output.text}\n" for output in outputs).encode())
 
     def _path(self, cell: Cell, suffix: str) -> Path:
-        parts = [cell.method, f"b{cell.beam}", "sample" if cell.strategy == "sample" else cell.stop]
+        method = cell.method.replace(":", ".")  # of pkg.module:Name
+        parts = [method, f"b{cell.beam}", "sample" if cell.strategy == "sample" else cell.stop]
         if cell.prune is not None:
             parts.append(f"prune{cell.prune}")
         if cell.diversity is not None:

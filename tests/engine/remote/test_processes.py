@@ -91,9 +91,13 @@ class Doomed:
         return call
 
 
+class EmptyPlan:
+    has_plugins = False
+
+
 def answer_of(fates):
     with closing(RemoteScheduler(Doomed(fates), [], "auto")) as scheduler:
-        (future,) = scheduler.submit("a plan", ["a source"], Event())
+        (future,) = scheduler.submit(EmptyPlan(), ["a source"], Event())
         return future.result()
 
 
