@@ -61,8 +61,8 @@ Batches = dict[Future[Sequence[Outcome | RunError]], Sequence[int]]
 class Scheduler(Protocol):
     capabilities: Capabilities
 
-    def submit(self, plan: Plan, sources: Sequence[Source], abandoned: Event) -> Batches:
-        """Start to score the sources that have targets, or else to decode them.
+    def submit(self, plan: Plan, lines: Sequence[Sequence[Source]], abandoned: Event) -> Batches:
+        """Start on each line's sources: to score their targets, or else to decode them.
 
         Setting `abandoned` ends the work within a step.
         """

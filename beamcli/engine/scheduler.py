@@ -40,8 +40,13 @@ class LocalScheduler:
         self._lock = Lock()
 
     def submit(
-        self, plan: Plan, sources: Sequence[Source], abandoned: Event, work: Work = Batch.answer
+        self,
+        plan: Plan,
+        lines: Sequence[Sequence[Source]],
+        abandoned: Event,
+        work: Work = Batch.answer,
     ) -> Batches:
+        sources = [source for line in lines for source in line]
         lengths, limit = [len(source.ids) for source in sources], plan.options.batch_size
         batches = make_batches(lengths, plan.rows, self.backend.budget, self._workers, limit)
         run = partial(self._run, plan, work, abandoned, len(batches), torch.get_num_threads())

@@ -90,7 +90,7 @@ class Gate:
                 path,
                 FORMAT_VERSION,
                 f"a report of {command}",
-                lambda problem: InputError(f"the baseline {path} {problem}; {command} makes one"),
+                lambda problem: InputError(f"the baseline {path} {problem}"),
             ) as record:
                 self.baseline = kind.subjects_of(record)
 
@@ -117,7 +117,7 @@ class Gate:
                 if None not in (value, before.data[name]) and value != before.data[name]:
                     raise InputError(
                         f"the baseline {path} was made with {_OTHERS.get(name, f'other {name}')}, "
-                        "so its figures cannot be compared; use the same data, or save a new one"
+                        "so its figures cannot be compared; use the same data, or save it anew"
                     )
         return saved
 

@@ -75,7 +75,7 @@ class Pipeline:
                 lines.append(front_end.read(item, line_id))
                 if is_last := bool(lines[-1].error) and front_end.stops_at_error:
                     break
-            sources = [source for line in lines for source in line.sources]
+            sources = [line.sources for line in lines]
             yield lines, self.scheduler.submit(front_end.plan, sources, abandoned)
             if is_last:
                 return

@@ -86,15 +86,19 @@ class RemoteScheduler:
         size = self._task_size * len(self._threads)
         self.capabilities = first._replace(device=launcher.name, window_size=size)
 
-    def submit(self, plan: Plan, sources: Sequence[Source], abandoned: threading.Event) -> Batches:
+    def submit(
+        self, plan: Plan, lines: Sequence[Sequence[Source]], abandoned: threading.Event
+    ) -> Batches:
         if plan not in self._packed:
             self._packed[plan] = PackedPlan.of(plan)
-        size = max(1, min(math.ceil(len(sources) / len(self._threads)), self._task_size))
+        size = max(1, min(math.ceil(len(lines) / len(self._threads)), self._task_size))
         batches: Batches = {}
-        for start in range(0, len(sources), size):
-            task = _Task(self._packed[plan], sources[start : start + size], abandoned, Future())
-            batches[task.future] = range(start, start + len(task.sources))
-            self._put(task)
+        done = 0
+        for start in range(0, len(lines), size):
+            if sources := [source for line in lines[start : start + size] for source in line]:
+                task = _Task(self._packed[plan], sources, abandoned, Future())
+                batches[task.future] = range(done, done := done + len(sources))
+                self._put(task)
         return batches
 
     def close(self) -> None:

@@ -74,7 +74,7 @@ class Worker:
         """With no plan, by the last one."""
         try:
             self._plan: Plan = task[0].unpack() if task[0] else self._plan
-            batches = self._scheduler.submit(self._plan, task[1], Event())
+            batches = self._scheduler.submit(self._plan, [task[1]], Event())
             return gather(batches, lambda places, answers: answers)
         except BeamcliError as error:
             return error

@@ -88,7 +88,7 @@ class Trials:
             return answers
 
         try:
-            answers = gather(scheduler.submit(plan, self._sources, abandoned, work), note)
+            answers = gather(scheduler.submit(plan, [self._sources], abandoned, work), note)
         finally:
             abandoned.set()
         for pair, answer in zip(self._pairs, answers, strict=True):
