@@ -56,12 +56,12 @@ def in_new_process(function: Callable[[], Value]) -> Value:
 def line_up(task: Task, arguments: argparse.Namespace) -> dict[str, Callable[[], Translate]]:
     loaders: dict[str, Callable[[], Translate]] = {}
     for mode in arguments.modes:
-        own = task if mode == "fast" else replace(task, dtype=mode)
-        loaders[f"beamcli, {mode}"] = partial(contenders.load_beamcli, own, fast=mode == "fast")
+        typed = task if mode == "fast" else replace(task, dtype=mode)
+        loaders[f"beamcli, {mode}"] = partial(contenders.load_beamcli, typed, fast=mode == "fast")
         for workers, size in product(arguments.ctranslate2_workers, arguments.ctranslate2_batch):
             if mode != "fast":
                 layout = f"{workers} x {task.cores // workers} threads, batch {size}"
-                load = partial(contenders.load_ctranslate2, own, workers, size)
+                load = partial(contenders.load_ctranslate2, typed, workers, size)
                 loaders[f"CTranslate2, {mode}, {layout}"] = load
     for size in arguments.transformers_batch:
         loaders[f"transformers, batch {size}"] = partial(contenders.load_transformers, task, size)

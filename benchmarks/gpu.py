@@ -51,9 +51,9 @@ def measure(load: Callable[..., Translate], sizes: list[int], lines: list[str]) 
     logging.getLogger("beamcli.engine.graphs").addHandler(RefuseFallback(logging.WARNING))
     rates = {}
     for size in sizes:
-        translate, own = load(batch_size=size), lines[: 4 * size]
-        translate(own)
-        rates[size] = len(own) / seconds(translate, own)
+        translate, trial = load(batch_size=size), lines[: 4 * size]
+        translate(trial)
+        rates[size] = len(trial) / seconds(translate, trial)
     for _ in range(2):
         latency = statistics.median(seconds(translate, [line]) for line in lines[:_SINGLE_LINES])
     best = max(rates, key=rates.__getitem__)

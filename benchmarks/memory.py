@@ -20,11 +20,11 @@ def main() -> None:
     parser.add_argument("source", type=Path)
     parser.add_argument("counts", type=int, nargs="+")
     parser.add_argument("--stall", type=float, default=0, help="seconds before reading the output")
-    own = sys.argv.index("--")
-    arguments = parser.parse_args(sys.argv[1:own])
+    divider = sys.argv.index("--")
+    arguments = parser.parse_args(sys.argv[1:divider])
     lines, command = (
         read_lines(arguments.source),
-        [sys.executable, "-m", "beamcli", *sys.argv[own + 1 :]],
+        [sys.executable, "-m", "beamcli", *sys.argv[divider + 1 :]],
     )
     print("| Lines | Peak memory |\n|--:|--:|")
     for count in arguments.counts:

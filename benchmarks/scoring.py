@@ -98,9 +98,9 @@ def main() -> None:
 
     print("| Scorer | Pairs/s | Largest difference in a token | Peak memory |\n|---|--:|--:|--:|")
     for name, (_, peak, logprobs) in rounds[0].items():
-        speed = len(pairs) / statistics.median(own[name][0] for own in rounds)
+        speed = len(pairs) / statistics.median(timings[name][0] for timings in rounds)
         lists = zip(logprobs, exact, strict=True)
-        difference = max(abs(a - b) for own in lists for a, b in zip(*own, strict=True))
+        difference = max(abs(a - b) for pair in lists for a, b in zip(*pair, strict=True))
         print(f"| {name} | {speed:.1f} | {difference:.5f} | {peak / 1e9:.2f} GB |")
 
 
