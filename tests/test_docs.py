@@ -18,7 +18,7 @@ from tests.models.checkpoints import make_checkpoint
 
 ROOT = Path(__file__).parents[1]
 MEASUREMENTS = {"benchmarks.md", "curse.md", "diverse-results.md", "search.md"}
-WITH_OWN_TESTS = {"ci.md", "diverse.md", "own-model.md", "score.md", "steering.md"}
+TESTED_APART = {"ci.md", "diverse.md", "own-model.md", "plugins.md", "score.md", "steering.md"}
 
 
 def blocks(page, language):
@@ -26,8 +26,8 @@ def blocks(page, language):
 
 
 def shell(script, folder):
-    own = f'beamcli() {{ {shlex.quote(sys.executable)} -m beamcli "$@"; }}'
-    command = ["bash", "-euo", "pipefail", "-c", f"{own}\n{script}"]
+    launcher = f'beamcli() {{ {shlex.quote(sys.executable)} -m beamcli "$@"; }}'
+    command = ["bash", "-euo", "pipefail", "-c", f"{launcher}\n{script}"]
     environment = os.environ | {"PYTHONPATH": str(ROOT)}
     streams = {"stdin": subprocess.DEVNULL, "capture_output": True, "text": True}
     return subprocess.run(command, cwd=folder, env=environment, **streams)
@@ -39,11 +39,13 @@ def run_example(page, folder):
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
-def test_the_api_examples_translate(page, tmp_path, capsys):
+def test_the_api_examples_translate(page, tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     run_example(page, tmp_path)
     assert "Ich bin müde." in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_the_own_model_page_leads_to_two_archives_that_decode(tmp_path):
     with open(tmp_path / "spm.model", "wb") as file:
         sentences = iter(["Hello.", "How are you?"])
@@ -53,16 +55,41 @@ def test_the_own_model_page_leads_to_two_archives_that_decode(tmp_path):
     (tmp_path / "example.py").write_text("\n".join(blocks("docs/own-model.md", "python")), "utf-8")
     commands = [f"{shlex.quote(sys.executable)} example.py", *blocks("docs/own-model.md", "sh")]
     done = shell("\n".join(commands), tmp_path)
-    assert (done.returncode, "fails the check" in done.stderr) == (0, False), done.stderr
+    assert done.returncode == 0, done.stderr
+    assert "fails the check" not in done.stderr
 
 
+@pytest.mark.slow
+def test_the_plugins_work_alike_as_objects_and_by_name(tmp_path):
+    module, *examples = blocks("docs/plugins.md", "python")
+    (tmp_path / "mine.py").write_text(module, "utf-8")
+    (tmp_path / "example.py").write_text("\n".join(examples), "utf-8")
+    as_objects = shell(f"{shlex.quote(sys.executable)} example.py", tmp_path)
+    assert as_objects.returncode == 0, as_objects.stderr
+    by_name = shell("\n".join(blocks("docs/plugins.md", "sh")), tmp_path)
+    assert by_name.returncode == 0, by_name.stderr
+    assert by_name.stdout == as_objects.stdout
+
+    ranked, without_commas, discouraged, reranked = by_name.stdout.splitlines()
+    assert ranked == "Ich bin müde."
+    assert "müde" in without_commas
+    assert "," not in without_commas
+    assert "Wagen" in discouraged
+    assert reranked == "Wo ist der Bahnhof?"
+
+
+@pytest.mark.slow
 def test_the_steering_examples_obey(tmp_path):
     done = shell(blocks("docs/steering.md", "sh")[0], tmp_path)
+    assert done.returncode == 0, done.stderr
     prefixed, banned, glossed, record = done.stdout.splitlines()
-    assert (prefixed.split()[0], "Auto" in banned, "Wagen" in glossed) == ("Gestern", False, True)
+    assert prefixed.split()[0] == "Gestern"
+    assert "Auto" not in banned
+    assert "Wagen" in glossed
     assert json.loads(record)["page"] == 7
 
 
+@pytest.mark.slow
 def test_the_ci_recipe_passes_and_then_fails_on_a_worsened_setting(tmp_path):
     (config,), (workflow,) = blocks("docs/ci.md", "toml"), blocks("docs/ci.md", "yaml")
     save, check = blocks("docs/ci.md", "sh")
@@ -75,21 +102,27 @@ def test_the_ci_recipe_passes_and_then_fails_on_a_worsened_setting(tmp_path):
 
     (tmp_path / "beamcli.toml").write_text(f"max-length = 5\n{config}")
     failed = shell(check, tmp_path)
-    assert (failed.returncode, "BLEU fell by" in failed.stderr) == (1, True)
+    assert failed.returncode == 1, failed.stderr
+    assert "BLEU fell by" in failed.stderr
     assert "<failure" in (tmp_path / "gates.xml").read_text("utf-8")
 
 
+@pytest.mark.slow
 def test_the_filter_keeps_the_true_translation(tmp_path):
     script = blocks("docs/score.md", "sh")[0]
     spoilt = script.replace("# Keep", "sed -i '1a no tab\\n' pairs.tsv\n# Keep")
     done = shell(spoilt, tmp_path)
-    assert (done.returncode, "line 2 skipped" in done.stderr) == (0, True), done.stderr
+    assert done.returncode == 0, done.stderr
+    assert "line 2 skipped" in done.stderr
     assert (tmp_path / "kept.tsv").read_text("utf-8") == "I am tired.\tIch bin müde.\n"
 
 
+@pytest.mark.slow
 def test_the_diverse_examples_give_translations(tmp_path):
     done = shell(blocks("docs/diverse.md", "sh")[0], tmp_path)
-    assert (done.returncode, done.stdout.count("\n"), "Fenster" in done.stdout) == (0, 7, True)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("\n") == 7, done.stdout
+    assert "Fenster" in done.stdout
 
 
 @pytest.fixture
@@ -100,8 +133,8 @@ def workplace(tmp_path):
     states |= {"tired": "müde", "young": "jung"}
     pairs = [(f"{a} was {b}.", f"{people[a]} war {states[b]}.") for a, b in product(people, states)]
     for side, language in enumerate(("en", "de")):
-        for name, own in ("dev", pairs), ("news", pairs[:2]):
-            text = "".join(f"{pair[side]}\n" for pair in own)
+        for name, corpus in ("dev", pairs), ("news", pairs[:2]):
+            text = "".join(f"{pair[side]}\n" for pair in corpus)
             (tmp_path / f"{name}.{language}").write_text(text, "utf-8")
     lists = {
         "beam.jsonl": '{"id": %d, "source": "x", "hypotheses": [{"text": "Ich war alt."}]}',
@@ -119,17 +152,19 @@ def workplace(tmp_path):
 
 def scripts():
     """Installing is left to .ci/run."""
-    yield pytest.param([line for own in EXAMPLES.values() for line in own], id="--help")
+    yield pytest.param([line for lines in EXAMPLES.values() for line in lines], id="--help")
     for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))):
-        own = [block for block in blocks(page, "sh") if "pip install" not in block]
-        if own and page.name not in MEASUREMENTS | WITH_OWN_TESTS:
-            yield pytest.param(own, id=page.name)
+        commands = [block for block in blocks(page, "sh") if "pip install" not in block]
+        if commands and page.name not in MEASUREMENTS | TESTED_APART:
+            yield pytest.param(commands, id=page.name)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("script", list(scripts()))
 def test_every_other_command_succeeds(script, workplace):
     done = shell("\n".join(script), workplace)
-    assert (done.returncode, bool(done.stdout)) == (0, True), done.stderr
+    assert done.returncode == 0, done.stderr
+    assert done.stdout, done.stderr
 
 
 def test_the_table_of_other_tools_names_only_our_real_flags(run):
