@@ -99,7 +99,8 @@ class ModelOptions(Options):
         "auto", "The model's number type. auto is float32 on a CPU and bfloat16 on a GPU; fastest "
         "is int8 where it is available.", SPEED)
     threads: int | None = option(
-        None, "The number of CPU cores to use. Default: all physical cores.", SPEED, most=1024)
+        None, "The number of CPU cores to use. Default: $OMP_NUM_THREADS, else all physical cores.",
+        SPEED, most=1024)
     ray: str | None = option(
         None, "Run on the Ray cluster at this address. `local` starts a cluster on this machine.",
         SPEED, metavar="ADDRESS")
@@ -183,7 +184,8 @@ class DecodeOptions(Options):
         None, "Multiply the expected length by this. Default: as calibrated, else 0.85, or 0.9 "
         "with --length draft.", SEARCH, least=0, most=1000, used_by=_METHODS_WITH_A_LENGTH)
     max_length: int | None = option(
-        None, "The most tokens in an output. Default: 3 times the source's, plus 10.", STEERING)
+        None, "The most tokens in an output, counting the end token. Default: 3 times the "
+        "source's tokens, plus 10.", STEERING)
     min_length: int | None = option(
         None, "The fewest tokens in an output, counting the end token.", STEERING)
     no_repeat_ngram: int | None = option(
@@ -266,8 +268,9 @@ class ScoreOptions(Options):
     """How `score` scores. Where None is allowed, it stands for the flag's default."""
 
     method: str | Any = option(
-        "raw", "A ranking method of decode. raw gives the total log-probability, and length-norm "
-        "its mean per token.", SEARCH, metavar="NAME", takes_objects=True)
+        "raw", "A ranking method of decode, or pkg.module:Name. raw gives the total "
+        "log-probability, and length-norm its mean per token.",
+        SEARCH, metavar="NAME", takes_objects=True)
     alpha: float | None = same_option(DecodeOptions, "alpha")
     beta: float | None = same_option(DecodeOptions, "beta")
     reward: float | None = same_option(DecodeOptions, "reward")

@@ -3,9 +3,13 @@
 import os
 import pkgutil
 import sys
+import traceback
+from collections.abc import Iterator
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
 from typing import Any
 
-from beamcli.errors import UsageError, last_line
+from beamcli.errors import BeamcliError, RunError, UsageError, last_line
 
 
 def is_plugin(value: object) -> bool:
@@ -39,6 +43,27 @@ def instantiate(found: Any, **arguments: Any) -> Any:
         raise UsageError(f"cannot make a {describe(found)}: {error}") from error
 
 
+@contextmanager
+def running_plugins() -> Iterator[None]:
+    """A failure names the line of the user's code, since a command shows no traceback."""
+    try:
+        yield
+    except (BeamcliError, CancelledError):
+        raise
+    except Exception as error:
+        frames = traceback.walk_tb(error.__traceback__)
+        places = [
+            f" in {frame.f_code.co_filename}, line {number}"
+            for frame, number in frames
+            if frame.f_globals.get("__name__", "").partition(".")[0]
+            not in ("beamcli", "contextlib")
+        ]
+        cause = f"{type(error).__name__}: {last_line(error)}"
+        raise RunError(
+            f"your method, rule or reranker failed{''.join(places[:1])} ({cause})"
+        ) from error
+
+
 def describe(value: Any) -> Any:
     """For signatures and identities: its name, with any attributes that are plain values."""
     if isinstance(value, tuple):
@@ -48,7 +73,13 @@ def describe(value: Any) -> Any:
     if hasattr(value, "__qualname__"):  # a class or a function
         return f"{value.__module__}:{value.__qualname__}"
     attributes = getattr(value, "__dict__", {}).items()
-    plain = [
-        f"{k}={v!r}" for k, v in attributes if k[0] != "_" and isinstance(v, str | int | float)
-    ]
+    plain = [f"{name}={held!r}" for name, held in attributes if name[0] != "_" and _is_plain(held)]
     return describe(type(value)) + (f"({', '.join(plain)})" if plain else "")
+
+
+def _is_plain(value: object) -> bool:
+    return (
+        all(map(_is_plain, value))
+        if isinstance(value, list | tuple)
+        else isinstance(value, str | int | float)
+    )

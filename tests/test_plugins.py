@@ -232,4 +232,19 @@ def test_workers_get_objects_and_outlive_their_errors(transformer, decoder):
 def test_a_bad_name_gets_one_message(module, decode, flags, message):
     code, out, err = decode("a\n", *flags.split())
     assert message in err
-    assert (code, out, err.count("\n")) == (2, "", 1)
+    assert code == 2, err
+    assert out == ""
+    assert err.count("\n") == 1, err
+
+
+def test_a_mistake_in_a_plugin_is_named(decoder):
+    class Forgetful(beamcli.SoftRule):
+        def adjust(self, scores, step):
+            scores += 1
+
+    with pytest.raises(beamcli.RunError, match="Forgetful returned NoneType, not a tensor"):
+        decoded(decoder, rule=[Forgetful()])
+    with pytest.raises(beamcli.RunError, match=r"test_plugins.py, line \d+ \(IndexError"):
+        decoded(decoder, rule=[Reward(9999, 1.0)])
+    with pytest.raises(beamcli.RunError, match=r"test_plugins.py, line \d+ \(KeyError"):
+        decoded(decoder, select=lambda sources, lists: {}["x"])

@@ -16,7 +16,7 @@ from beamcli.text.tidying import NOT_TEXT, NOT_TEXT_ADVICE
 _MAX_BYTES = 1 << 20
 # A sweep of the one setting that a file pins for all commands.
 _STAND_INS = {"beam": "beams", "method": "methods"}
-_HELP = "Read options from this TOML file. Flags on the command line override them."
+_HELP = "Read options from this TOML file. Flags override them. Like flags, they can name code."
 _NOT_PINNABLE = ("config", "help")
 
 

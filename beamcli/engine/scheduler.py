@@ -8,6 +8,7 @@ import math
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from contextlib import nullcontext
 from functools import partial
 from threading import Event, Lock
 from typing import Any
@@ -19,6 +20,7 @@ from beamcli.engine.batch import Batch
 from beamcli.engine.batching import make_batches
 from beamcli.engine.interface import Batches, Plan
 from beamcli.errors import RunError, is_out_of_memory, last_line
+from beamcli.plugins import running_plugins
 from beamcli.text.sources import Source
 
 Work = Callable[[Batch], Sequence[Any]]  # -> an answer or a RunError for each source
@@ -96,7 +98,10 @@ class LocalScheduler:
         size = plan.rows * len(sources) * len(sources[0].ids)  # the longest is first
         if size < self._too_large or len(sources) == 1:
             try:
-                with self.backend.running():
+                with (
+                    self.backend.running(),
+                    running_plugins() if plan.has_plugins else nullcontext(),
+                ):
                     return work(Batch(self.backend, plan, sources, between_steps))
             except (MemoryError, RunError, RuntimeError) as error:
                 too_large = is_out_of_memory(error)

@@ -14,7 +14,7 @@ from beamcli.pipeline.model import TextModel
 from beamcli.pipeline.relevance import only_relevant, unused_by_method
 from beamcli.pipeline.reranking import pool_size
 from beamcli.plugins import instantiate, is_plugin, resolve
-from beamcli.search.methods import Method, find_method
+from beamcli.search.methods import Gnmt, Method, find_method
 from beamcli.search.rules import Rule
 from beamcli.search.settings import Ranking, SearchSettings
 from beamcli.store.metadata import Metadata
@@ -65,7 +65,7 @@ def _method(
 ) -> Method:
     kind = find_method(name)
     values = {option: tuned[option] for option in kind.parameters() if option in tuned}
-    if "beta" in kind.parameters() and not gives_attention:
+    if issubclass(kind, Gnmt) and not gives_attention:
         if options.beta:
             raise UsageError("--beta needs a model that exports `attention`; leave it out")
         values["beta"] = 0

@@ -8,7 +8,7 @@ from typing import Any
 
 from beamcli.errors import RunError
 from beamcli.options import DecodeOptions
-from beamcli.plugins import describe, instantiate, is_plugin, resolve
+from beamcli.plugins import describe, instantiate, is_plugin, resolve, running_plugins
 from beamcli.results import Hypothesis
 
 Pools = list[list[Hypothesis]]
@@ -35,7 +35,8 @@ def select(
     sources: list[str], pools: Pools, reranker: Reranker | None, options: DecodeOptions
 ) -> Pools:
     if reranker is not None:
-        answer = reranker(sources, list(map(list, pools)))
+        with running_plugins():
+            answer = reranker(sources, list(map(list, pools)))
         try:
             pools = [_rescored(*pair) for pair in zip(pools, answer, strict=True)]
         except (TypeError, ValueError) as error:

@@ -9,11 +9,12 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from beamcli.options import DecodeOptions
-from beamcli.plugins import instantiate, resolve
+from beamcli.plugins import instantiate, resolve, running_plugins
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -159,5 +160,7 @@ def rules_of(options: DecodeOptions, token_texts: Callable[[], Sequence[str]]) -
     rules = [kind(*row) for kind, row in zip(RULES, values, strict=True) if row[0] is not None]
     for given in options.rule or ():
         rule = instantiate(resolve(given, "--rule", (HardRule, SoftRule)))
-        rules.append(rule.for_vocabulary(token_texts()) or rule)
+        with running_plugins():  # a copy, so that the user's object can serve several models
+            rule = copy(rule)
+            rules.append(rule.for_vocabulary(token_texts()) or rule)
     return rules

@@ -75,7 +75,11 @@ class Steering:
             forced_scores = adjusted.where(adjusted.isfinite(), forced_scores)
 
         scores.index_fill_(1, self._forbidden, -math.inf)
-        hard = [(rule, rule.forbidden(step)) for rule, step in steps if isinstance(rule, HardRule)]
+        hard = [
+            (rule, _tensor_from(rule, rule.forbidden(step)))
+            for rule, step in steps
+            if isinstance(rule, HardRule)
+        ]
         held_back = None
         if self.terms is None:
             for _, tokens in hard:
@@ -163,10 +167,16 @@ class Steering:
         return tokens.where(due & likeliest.isfinite(), NO_TOKEN), held_back
 
 
+def _tensor_from(rule: Rule, answer: object) -> Tensor:
+    if not isinstance(answer, Tensor):
+        raise TypeError(f"{type(rule).__name__} returned {type(answer).__name__}, not a tensor")
+    return answer
+
+
 def _adjusted(scores: Tensor, steps: list[tuple[Rule, RuleStep]]) -> Tensor:
     for rule, step in steps:
         if isinstance(rule, SoftRule):
-            scores = rule.adjust(scores, step)
+            scores = _tensor_from(rule, rule.adjust(scores, step))
     # The top-k and the stop rules count on a total never rising, so a reward lowers the others.
     return scores.float() - scores.amax(1, keepdim=True).clamp(min=0)
 

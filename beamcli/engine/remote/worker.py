@@ -78,5 +78,5 @@ class Worker:
             return gather(batches, lambda places, answers: answers)
         except BeamcliError as error:
             return error
-        except Exception as error:  # a user's code may raise anything, and the worker is still good
+        except Exception as error:  # as when a user's module is missing here
             return RunError(f"a worker met {type(error).__name__}: {last_line(error)}")
