@@ -41,6 +41,18 @@ def pytest_cmdline_main(config):
     return (yield)
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "slow_except(*ids): slow, but for the cases with these ids")
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects
+def pytest_collection_modifyitems(items):
+    for item in items:
+        quick_cases = item.get_closest_marker("slow_except")
+        if quick_cases and item.callspec.id not in quick_cases.args:
+            item.add_marker(pytest.mark.slow)
+
+
 def usable_cores():
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 

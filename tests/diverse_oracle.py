@@ -59,20 +59,24 @@ def diverse_search(after, rule, similarity, strengths, *, groups, size, stop, pr
             for running, total, prefix in group.live:
                 for token, logprob in extensions(after, prefix, **limits):
                     ids = (*prefix, token)
-                    penalty = strength * float32(sum(similarity(ids, one) for one in earlier))
+                    penalty = strength * float32(
+                        sum(similarity(ids, earlier_ids) for earlier_ids in earlier)
+                    )
                     candidates.append(Beam(running + (logprob - penalty), total + logprob, ids))
-            candidates = sorted(candidates, key=lambda one: -one.running)[: 2 * size]
+            candidates = sorted(candidates, key=lambda beam: -beam.running)[: 2 * size]
             if prune is not None and candidates:
-                totals = [one.total for one in candidates] + [one.logprob for one in group.finished]
+                totals = [beam.total for beam in candidates] + [
+                    beam.logprob for beam in group.finished
+                ]
                 candidates = [c for c in candidates if c.total >= max(totals) - float32(prune)]
             group.top = candidates[:size]
-            ended = [one for one in group.top if one.ids[-1] == end_id]
-            group.live = [one for one in candidates if one.ids[-1] != end_id][:size]
+            ended = [beam for beam in group.top if beam.ids[-1] == end_id]
+            group.live = [beam for beam in candidates if beam.ids[-1] != end_id][:size]
             if size == 1 and ended:
                 group.live = []
-            earlier += [one.ids for one in ended + group.live]
+            earlier += [beam.ids for beam in ended + group.live]
 
-        tops = [after(one.ids[:-1])[0][one.ids[-1]] for group in groups for one in group.top]
+        tops = [after(beam.ids[:-1])[0][beam.ids[-1]] for group in groups for beam in group.top]
         step_rewards.append(-sum(tops) / float32(max(len(tops), 1)))
         may_stop = []
         for group in groups:
@@ -95,7 +99,7 @@ def diverse_search(after, rule, similarity, strengths, *, groups, size, stop, pr
 def _may_stop(group, rule, stop, size, step_rewards, cap, end_id):
     length = len(step_rewards)
     horizon = max(rule.expected, length + 1) if stop == "predicted" else cap
-    bound = rule.bound(max(one.total for one in group.live), length, horizon, step_rewards)
+    bound = rule.bound(max(beam.total for beam in group.live), length, horizon, step_rewards)
     full = len(group.finished) >= size
     if stop == "exact":
         return full and bound <= group.finished[size - 1].score

@@ -97,12 +97,12 @@ def plain_search(after, rule, *, beam, n_best, stop, cap, end_id, forbidden, pru
             ]
             for rank, child in enumerate(sorted(children, key=lambda child: -child[0])):
                 ranked.append((child[0] - float32(sibling) * rank, child))
-        candidates = [child for _, child in sorted(ranked, key=lambda one: -one[0])[: 2 * beam]]
+        candidates = [child for _, child in sorted(ranked, key=lambda pair: -pair[0])[: 2 * beam]]
         if prune is not None:
             highest = max(
                 [*(total for total, _ in candidates), *(entry.logprob for entry in finished)]
             )
-            candidates = [one for one in candidates if one[0] >= highest - float32(prune)]
+            candidates = [pair for pair in candidates if pair[0] >= highest - float32(prune)]
             if not candidates:
                 break
         top = candidates[:beam]

@@ -118,11 +118,16 @@ def test_the_whole_path_equals_the_plain_search(transformer, method, stop, prune
             forbidden=[PAD],
         )
         assert list(result.end_steps) == end_steps[:3]
-        assert [one.ids for one in result.hypotheses] == [entry.ids for entry in entries]
+        assert [hypothesis.ids for hypothesis in result.hypotheses] == [
+            entry.ids for entry in entries
+        ]
         scores = [entry.score for entry in entries]
-        assert [one.score for one in result.hypotheses] == pytest.approx(scores, abs=1e-4)
+        assert [hypothesis.score for hypothesis in result.hypotheses] == pytest.approx(
+            scores, abs=1e-4
+        )
 
 
+@pytest.mark.slow_except("options3")
 @pytest.mark.parametrize(
     "options",
     [{}, {"batch_size": 1}, {"length": "draft"}, {"beam": 1}, {"method": "gnmt", "prune": 1}],

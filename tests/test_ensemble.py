@@ -19,7 +19,10 @@ def table(tmp_path_factory):
 
 def logprobs(results):
     return [
-        value for result in results for one in result.hypotheses for value in one.token_logprobs
+        value
+        for result in results
+        for hypothesis in result.hypotheses
+        for value in hypothesis.token_logprobs
     ]
 
 
@@ -27,7 +30,8 @@ def test_each_token_has_the_mean_of_the_members_probabilities(transformer, table
     ensemble = beamcli.load([table, transformer], device="cpu")
     results = list(ensemble.decode(LINES, beamcli.DecodeOptions(n_best=3, max_length=6)))
     each = [
-        logprobs(beamcli.load(one, device="cpu").score(results)) for one in (table, transformer)
+        logprobs(beamcli.load(member, device="cpu").score(results))
+        for member in (table, transformer)
     ]
     means = [math.log((math.exp(a) + math.exp(b)) / 2) for a, b in zip(*each, strict=True)]
     assert logprobs(results) == pytest.approx(means, abs=1e-4)
@@ -45,10 +49,12 @@ def test_a_model_with_itself_is_that_model(transformer):
 
 def test_other_vocabularies_are_refused(decode):
     code, _, err = decode("a\n", "-m", "sample:en-de")
-    assert (code, "cannot be an ensemble" in err) == (2, True)
+    assert code == 2, err
+    assert "cannot be an ensemble" in err
 
 
 def test_the_variable_holds_one_path_with_spaces(run, table, tmp_path, monkeypatch):
     (tmp_path / "in").write_text("a\n")
     monkeypatch.setenv("BEAMCLI_MODEL", str(table))
-    assert run("decode", tmp_path / "in").code == 0
+    done = run("decode", tmp_path / "in")
+    assert done.code == 0, done.err

@@ -6,6 +6,7 @@ Run as a script, this prints the snapshot of the beamcli that Python imports.
 import dataclasses
 import inspect
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,7 @@ import typer
 
 import beamcli
 from beamcli.cli.app import app
+from beamcli.search.methods import METHODS
 
 SNAPSHOT = Path(__file__).parent / "released" / "interface.json"
 # Users get instances of these from a call, and never make them.
@@ -145,6 +147,12 @@ def test_a_command_has_help(run, name, flag):
     assert "Usage" in out
 
 
+def test_decodes_help_names_every_ranking_method(run, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "1000")  # or a name might be broken at its hyphen
+    out = run("decode", "--help").out
+    assert not set(METHODS) - set(re.findall(r"[\w-]+", out)), out
+
+
 @pytest.mark.parametrize("name", RELEASED["config"])
 def test_a_command_keeps_its_config_keys(run, decode, tmp_path, name):
     """Any command checks the keys of every table, but uses the values of its own alone."""
@@ -161,7 +169,7 @@ def test_a_command_keeps_its_config_keys(run, decode, tmp_path, name):
         assert code == 0, err
     code, _, err = read_table(["nonsense"])
     assert "nonsense" in err
-    assert code == 2
+    assert code == 2, err
 
 
 def check_call(label, released, current):

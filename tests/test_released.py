@@ -43,7 +43,7 @@ def test_a_sweep_report_is_a_baseline(run):
     code, _, err = run(*SWEEP, "--baseline", RELEASED / "sweep.json", "--max-length", 3)
     assert "BLEU fell by" in err
     assert "save it again" in err
-    assert code == 1
+    assert code == 1, err
 
 
 @pytest.mark.parametrize("name", ["decoded.jsonl", "9611090/beam.jsonl", "9611090/diverse.jsonl"])
@@ -61,7 +61,7 @@ def test_a_killed_job_is_resumed(run, tmp_path):
     command = "decode", DATA[0], "--dtype", "float32"
     code, _, err = run(*command, "-o", out, "--resume")
     assert "resuming after 2" in err
-    assert code == 0
+    assert code == 0, err
     assert out.read_text("utf-8") == run(*command).out
 
 
@@ -191,7 +191,7 @@ def test_a_baseline_catches_a_worse_setting(run, samples, name, worsening, figur
     code, _, err = run(*REPORTS[name], *worsening, "--baseline", name, "--max-drop", 0.1)
     assert figure in err
     assert "paired bootstrap" in err
-    assert code == 1
+    assert code == 1, err
 
 
 def test_a_file_of_answers_is_found_counted_and_extended(succeed, samples):
@@ -228,7 +228,7 @@ def test_a_saved_cell_of_a_hub_model_is_refused_for_other_weights(run, hub):
     publish_other_weights(hub)
     code, _, err = run(*REPORTS["sweep-hub.json"])
     assert "another model" in err
-    assert code == 2
+    assert code == 2, err
     assert contents("hub-cells") == contents(SAMPLES / "hub-cells")
 
 
@@ -259,7 +259,7 @@ def test_an_unfinished_job_on_a_hub_model_goes_on(succeed, hub, name):
 def check_job_is_refused(run, name, flags, cause):
     code, _, err = run(*JOBS[name], *flags, "-o", f"jobs/{name}", "--resume")
     assert f"{cause} changed" in err
-    assert code == 2
+    assert code == 2, err
     assert contents("jobs") == contents(SAMPLES / "jobs")
 
 

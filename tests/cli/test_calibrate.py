@@ -30,6 +30,7 @@ def expected_length(model, line, **options):
     return result.expected_length
 
 
+@pytest.mark.slow
 def test_the_command_that_it_gives_scores_what_it_reports(calibrate, run, transformer, tmp_path):
     report = json.loads(calibrate("-f", "json", "--prompt", "d ").out)
     held = tmp_path / "held"
@@ -43,11 +44,13 @@ def test_the_command_that_it_gives_scores_what_it_reports(calibrate, run, transf
         assert chrf > 0
 
 
+@pytest.mark.slow
 def test_the_new_archive_predicts_lengths_and_flags_still_win(calibrate, run, tmp_path):
     report = json.loads(calibrate("-f", "json").out)
     model = tmp_path / "my model.pt"
     facts = json.loads(run("info", model, "-f", "json").out)
-    assert (report["length"], facts["length_predictor"]) == ("predictor", True)
+    assert report["length"] == "predictor"
+    assert facts["length_predictor"] is True
     assert (facts["tuned"], facts["recommended"]) == (report["tuned"], report["recommended"])
 
     long, short = (expected_length(model, line, length_scale=1) for line in ("a a b a", "c d b c"))
@@ -57,14 +60,16 @@ def test_the_new_archive_predicts_lengths_and_flags_still_win(calibrate, run, tm
     assert expected_length(model, "a a b a", length_ratio=2) == pytest.approx(0.85 * 2 * 5)
 
 
+@pytest.mark.slow
 def test_it_says_when_the_lines_cannot_be_trusted(calibrate, echo):
     assert "BLEU is near 0" in calibrate(model=echo, references=["é é"] * len(SOURCES)).err
     assert "so few lines" in calibrate(model=echo, references=SOURCES).err
 
 
 def test_a_plain_model_gets_the_ratio(calibrate, echo, tmp_path):
-    code, out, _ = calibrate(model=echo)
-    assert (code, "needs a model that exports `encoder_states`" in out) == (0, True)
+    code, out, err = calibrate(model=echo)
+    assert code == 0, err
+    assert "needs a model that exports `encoder_states`" in out
     tuned_on = [line for line in range(len(SOURCES)) if line % 4 != 3]
     source, target = (
         sum(len(side[line].split()) + 1 for line in tuned_on) for side in (SOURCES, REFERENCES)
@@ -73,6 +78,7 @@ def test_a_plain_model_gets_the_ratio(calibrate, echo, tmp_path):
     assert length == pytest.approx(3 * target / source, abs=1e-3)
 
 
+@pytest.mark.slow
 def test_calibrating_again_replaces_the_predictor(calibrate, tmp_path):
     calibrate()
     first = (tmp_path / "my model.pt").rename(tmp_path / "first.pt")
@@ -94,7 +100,9 @@ def test_calibrating_again_replaces_the_predictor(calibrate, tmp_path):
 def test_a_failure_leaves_the_old_file(calibrate, echo, tmp_path, changes, exit_code, cause):
     (tmp_path / "my model.pt").write_text("old")
     code, out, err = calibrate(model=echo, **changes)
-    assert (code, out, cause in err) == (exit_code, "", True)
+    assert code == exit_code, err
+    assert out == ""
+    assert cause in err
     assert (tmp_path / "my model.pt").read_text() == "old"
 
 

@@ -26,17 +26,22 @@ def test_flags_win_over_a_commands_table_and_that_over_the_top(decode, config):
 
 def test_a_flag_can_undo_what_is_pinned(decode, config):
     pins = config("truncate = true\nprune = 0.1\nn-best = 2")
-    assert [decode("a " * 30, *pins, *flag).code for flag in ([], ["--no-truncate"])] == [0, 2]
+    for flag, exit_code in (([], 0), (["--no-truncate"], 2)):
+        done = decode("a " * 30, *pins, *flag)
+        assert done.code == exit_code, done.err
     assert decode(TEXT, *pins, "--prune", "off") == decode(TEXT, "-n", 2) != decode(TEXT, *pins)
 
 
 def test_options_of_other_methods_and_strategies_are_exempt(run, decode, config, echo, tmp_path):
     pins = config("reward = 2\ngroups = 4\nstrategy = 'beam'\nseed = 1\nmin-bleu = 0\nmax-drop = 1")
     assert decode(TEXT, *pins) == decode(TEXT)
-    assert decode(TEXT, *pins, "--reward", 2).code == 2
+    done = decode(TEXT, *pins, "--reward", 2)
+    assert done.code == 2, done.err
     source = tmp_path / "input.txt"
-    assert run("sweep-beam", source, "--ref", source, "-m", echo, "--beams", 2, *pins).code == 0
-    assert run("score", "--source", source, "--target", source, "-m", echo, *pins).code == 0
+    done = run("sweep-beam", source, "--ref", source, "-m", echo, "--beams", 2, *pins)
+    assert done.code == 0, done.err
+    done = run("score", "--source", source, "--target", source, "-m", echo, *pins)
+    assert done.code == 0, done.err
 
 
 def test_a_schedule_is_an_array(decode, config, transformer):
@@ -73,11 +78,16 @@ def test_a_sweep_takes_lists_and_paths_from_the_files_folder(run, config, echo, 
 )
 def test_a_bad_file_is_refused_by_name(decode, config, content, message):
     code, out, err = decode(TEXT, *config(content))
-    assert (code, out, "beamcli.toml: " in err, message in err) == (2, "", True, True), err
+    assert code == 2, err
+    assert out == ""
+    assert "beamcli.toml: " in err
+    assert message in err
 
 
 def test_flags_replace_a_pinned_input_and_an_idle_gate_is_named(run, config, echo, tmp_path):
     pins = config("[score]\nsource = 'a'\ntarget = 'b'\nsummary = true\nmax-perplexity = 1")
     (tmp_path / "pairs").write_text("a\tb\n")
     code, out, err = run("score", tmp_path / "pairs", "-m", echo, "--no-summary", *pins)
-    assert (code, float(out) < 0, "--max-perplexity is not checked" in err) == (0, True, True)
+    assert code == 0, err
+    assert float(out) < 0
+    assert "--max-perplexity is not checked" in err

@@ -48,7 +48,9 @@ def test_jsonl_record(decode):
         ],
     }
     assert (blank["id"], blank.keys()) == (1, first.keys())
-    assert [(one["text"], one["length"]) for one in blank["hypotheses"]] == [("", 0)]
+    assert [(hypothesis["text"], hypothesis["length"]) for hypothesis in blank["hypotheses"]] == [
+        ("", 0)
+    ]
 
 
 def test_moses_has_four_fields_and_every_id(decode):
@@ -83,7 +85,9 @@ def test_a_file_with_carriage_returns_alone_gets_one_warning(decode):
 
 def test_an_unknown_token_is_counted_and_shown(decode):
     code, out, err = decode("a zzz b\n")
-    assert (code, out, "1 output had the unknown token" in err) == (0, "a b\n", True)
+    assert code == 0, err
+    assert out == "a b\n"
+    assert "1 output had the unknown token" in err
     assert "a⁇ b" in decode("a zzz b\n", "-f", "pretty").out
 
 
@@ -105,7 +109,8 @@ def test_a_file_as_editors_save_it_equals_the_clean_one(decode, saved):
 @pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be", "latin-1"])
 def test_another_encoding_needs_its_flag(decode, encoding):
     code, out, err = decode(CLEAN.encode(encoding))
-    assert (code, out) == (2, "")
+    assert code == 2, err
+    assert out == ""
     assert "input.txt, line 1" in err
     assert "--encoding" in err
     assert decode(CLEAN.encode(encoding), "--encoding", encoding) == (0, CLEAN, "")
@@ -124,7 +129,9 @@ BAD_NAMES = ["bytes", "tokens", "characters", "nan", "raises"]
 @pytest.mark.parametrize(("bad", "exit_code", "cause"), BAD_LINES, ids=BAD_NAMES)
 def test_stop_writes_the_lines_before_the_bad_one(decode, bad, exit_code, cause):
     code, out, err = decode(b"a\nb c\n" + bad + b"\nd\n\xff\n", "--threads", 1)
-    assert (code, out, err.count("\n")) == (exit_code, "a\nb c\n", 1)
+    assert code == exit_code, err
+    assert out == "a\nb c\n"
+    assert err.count("\n") == 1, err
     assert "input.txt, line 3: " in err
     assert cause in err
 
@@ -133,7 +140,8 @@ def test_stop_writes_the_lines_before_the_bad_one(decode, bad, exit_code, cause)
 def test_skip_gives_a_blank_and_a_warning(decode, bad, exit_code, cause):
     content = b"a\n" + bad + b"\nd\n"
     code, out, err = decode(content, "--on-error", "skip", "--threads", 1)
-    assert (code, out) == (0, "a\n\nd\n")
+    assert code == 0, err
+    assert out == "a\n\nd\n"
     assert "line 2 skipped" in err
     _, skipped, _ = records(decode(content, "--on-error", "skip", "-f", "jsonl").out)
     assert skipped["hypotheses"] == []
@@ -143,20 +151,22 @@ def test_skip_gives_a_blank_and_a_warning(decode, bad, exit_code, cause):
 def test_truncate_cuts_with_a_warning(decode):
     assert decode("a " * 19).err == ""
     code, out, err = decode("b\n" + "a " * 30, "--truncate", "-b", 1)
-    assert (code, out.split()) == (0, ["b"] + ["a"] * 19)
+    assert code == 0, err
+    assert out.split() == ["b"] + ["a"] * 19
     assert "line 2: cut" in err
 
 
 def test_output_at_the_cap_is_flagged_and_counted(decode):
     code, out, err = decode("loop\na\nloop b\n", "-f", "jsonl", "-b", 1)
     best = [record["hypotheses"][0] for record in records(out)]
-    assert [(one["length"], one["finished"]) for one in best] == [
+    assert [(hypothesis["length"], hypothesis["finished"]) for hypothesis in best] == [
         (16, False),
         (2, True),
         (19, False),
     ]
     assert best[0]["token_logprobs"][-1] == pytest.approx(-12, abs=0.01)
-    assert (code, "2 outputs reached the length cap" in err) == (0, True)
+    assert code == 0, err
+    assert "2 outputs reached the length cap" in err
     assert decode("loop", "-b", 1, "--max-length", 3, "-q") == (0, "loop loop\n", "")
 
 
@@ -189,14 +199,18 @@ def test_bad_usage_gets_one_message_and_keeps_the_output_file(decode, tmp_path, 
     kept = tmp_path / "kept.txt"
     kept.write_text("earlier work")
     code, out, err = decode("a", "-o", kept, *arguments.split())
-    assert (code, out, err.count("\n"), kept.read_text()) == (2, "", 1, "earlier work")
+    assert code == 2, err
+    assert out == ""
+    assert err.count("\n") == 1, err
+    assert kept.read_text() == "earlier work"
     assert cause in err
 
 
 def test_cuda_without_a_gpu(decode, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     code, out, err = decode("a", "--device", "cuda")
-    assert (code, out) == (2, "")
+    assert code == 2, err
+    assert out == ""
     assert "use --device cpu" in err
 
 
@@ -214,7 +228,8 @@ def test_output_never_overwrites_the_input_or_the_model(decode, echo, tmp_path):
 
 def test_a_missing_input(run, tmp_path):
     code, _, err = run("decode", tmp_path / "[b]none.txt")
-    assert (code, "[b]none.txt: No such file" in err) == (2, True)
+    assert code == 2, err
+    assert "[b]none.txt: No such file" in err
 
 
 def test_the_model_can_come_from_the_environment(run, echo, monkeypatch):
@@ -232,6 +247,7 @@ def test_info_table(run, transformer):
     assert ["pad", "id", "0"] in rows
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("line", "arguments", "ending"),
     [

@@ -69,6 +69,7 @@ def test_a_comparison_resumes_even_with_the_files_swapped(compare):
     assert "    17 tied\n" in compare("").out
 
 
+@pytest.mark.slow
 def test_an_answer_outlives_a_killed_process():
     command = [sys.executable, "-m", "beamcli", "diversity-stats", *FILES, "--compare"]
     with subprocess.Popen(command, stdin=PIPE, stderr=PIPE, bufsize=0) as process:
@@ -82,8 +83,11 @@ def test_an_answer_outlives_a_killed_process():
 
 @pytest.mark.parametrize("format_name", ["table", "json", "csv", "markdown"])
 def test_no_answers_give_no_figure_and_no_file(compare, format_name):
-    code, out, _ = compare("", "-f", format_name)
-    assert (code, "%" in out, "beta.jsonl" in out, Path("saved").exists()) == (0, 0, 1, 0)
+    code, out, err = compare("", "-f", format_name)
+    assert code == 0, err
+    assert "%" not in out
+    assert "beta.jsonl" in out
+    assert not Path("saved").exists()
 
 
 def test_sources_and_references_are_shown_from_their_own_files(compare):
@@ -107,13 +111,15 @@ def test_other_files_of_answers_are_refused_and_kept(compare, spoil, message):
     spoiled = spoil(Path("saved").read_text())
     Path("saved").write_text(spoiled)
     code, _, err = compare("1\n")
-    assert (code, Path("saved").read_text()) == (2, spoiled)
+    assert code == 2, err
+    assert Path("saved").read_text() == spoiled
     assert message in err
 
 
 def test_the_report_cannot_replace_the_answers(compare):
     code, _, err = compare("1\n", "-o", "saved")
-    assert (code, err) == (2, "beamcli: error: --answers and --output are both saved\n")
+    assert code == 2, err
+    assert err == "beamcli: error: --answers and --output are both saved\n"
 
 
 @pytest.mark.parametrize(
@@ -126,7 +132,7 @@ def test_the_report_cannot_replace_the_answers(compare):
 def test_lists_of_other_sources_are_refused(compare, changes, message):
     write(FILES[1], "pear", **changes)
     code, _, err = compare("1\n")
-    assert code == 2
+    assert code == 2, err
     assert message in err
 
 

@@ -31,7 +31,8 @@ def _files(tmp_path, monkeypatch):
 def report(run):
     def report(*arguments):
         code, out, err = run("diversity-stats", *arguments, "-f", "json")
-        assert (code, err) == (0, "")
+        assert code == 0, err
+        assert err == ""
         return json.loads(out)
 
     return report
@@ -65,7 +66,8 @@ def test_every_format_of_decode_gives_the_same_figures(decode, report):
     Path("ref").write_text("a b\n\nb\nc a\n")
     for name in ("text", "jsonl", "moses"):
         sources = b"a b\n\n\xff\nc a b\n"
-        assert decode(sources, "-f", name, "-o", name, "--on-error", "skip").code == 0
+        done = decode(sources, "-f", name, "-o", name, "--on-error", "skip")
+        assert done.code == 0, done.err
     text, jsonl, ours = map(figures, report("text", "jsonl", "moses", "-n1", "--ref=ref")["files"])
     assert jsonl == ours == text | {"logprob": jsonl["logprob"]}
     assert (text["lists"], text["blank"], text["length"], text["logprob"]) == (4, 2, 2.5, None)
@@ -74,9 +76,10 @@ def test_every_format_of_decode_gives_the_same_figures(decode, report):
 def test_files_stand_side_by_side_under_their_own_names(run):
     name = "[bold]:smile:\x1b" + "x" * 90
     Path(name).write_text("same\nsame\n" * 3)
-    code, out, _ = run("diversity-stats", "a", name, "-n", 2, "--ref", "ref")
+    code, out, err = run("diversity-stats", "a", name, "-n", 2, "--ref", "ref")
     lines = [line.split() for line in out.splitlines()]
-    assert (code, lines[0]) == (0, ["a", name.replace("\x1b", "\\x1b")])
+    assert code == 0, err
+    assert lines[0] == ["a", name.replace("\x1b", "\\x1b")]
     assert ["unique", "1.000", "0.500"] in lines
     assert ["logprob", "-2.00", "-"] in lines
 
@@ -129,14 +132,16 @@ def test_bad_input_names_its_file_and_leaves_the_old_report(run, lists, referenc
     for name, content in {"a": lists, "ref": references, "out": "old"}.items():
         Path(name).write_text(content)
     code, _, err = run("diversity-stats", "a", "--ref", "ref", "-o", "out")
-    assert (code, err.count("\n"), Path("out").read_text()) == (2, 1, "old")
+    assert code == 2, err
+    assert err.count("\n") == 1, err
+    assert Path("out").read_text() == "old"
     assert err.startswith(f"beamcli: error: {message}")
 
 
 def test_doubtful_input_gets_warnings(run):
     Path("b").write_text(moses((0, 2)))
     code, _, err = run("diversity-stats", "a", "b")
-    assert code == 0
+    assert code == 0, err
     assert "b has no list for 1 of the ids" in err
     assert "different numbers of lists: a 3, b 2" in err
     Path("ref").write_text("x\ny\nz\n")
@@ -163,7 +168,8 @@ def test_doubtful_input_gets_warnings(run):
 )
 def test_bad_usage(run, arguments, message):
     code, out, err = run("diversity-stats", *arguments.split())
-    assert (code, out) == (2, "")
+    assert code == 2, err
+    assert out == ""
     assert message in err
 
 
@@ -174,6 +180,7 @@ def test_the_encoding_applies_to_every_file(report):
     assert report("a", "--ref", "ref", "--encoding", "utf-16") == expected
 
 
+@pytest.mark.slow
 def test_stdin_is_read_without_torch():
     command = [sys.executable, "-X", "importtime", "-m", "beamcli", "diversity-stats", "--ref=ref"]
     done = subprocess.run(command, input=moses(), capture_output=True, text=True, check=True)
@@ -184,7 +191,7 @@ def test_stdin_is_read_without_torch():
 
 def test_files_side_by_side_have_the_same_oracles(report):
     Path("b").write_text(
-        "".join(f"{n} ||| {own[0]} ||| F0= -2 ||| -1\n" for n, own in enumerate(LISTS))
+        "".join(f"{n} ||| {texts[0]} ||| F0= -2 ||| -1\n" for n, texts in enumerate(LISTS))
     )
     longer, shorter = report("a", "b", "--ref", "ref")["files"]
     assert list(longer["oracle_bleu"]) == list(shorter["oracle_bleu"]) == ["1", "3"]

@@ -21,13 +21,15 @@ def signature_and_row(run, tmp_path, *arguments):
     return report["signature"]["dtype"], report["rows"][0]["prune"]
 
 
+@pytest.mark.slow
 def test_fast_is_int8_with_the_models_own_pruning(decode):
     def printed(*arguments):
         return decode(TEXT, "-f", "jsonl", "-n", 5, *arguments, model="sample:en-de")
 
     assert printed("--fast") == printed("--dtype", "int8", "--prune", 2.5) != printed()
     assert printed("--fast", "--prune", "off", "--dtype", "float32") == printed()
-    assert printed("--fast", "--strategy", "sample").code == 0
+    done = printed("--fast", "--strategy", "sample")
+    assert done.code == 0, done.err
 
 
 def test_a_sweep_means_the_same_by_fast(run, tmp_path, echo):
@@ -38,9 +40,12 @@ def test_a_sweep_means_the_same_by_fast(run, tmp_path, echo):
 
 def test_int8_is_refused_for_a_model_with_its_own_code(decode):
     code, out, err = decode("a\n", "--dtype", "int8")
-    assert (code, out, "code of its own" in err) == (2, "", True)
+    assert code == 2, err
+    assert out == ""
+    assert "code of its own" in err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["float32", "int8"])
 def test_a_line_has_the_same_bits_in_any_batch_and_on_any_threads(dtype):
     def hypotheses(lines, threads):
@@ -53,14 +58,14 @@ def test_a_line_has_the_same_bits_in_any_batch_and_on_any_threads(dtype):
 
 def test_the_kernels_agree_with_plain_torch(monkeypatch):
     def logprobs(results):
-        return [value for one in results for value in one.hypotheses[0].token_logprobs]
+        return [value for result in results for value in result.hypotheses[0].token_logprobs]
 
     native = list(beamcli.load(device="cpu").decode(LINES))
     int8 = list(beamcli.load(device="cpu", dtype="int8").score(native))
     for module in (device, backend):
         monkeypatch.setattr(module, "cpu_kernels", lambda: None)
     plain = list(beamcli.load(device="cpu", dtype="fastest").decode(LINES))
-    assert [one.text for one in native] == [one.text for one in plain]
+    assert [result.text for result in native] == [result.text for result in plain]
     assert logprobs(native) == pytest.approx(logprobs(plain), abs=2e-5)
     assert logprobs(int8) == pytest.approx(logprobs(plain), abs=0.05)
     with pytest.raises(beamcli.UsageError, match="install beamcli again"):

@@ -30,7 +30,8 @@ def sweep(run):
 
 @pytest.fixture
 def saved(sweep):
-    assert sweep("-f", "json", "-o", "baseline", "--beams", "1,2", "--save", "old").code == 0
+    done = sweep("-f", "json", "-o", "baseline", "--beams", "1,2", "--save", "old")
+    assert done.code == 0, done.err
     return json.loads(Path("baseline").read_text())["rows"][0]
 
 
@@ -39,6 +40,7 @@ def sacrebleu(*arguments):
     return subprocess.check_output(command, stderr=subprocess.DEVNULL, encoding="utf-8")
 
 
+@pytest.mark.slow
 def test_figures_and_significance_are_the_sacrebleu_commands(sweep, saved):
     code, out, err = sweep("--baseline", "baseline", *WORSE, "--save", "new", "-f", "json")
     (row,), files = json.loads(out)["rows"], ["old/raw_b1_exact.txt", "new/raw_b1_exact.txt"]
@@ -46,11 +48,14 @@ def test_figures_and_significance_are_the_sacrebleu_commands(sweep, saved):
         assert [ours["bleu"], ours["chrf"]] == json.loads(sacrebleu("-i", file, "-b", "-w", "2"))
     theirs = sacrebleu("-i", *files, "--paired-bs", "-f", "text")
     p_values = [list(map(float, re.findall(r"\(p = ([0-9.]+)", text))) for text in (err, theirs)]
-    assert (code, len(p_values[0]), p_values[0]) == (1, 2, pytest.approx(p_values[1], abs=6e-4))
+    assert code == 1, err
+    assert len(p_values[0]) == 2
+    assert p_values[0] == pytest.approx(p_values[1], abs=6e-4)
     assert f"BLEU fell by {round(saved['bleu'] - row['bleu'], 2):g}, " in err
     assert err.splitlines()[2].startswith("  line 5: BLEU 100 to ")
 
 
+@pytest.mark.slow_except("--max-length-ratio-length_ratio--0.001")
 @pytest.mark.parametrize(
     ("flag", "name", "step"),
     [
@@ -61,30 +66,35 @@ def test_figures_and_significance_are_the_sacrebleu_commands(sweep, saved):
     ],
 )
 def test_a_limit_holds_at_the_reported_figure_and_no_further(sweep, saved, flag, name, step):
-    assert sweep(flag, saved[name]).code == 0
+    done = sweep(flag, saved[name])
+    assert done.code == 0, done.err
     code, out, err = sweep(flag, saved[name] + step, "--beams", "1,2", "-q")
-    assert (code, "BLEU" in out, "\x1b" in err) == (1, True, False)
+    assert code == 1, err
+    assert "BLEU" in out
+    assert "\x1b" not in err
     assert err.count(f"is {saved[name]:g}, {abs(step)} ") == 2
 
 
 def test_a_drop_may_be_as_large_as_max_drop(sweep, saved):
     (row,) = json.loads(sweep(*WORSE, "-f", "json").out)["rows"]
     drop = round(max(saved[name] - row[name] for name in ("bleu", "chrf")), 2)
-    codes = [
-        sweep("--baseline", "baseline", "--max-drop", x, *WORSE).code for x in (drop, drop - 0.01)
-    ]
-    assert codes == [0, 1]
+    for max_drop, exit_code in ((drop, 0), (drop - 0.01, 1)):
+        code, _, err = sweep("--baseline", "baseline", "--max-drop", max_drop, *WORSE)
+        assert code == exit_code, err
 
 
+@pytest.mark.slow
 def test_a_baseline_may_be_another_models(sweep, saved, transformer):
-    assert sweep("--baseline", "baseline", "-m", transformer).code == 1
+    done = sweep("--baseline", "baseline", "-m", transformer)
+    assert done.code == 1, done.err
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_how_files_are_saved_does_not_make_them_other_data(sweep, saved, encoding):
     Path("baseline").write_text(Path("baseline").read_text(), encoding)
     Path("ref").write_text("\r\n".join(REFERENCES), "utf-8-sig")
-    assert sweep("--baseline", "baseline").code == 0
+    done = sweep("--baseline", "baseline")
+    assert done.code == 0, done.err
 
 
 @pytest.mark.parametrize(
@@ -105,7 +115,9 @@ def test_how_files_are_saved_does_not_make_them_other_data(sweep, saved, encodin
 def test_a_baseline_that_does_not_fit_is_refused(sweep, saved, file, content, arguments, message):
     Path(file).write_text(content)
     code, out, err = sweep("--baseline", "baseline", *arguments)
-    assert (code, out, message in err) == (2, "", True), err
+    assert code == 2, err
+    assert out == ""
+    assert message in err
 
 
 def test_gates_need_what_they_judge(run, sweep):
@@ -120,9 +132,10 @@ def test_junit_has_a_case_for_each_gate_and_cell(sweep):
     assert (suite.get("tests"), suite.get("failures")) == ("4", "2")
     assert [len(case) for case in suite.iter("testcase")] == [1, 0, 1, 0]
     assert "[red] a b c <&>" in suite.find("testcase/failure").text
-    assert "model" in [one.get("name") for one in suite.iter("property")]
+    assert "model" in [element.get("name") for element in suite.iter("property")]
 
 
+@pytest.mark.slow
 def test_diversity_is_held_to_its_baseline(run, transformer):
     def stats(strength, *arguments, source="source"):
         search = ("--strategy", "diverse", "--diversity-strength", strength, "-n", 5, "-f", "jsonl")
@@ -130,35 +143,43 @@ def test_diversity_is_held_to_its_baseline(run, transformer):
         return run("diversity-stats", "lists", *arguments)
 
     stats(9, "--per-sentence", "-f", "json", "-o", "baseline")
-    assert stats(9, "--baseline", "baseline", "--min-unique", 0.9).code == 0
+    done = stats(9, "--baseline", "baseline", "--min-unique", 0.9)
+    assert done.code == 0, done.err
     code, _, err = stats(0, "--baseline", "baseline", "--max-drop", 79, "--max-self-bleu", 99)
-    assert code == 1
+    assert code == 1, err
     assert "the unique share fell by 80 points, from 1 to 0.2" in err
     assert "self-BLEU is 100, 1 above --max-self-bleu 99\n  the difference" in err
     assert "other sources" in stats(9, "--baseline", "baseline", source="ref").err
     assert "add --ref" in stats(9, "--min-bleu", 1).err
 
 
+@pytest.mark.slow
 def test_perplexity_is_held_to_its_baseline(run, transformer, tmp_path):
     def summary(*arguments, target="ref"):
         return run("score", "--source", "source", "--target", target, "--summary", *arguments)
 
     summary("-m", transformer, "-f", "json", "-o", "baseline")
-    assert summary("-m", transformer, "--baseline", "baseline").code == 0
+    done = summary("-m", transformer, "--baseline", "baseline")
+    assert done.code == 0, done.err
     worse = save_toy(tmp_path / "worse.pt", random_transformer(output_scale=9.0))
     code, _, err = summary("-m", worse, "--baseline", "baseline")
-    assert (code, ": perplexity rose by" in err, "is significant" in err) == (1, True, True), err
+    assert code == 1, err
+    assert ": perplexity rose by" in err
+    assert "is significant" in err
     assert "word perplexity rose" in summary("-m", "sample:en-de", "--baseline", "baseline").err
     assert "other input" in summary("--baseline", "baseline", target="source").err
     code, _, err = summary("-m", transformer, "--baseline", "baseline", "--max-perplexity", 1)
-    assert (code, "not significant" in err, err.count("  line ")) == (1, True, 3)
+    assert code == 1, err
+    assert "not significant" in err
+    assert err.count("  line ") == 3, err
 
 
 def test_oracles_are_compared_at_the_baselines_k(run):
     run("decode", "source", "-n", 5, "-f", "jsonl", "-o", "lists")
     stats = ("diversity-stats", "lists", "--ref", "ref")
     run(*stats, "--oracle", 2, "-f", "json", "-o", "baseline")
-    code, out, _ = run(*stats, "--baseline", "baseline", "-f", "json")
-    assert (code, list(json.loads(out)["oracle_bleu"])) == (0, ["2"])
+    code, out, err = run(*stats, "--baseline", "baseline", "-f", "json")
+    assert code == 0, err
+    assert list(json.loads(out)["oracle_bleu"]) == ["2"]
     assert "another --oracle" in run(*stats, "--baseline", "baseline", "--oracle", 1).err
     assert "from 0 to 1" in run(*stats, "--min-unique", 50).err

@@ -32,7 +32,8 @@ def job(tmp_path, echo, run):
             lines = [f"{line}\t{line[2:]}" for line in lines]
         (tmp_path / "in").write_text("".join(f"{line}\n" for line in lines), "utf-8")
         arguments = [command, tmp_path / "in", "-m", echo, "--threads", "1", *flags]
-        assert run(*arguments, "-o", tmp_path / f"whole-{name}").code == 0
+        done = run(*arguments, "-o", tmp_path / f"whole-{name}")
+        assert done.code == 0, done.err
         whole = (tmp_path / f"whole-{name}").read_bytes()
         return [*arguments, "-o", tmp_path / name, "--resume"], tmp_path / name, whole
 
@@ -44,6 +45,7 @@ def grown_to(process, path, size):
         time.sleep(0.001)
 
 
+@pytest.mark.slow
 def test_a_job_killed_at_several_points_ends_with_the_same_bytes(job, run):
     arguments, out, whole = job("decode", 8000, "-f", "jsonl", "-n", "2")
     stops = [
@@ -59,9 +61,12 @@ def test_a_job_killed_at_several_points_ends_with_the_same_bytes(job, run):
         assert process.returncode == (143 if stop == signal.SIGTERM else -9)
         assert whole.startswith(out.read_bytes())
     code, _, err = run(*arguments)
-    assert (code, "resuming after" in err, out.read_bytes() == whole) == (0, True, True)
+    assert code == 0, err
+    assert "resuming after" in err
+    assert out.read_bytes() == whole
 
 
+@pytest.mark.slow
 def test_a_full_disk_leaves_whole_lines_to_go_on_from(job, run):
     arguments, out, whole = job()
 
@@ -69,9 +74,12 @@ def test_a_full_disk_leaves_whole_lines_to_go_on_from(job, run):
         resource.setrlimit(resource.RLIMIT_FSIZE, (len(whole) // 2,) * 2)
 
     done = subprocess.run([*BEAMCLI, *arguments], preexec_fn=fill_up, stderr=PIPE, text=True)
-    assert (done.returncode, "cannot write" in done.stderr) == (3, True)
+    assert done.returncode == 3, done.stderr
+    assert "cannot write" in done.stderr
     assert out.read_bytes().endswith(b"\n")
-    assert (run(*arguments).code, out.read_bytes() == whole) == (0, True)
+    resumed = run(*arguments)
+    assert resumed.code == 0, resumed.err
+    assert out.read_bytes() == whole
 
 
 def interrupt(monkeypatch, run, arguments, window):
@@ -85,9 +93,11 @@ def interrupt(monkeypatch, run, arguments, window):
 
     with monkeypatch.context() as patch:
         patch.setattr(Ledger, "advance", stopping)
-        assert run(*arguments).code == 130
+        done = run(*arguments)
+        assert done.code == 130, done.err
 
 
+@pytest.mark.slow_except("decode-flags1-out.gz-3")
 @pytest.mark.parametrize("window", [1, 3])
 @pytest.mark.parametrize(
     ("command", "flags", "name"),
@@ -105,7 +115,9 @@ def test_what_follows_the_last_mark_is_done_again(
     with out.open("ab") as file:
         file.write(b"half a rec")
     for _ in range(2):  # and a finished job stays as it is
-        assert (run(*arguments).code, out.read_bytes() == whole) == (0, True)
+        done = run(*arguments)
+        assert done.code == 0, done.err
+        assert out.read_bytes() == whole
 
 
 @pytest.mark.parametrize(
@@ -128,9 +140,12 @@ def test_ctrl_c_between_results_ends_the_jobs_threads(
     (tmp_path / "in").write_text("a\tb\n")
     monkeypatch.setattr(f"beamcli.{step}", stopping)
     code, _, err = run(*command.split(), tmp_path / "in", "-m", echo)
-    assert (code, err, job_threads()) == (130, "", [])
+    assert code == 130, err
+    assert err == ""
+    assert job_threads() == []
 
 
+@pytest.mark.slow
 def test_any_change_is_refused_and_loses_nothing(job, run, monkeypatch, transformer):
     arguments, out, _ = job()
     interrupt(monkeypatch, run, arguments, 3)
@@ -139,7 +154,8 @@ def test_any_change_is_refused_and_loses_nothing(job, run, monkeypatch, transfor
     def refusal(*flags, command=arguments):
         before = out.read_bytes()
         code, _, err = run(*command, *flags)
-        assert (code, out.read_bytes() == before) == (2, True)
+        assert code == 2, err
+        assert out.read_bytes() == before
         return err
 
     assert "-b changed" in refusal("-b", 2)
@@ -156,11 +172,13 @@ def test_any_change_is_refused_and_loses_nothing(job, run, monkeypatch, transfor
         assert cause in refusal()
         path.write_bytes(data)
     ledger.unlink()
-    assert ("not empty" in refusal(), out.read_bytes() == begun) == (True, True)
+    assert "not empty" in refusal()
+    assert out.read_bytes() == begun
     assert "also the input" in run(*arguments, "-o", source).err
     assert "needs -o" in run(*arguments[:-3], "--resume").err
 
 
+@pytest.mark.slow
 def test_a_pipe_is_resumed_only_with_the_same_lines(echo, tmp_path):
     def resume(text):
         command = [*BEAMCLI, "decode", "-m", echo, "-o", tmp_path / "out", "--resume", "-q"]
@@ -172,16 +190,20 @@ def test_a_pipe_is_resumed_only_with_the_same_lines(echo, tmp_path):
 
 def test_a_job_stopped_by_a_bad_line_can_skip_it(decode, tmp_path):
     text, flags = "a\n" * 300 + "boom\nb\n", ["-o", tmp_path / "out", "--resume", "--threads", 1]
-    assert decode(text, *flags).code == 3
+    done = decode(text, *flags)
+    assert done.code == 3, done.err
     assert "line 301 skipped" in decode(text, *flags, "--on-error", "skip").err
     assert (tmp_path / "out").read_text() == "a\n" * 300 + "\nb\n"
 
 
 def test_a_bad_line_may_be_mended_but_no_line_that_is_done(decode, tmp_path):
     text, flags = "a\n" * 300, ["-o", tmp_path / "out", "--resume", "--threads", 1]
-    assert decode(f"{text}\0\n", *flags).code == 2
+    done = decode(f"{text}\0\n", *flags)
+    assert done.code == 2, done.err
     assert "the input changed" in decode(f"b{text}c\n", *flags).err
-    assert (decode(f"{text}c\n", *flags).code, (tmp_path / "out").read_text()) == (0, f"{text}c\n")
+    done = decode(f"{text}c\n", *flags)
+    assert done.code == 0, done.err
+    assert (tmp_path / "out").read_text() == f"{text}c\n"
 
 
 def test_what_was_added_to_a_finished_output_is_kept(job, run):
@@ -189,17 +211,21 @@ def test_what_was_added_to_a_finished_output_is_kept(job, run):
     run(*arguments)
     assert "was finished" in run(*arguments).err
     out.write_bytes(whole + b"mine\n")
-    assert (run(*arguments).code, out.read_bytes()) == (2, whole + b"mine\n")
+    done = run(*arguments)
+    assert done.code == 2, done.err
+    assert out.read_bytes() == whole + b"mine\n"
 
 
+@pytest.mark.slow
 def test_two_jobs_cannot_share_an_output(echo, tmp_path, decode):
     flags = "-o", tmp_path / "out", "--resume"
     with subprocess.Popen([*BEAMCLI, "decode", "-m", echo, *flags], stdin=PIPE) as process:
         grown_to(process, tmp_path / "out.resume", 1)
-        for own in (flags, flags[:2]):
-            assert "another job" in decode("a\n", *own).err
+        for other_flags in (flags, flags[:2]):
+            assert "another job" in decode("a\n", *other_flags).err
 
 
+@pytest.mark.slow_except("2-score-csv")
 @pytest.mark.parametrize(("command", "form"), [("decode", "jsonl"), ("score", "csv")])
 @pytest.mark.parametrize("count", [2, 700])
 def test_the_shards_join_into_the_whole(job, run, command, form, count):
@@ -213,28 +239,34 @@ def test_gzip_in_and_out(run, echo, tmp_path):
     source, out = tmp_path / "in.gz", tmp_path / "out.gz"
     text = "".join(f"{line}\n" for line in sentences(700)).encode()
     source.write_bytes(gzip.compress(text))
-    assert run("decode", source, "-m", echo, "-o", out, "--threads", 1, "-b", 1).code == 0
+    done = run("decode", source, "-m", echo, "-o", out, "--threads", 1, "-b", 1)
+    assert done.code == 0, done.err
     assert gzip.decompress(out.read_bytes()) == text
     scores = run("score", "--source", source, "--target", out, "-m", echo).out
     assert scores.count("\n") == 700
     source.write_bytes(source.read_bytes()[:-20])
     code, printed, err = run("decode", source, "-m", echo, "-b", 1)
-    assert (code, text.decode().startswith(printed), "cut short" in err) == (2, True, True)
+    assert code == 2, err
+    assert text.decode().startswith(printed)
+    assert "cut short" in err
     (tmp_path / "empty").touch()
     for flags in ([], ["--resume"]):
         out.unlink()
         for _ in range(2):
-            assert run("decode", tmp_path / "empty", "-m", echo, "-o", out, *flags).code == 0
+            done = run("decode", tmp_path / "empty", "-m", echo, "-o", out, *flags)
+            assert done.code == 0, done.err
         assert subprocess.run(["gzip", "-t", out]).returncode == 0
 
 
+@pytest.mark.slow_except("decode", "score", "sweep-beam")
 @pytest.mark.parametrize("command", ["decode", "score", "sweep-beam", "decode --device cpu,cpu"])
 def test_a_line_without_end_is_refused_at_once(run, echo, tmp_path, command):
     with open(tmp_path / "huge", "wb") as file:
         file.truncate(1 << 40)  # a terabyte, which takes no space and could never be read
     for source in (tmp_path / "huge", "/dev/zero"):
         code, _, err = run(*command.split(), source, "-m", echo)
-        assert (code, "line 1" in err) == (2, True)
+        assert code == 2, err
+        assert "line 1" in err
 
 
 def test_a_long_line_is_split_and_rejoined(decode):
@@ -249,6 +281,7 @@ def test_a_long_line_is_split_and_rejoined(decode):
     assert "line 1" in decode("a " * 30, "--split-long").err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_leaves_whole_lines_even_with_a_stalled_reader(echo, tmp_path, stop):
     (tmp_path / "in").write_text("a b c d\n" * 5000)
@@ -259,4 +292,6 @@ def test_a_signal_leaves_whole_lines_even_with_a_stalled_reader(echo, tmp_path, 
         process.send_signal(stop)
         assert process.wait(60) == 128 + stop
         out, err = process.communicate()
-    assert (err, all(map(json.loads, (first + out).splitlines())), out[-1:]) == (b"", True, b"\n")
+    assert err == b""
+    assert all(map(json.loads, (first + out).splitlines()))
+    assert out[-1:] == b"\n"

@@ -34,31 +34,38 @@ def test_a_line_is_answered_while_stdin_stays_open(process):
     assert (*process.communicate(), process.returncode) == (b"", b"", 0)
 
 
+@pytest.mark.slow
 def test_a_reader_that_leaves_gives_141_silently(process):
     ask(process, b"a\n")
     process.stdout.close()
     process.stdin.write(b"b\n")
-    assert (process.wait(60), process.stderr.read()) == (141, b"")
+    assert process.wait(60) == 141
+    assert process.stderr.read() == b""
 
 
+@pytest.mark.slow
 def test_an_interrupt_gives_130_silently(process):
     ask(process, b"a\n")
     process.send_signal(signal.SIGINT)
-    assert (process.wait(60), process.stderr.read()) == (130, b"")
+    assert process.wait(60) == 130
+    assert process.stderr.read() == b""
 
 
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
 def test_a_full_disk_gives_3(decode):
     code, _, err = decode("a\n", "-o", "/dev/full")
-    assert (code, err) == (3, "beamcli: error: cannot write /dev/full: No space left on device\n")
+    assert code == 3, err
+    assert err == "beamcli: error: cannot write /dev/full: No space left on device\n"
 
 
+@pytest.mark.slow
 def test_output_is_utf8_in_any_locale(echo):
     environment = os.environ | {"LC_ALL": "C", "PYTHONIOENCODING": "ascii"}
     command = [*BEAMCLI, "decode", "-m", echo]
     assert subprocess.check_output(command, input="é\n".encode(), env=environment) == "é\n".encode()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("no_color", ["", "1"])
 def test_a_terminal_gets_a_progress_bar_and_colour(echo, tmp_path, no_color):
     (tmp_path / "input.txt").write_text("a\nb\n")
@@ -90,6 +97,7 @@ def test_quick_commands_do_not_import_torch(arguments, echo):
     assert "torch" not in imported
 
 
+@pytest.mark.slow
 def test_a_pair_is_scored_while_stdin_stays_open(echo):
     command = [*BEAMCLI, "score", "-m", echo]
     with subprocess.Popen(command, stdin=PIPE, stdout=PIPE, bufsize=0) as process:
@@ -103,10 +111,12 @@ class Chatty(EchoModel):
         return [source], state
 
 
+@pytest.mark.slow
 def test_what_a_model_prints_stays_out_of_the_data(tmp_path):
     command = [*BEAMCLI, "decode", "-b", "1", "-m", save_toy(tmp_path / "chatty.pt", Chatty())]
     done = subprocess.run(command, input=b"a b\n", capture_output=True)
-    assert (done.stdout, done.stderr) == (b"a b\n", b"left over from debugging\n")
+    assert done.stdout == b"a b\n"
+    assert done.stderr == b"left over from debugging\n"
 
 
 def test_the_shell_completes_a_flag():

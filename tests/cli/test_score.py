@@ -41,7 +41,8 @@ def score(run, transformer, tmp_path, monkeypatch):
 
 
 def numbers(result):
-    assert (result.code, result.err) == (0, "")
+    assert result.code == 0, result.err
+    assert result.err == ""
     return [float(line) if line else None for line in result.out.splitlines()]
 
 
@@ -58,6 +59,7 @@ def test_totals_and_tokens_equal_the_plain_models(score):
         assert [total, *tokens] == pytest.approx([sum(plainly(*pair)), *plainly(*pair)], abs=1e-4)
 
 
+@pytest.mark.slow_except("<lambda>0")
 @pytest.mark.parametrize(
     "save",
     [
@@ -79,6 +81,7 @@ def test_each_form_of_input_gives_the_same_however_it_is_saved(score, save):
     assert numbers(score(save(moses), flag=["--n-best-file"], source=save(SOURCES))) == clean
 
 
+@pytest.mark.slow_except("search0-method0-True", "search4-method4-True")
 @pytest.mark.parametrize("one_pass", [True, False])
 @pytest.mark.parametrize(
     ("search", "method"),
@@ -112,8 +115,10 @@ def test_a_plain_torchscript_model_is_scored_step_by_step():
     decoder = beamcli.load("sample:zh-en", device="cpu")
     decoded = list(decoder.decode(["我很累。", "", "车站在哪里"], beamcli.DecodeOptions(n_best=3)))
     for old, new in zip(decoded, decoder.score(decoded), strict=True):
-        logprobs = [one.logprob for one in old.hypotheses]
-        assert [one.logprob for one in new.hypotheses] == pytest.approx(logprobs, abs=1e-3)
+        logprobs = [hypothesis.logprob for hypothesis in old.hypotheses]
+        assert [hypothesis.logprob for hypothesis in new.hypotheses] == pytest.approx(
+            logprobs, abs=1e-3
+        )
 
 
 def test_a_source_is_encoded_once_for_a_list_of_many_chunks(transformer, monkeypatch):
@@ -125,7 +130,9 @@ def test_a_source_is_encoded_once_for_a_list_of_many_chunks(transformer, monkeyp
     (result,) = beamcli.load(transformer, device="cpu").score([("a b", iter(targets))])
     assert sizes == [1]
     expected = [sum(plainly("a b", target)) for target in targets]
-    assert [one.logprob for one in result.hypotheses] == pytest.approx(expected, abs=1e-4)
+    assert [hypothesis.logprob for hypothesis in result.hypotheses] == pytest.approx(
+        expected, abs=1e-4
+    )
 
 
 def test_reranking_keeps_each_entrys_other_fields(score):
@@ -148,7 +155,10 @@ def test_reranking_keeps_each_entrys_other_fields(score):
 def test_moses_lists_may_span_windows_and_come_in_any_order(score):
     moses = "".join(f"{n} ||| a ||| F0= -1 ||| -1\n" * 700 for n in (1, 0))
     found = records(score(moses, "-f", "jsonl", flag=["--n-best-file"], source="a\nb\n"))
-    assert [(one["source"], len(one["hypotheses"])) for one in found] == [("b", 700), ("a", 700)]
+    assert [(record["source"], len(record["hypotheses"])) for record in found] == [
+        ("b", 700),
+        ("a", 700),
+    ]
 
 
 def test_the_summary_is_the_corpus_perplexity(score):
@@ -163,7 +173,9 @@ def test_the_summary_is_the_corpus_perplexity(score):
 
 def test_text_stays_text_in_csv(score):
     (row,) = csv.DictReader(io.StringIO(score('=1+1\t@a,"b"\rc\n', "-f", "csv").out))
-    assert (row["source"], row["target"], float(row["score"]) < 0) == ("'=1+1", '\'@a,"b" c', True)
+    assert row["source"] == "'=1+1"
+    assert row["target"] == '\'@a,"b" c'
+    assert float(row["score"]) < 0
 
 
 @pytest.mark.parametrize(
@@ -179,15 +191,22 @@ def test_text_stays_text_in_csv(score):
 def test_a_bad_line_stops_the_run_or_is_skipped(score, line, message):
     content, good = b"a\tb\n" + line + b"\na\tb\n", score("a\tb").out
     code, out, err = score(content)
-    assert (code, out, "input, line 2: " in err, message in err) == (2, good, True, True), err
+    assert code == 2, err
+    assert out == good
+    assert "input, line 2: " in err
+    assert message in err
     code, out, err = score(content, "--on-error", "skip")
-    assert (code, out.split("\n")[1], len(out.split()), "line 2 skipped" in err) == (0, "", 2, True)
+    assert code == 0, err
+    assert out.split("\n")[1] == ""
+    assert len(out.split()) == 2
+    assert "line 2 skipped" in err
 
 
 def test_a_cut_target_is_marked(score):
     result = score("a\t" + "b " * 600, "--truncate", "-f", "jsonl")
     ((record,), warning) = records(result), result.err
-    assert (record["hypotheses"][0]["length"], record["truncated"]) == (512, True)
+    assert record["hypotheses"][0]["length"] == 512
+    assert record["truncated"] is True
     assert "line 1: cut" in warning
 
 
@@ -200,7 +219,9 @@ def test_a_cut_target_is_marked(score):
 )
 def test_files_of_unequal_length_are_refused(score, targets, sources, message):
     code, out, err = score(targets, "--on-error", "skip", flag=["--target"], source=sources)
-    assert (code, out.count("\n"), message in err) == (2, 1, True), err
+    assert code == 2, err
+    assert out.count("\n") == 1, out
+    assert message in err
 
 
 @pytest.mark.parametrize(
@@ -216,19 +237,25 @@ def test_ids_that_do_not_fit_need_by_text(score, change, of_hypothesis, message)
     record["hypotheses"][0] |= of_hypothesis
     line = json.dumps(record | change)
     code, _, err = score(line)
-    assert (code, "line 1" in err, message in err) == (2, True, True), err
+    assert code == 2, err
+    assert "line 1" in err
+    assert message in err
     assert score(line, "--by-text") == score(f"a\t{record['hypotheses'][0]['text']}")
 
 
 def test_a_line_that_decode_skipped_stays_skipped(score, decode, transformer):
     decoded = decode(b"\xff\na\n", "--on-error", "skip", "-f", "jsonl", model=transformer).out
     first, second = records(score(decoded, "-f", "jsonl"))
-    assert (first["hypotheses"], "error" in first, len(second["hypotheses"])) == ([], True, 1)
+    assert first["hypotheses"] == []
+    assert "error" in first
+    assert len(second["hypotheses"]) == 1
 
 
 def test_a_models_failure_names_its_line(score, echo):
     code, out, err = score("a\ta\nnan\ta\n", model=echo)
-    assert (code, out.count("\n"), "line 2: the model returned NaN" in err) == (3, 1, True)
+    assert code == 3, err
+    assert out.count("\n") == 1, out
+    assert "line 2: the model returned NaN" in err
 
 
 def test_the_pad_id_changes_nothing(score, tmp_path):
@@ -252,7 +279,9 @@ def test_the_pad_id_changes_nothing(score, tmp_path):
 )
 def test_what_cannot_be_used_is_refused(score, arguments, message):
     code, out, err = score(TSV, *arguments)
-    assert (code, out, message in err) == (2, "", True), err
+    assert code == 2, err
+    assert out == ""
+    assert message in err
 
 
 def test_a_search_before_changes_no_score():
@@ -270,6 +299,6 @@ def test_rounding_does_not_add_up_over_long_outputs():
     )
     (decoded,) = decoder.decode(["I know that Tom is not alone."], options)
     (scored,) = decoder.score([decoded])
-    assert sum(one.length for one in scored.hypotheses) > 400
+    assert sum(hypothesis.length for hypothesis in scored.hypotheses) > 400
     for old, new in zip(decoded.hypotheses, scored.hypotheses, strict=True):
         assert new.logprob == pytest.approx(old.logprob, abs=3e-4)

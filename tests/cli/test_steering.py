@@ -18,21 +18,25 @@ def records(run):
 @pytest.mark.parametrize("strategy", STRATEGIES)
 def test_a_prefix_terms_and_bans_together(decode, strategy):
     flags = "--prefix", "Gestern", "--term", "Wagen", "--ban", "gekauft", "--ban", "Auto"
-    code, out, _ = decode(LINE, *flags, *strategy, model=SAMPLE)
-    assert (code, out.split()[0], "Wagen" in out) == (0, "Gestern", True)
+    code, out, err = decode(LINE, *flags, *strategy, model=SAMPLE)
+    assert code == 0, err
+    assert out.split()[0] == "Gestern"
+    assert "Wagen" in out
     assert not {"gekauft", "Auto"} & set(re.findall(r"\w+", out))
 
 
 def test_a_wide_beam_finds_no_other_spelling_of_a_ban(decode):
     out = decode(LINE, "--ban", "Auto", "-b", 100, "-n", 100, model=SAMPLE).out
-    assert ("Auto" in re.findall(r"\w+", out), "Wagen" in out) == (False, True)
+    assert "Auto" not in re.findall(r"\w+", out)
+    assert "Wagen" in out
 
 
 def test_a_glossary_applies_to_the_lines_that_have_its_entry(decode, tmp_path):
     (tmp_path / "g.tsv").write_text("CAR\tWagen\n")
     flags = "--glossary", tmp_path / "g.tsv", "-b", 10
     first, second = decode(f"{LINE}Take care.\n", *flags, model=SAMPLE).out.splitlines()
-    assert ("neuen Wagen" in first, "Wagen" in second) == (True, False)
+    assert "neuen Wagen" in first
+    assert "Wagen" not in second
     assert "also the glossary" in decode(LINE, *flags, "-o", flags[1], model=SAMPLE).err
 
 
@@ -57,7 +61,10 @@ def test_a_glossary_prefers_long_entries_and_their_own_case(tmp_path):
 def test_a_bad_glossary_is_named(decode, tmp_path, content, cause):
     (tmp_path / "g.tsv").write_bytes(content)
     code, out, err = decode("a\n", "--glossary", tmp_path / "g.tsv")
-    assert (code, out, "g.tsv" in err, cause in err) == (2, "", True, True)
+    assert code == 2, err
+    assert out == ""
+    assert "g.tsv" in err
+    assert cause in err
 
 
 def test_the_encoding_applies_to_the_files_too(decode, tmp_path):
@@ -81,12 +88,15 @@ def test_the_encoding_applies_to_the_files_too(decode, tmp_path):
 )
 def test_what_cannot_be_obeyed_is_refused(decode, flags, cause):
     code, out, err = decode("a\n", *flags)
-    assert (code, out, cause in err) == (2, "", True)
+    assert code == 2, err
+    assert out == ""
+    assert cause in err
 
 
 def test_the_cap_makes_room_for_the_least_length(decode):
     (record,) = records(decode("a\n", "--min-length", 40, "-f", "jsonl"))
-    assert (record["hypotheses"][0]["length"], record["hypotheses"][0]["finished"]) == (40, True)
+    assert record["hypotheses"][0]["length"] == 40
+    assert record["hypotheses"][0]["finished"] is True
 
 
 def test_json_lines_steer_each_line_and_keep_their_other_keys(decode):
@@ -99,7 +109,8 @@ def test_json_lines_steer_each_line_and_keep_their_other_keys(decode):
     first, blank, second = records(decode(text, *flags))
     assert (first["id"], first["input_id"], first["meta"]) == (0, "x-1", {"k": [1, None]})
     assert (first["hypotheses"][0]["text"], blank["hypotheses"][0]["text"]) == ("c b", "")
-    assert (second["expected_length"], "d" in second["hypotheses"][0]["text"]) == (2.5, True)
+    assert second["expected_length"] == 2.5
+    assert "d" in second["hypotheses"][0]["text"]
 
 
 @pytest.mark.parametrize(
@@ -114,8 +125,12 @@ def test_json_lines_steer_each_line_and_keep_their_other_keys(decode):
 def test_a_bad_record_is_an_error_of_its_line(decode, line):
     text, flags = f'{{"source": "a"}}\n{line}\n{{"source": "b"}}\n', ("--input-format", "jsonl")
     code, out, err = decode(text, *flags)
-    assert (code, out, "line 2" in err) == (2, "a\n", True)
-    assert decode(text, *flags, "--on-error", "skip")[:2] == (0, "a\n\nb\n")
+    assert code == 2, err
+    assert out == "a\n"
+    assert "line 2" in err
+    code, out, err = decode(text, *flags, "--on-error", "skip")
+    assert code == 0, err
+    assert out == "a\n\nb\n"
 
 
 def test_tokens_in_and_out(decode, run, tmp_path):
@@ -139,7 +154,8 @@ def test_one_text_is_not_a_list_of_terms():
 @pytest.mark.parametrize("flag", ["--term", "--prefix"])
 def test_text_that_the_tokenizer_would_rewrite_is_refused(decode, flag):
     code, _, err = decode(LINE, flag, "m²", model=SAMPLE)
-    assert (code, "'m²' cannot be spelt" in err) == (2, True)
+    assert code == 2, err
+    assert "'m²' cannot be spelt" in err
 
 
 def test_a_glossary_matches_tokenised_input(decode, tmp_path):

@@ -17,11 +17,16 @@ def lists(decode, transformer):
         code, out, err = decode(text, *arguments, "-f", "jsonl", model=model)
         assert code == 0, err
         found = [json.loads(line)["hypotheses"] for line in out.splitlines()]
-        return [[one[field] for one in own] for own in found] if field else found
+        return (
+            [[hypothesis[field] for hypothesis in hypotheses] for hypotheses in found]
+            if field
+            else found
+        )
 
     return lists
 
 
+@pytest.mark.slow_except("cumulative")
 @pytest.mark.parametrize("diversity", ["hamming", "cumulative", "ngram", "embedding"])
 def test_each_function_sets_groups_apart_whatever_the_batch(lists, diversity):
     flags = (*DIVERSE, "--groups", 3, "--diversity", diversity, "--diversity-strength")
@@ -36,6 +41,7 @@ def test_a_schedule_gives_each_step_its_strength(lists):
     assert [len({ids[step] for ids in outputs}) for step in (0, 1)] == [1, 6]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("diversity", ["hamming", "cumulative", "ngram", "embedding"])
 def test_the_pad_id_changes_nothing(lists, tmp_path, diversity):
     def with_pad(pad_id):
@@ -46,13 +52,14 @@ def test_the_pad_id_changes_nothing(lists, tmp_path, diversity):
     assert with_pad(usual[0][0][0]) == usual
 
 
+@pytest.mark.slow
 def test_a_file_of_the_models_own_vectors_changes_nothing(lists, tmp_path):
     table = random_transformer().embedding.tolist()
     model = save_toy(tmp_path / "plain.pt", random_transformer(), forbidden_ids=[0, 17, 18, 19])
     lines = [f"{w} {' '.join(map(str, v))}\n" for w, v in zip(WORDS, table, strict=True)]
-    (tmp_path / "own.vec").write_text("".join(lines[:17] + lines[20:]), "utf-8")
+    (tmp_path / "words.vec").write_text("".join(lines[:17] + lines[20:]), "utf-8")
     flags = (*DIVERSE, "--diversity", "embedding", "--diversity-strength", 3)
-    from_file = lists(*flags, "--embeddings", tmp_path / "own.vec", model=model, field="ids")
+    from_file = lists(*flags, "--embeddings", tmp_path / "words.vec", model=model, field="ids")
     assert from_file == lists(*flags, model=model, field="ids")
 
 
@@ -64,15 +71,18 @@ def test_a_seed_fixes_a_lines_samples_wherever_it_stands(lists):
     assert first != second
 
 
+@pytest.mark.slow_except("beam")
 @pytest.mark.parametrize("strategy", ["beam", "diverse", "sample"])
 def test_mbr_ranks_the_whole_beam_by_mean_chrf(lists, strategy):
     flags = ("--strategy", strategy, "-b", 6, *["--seed", 1] * (strategy == "sample"))
     pools, ranked = lists(*flags, "-n", 6, field="text"), lists(*flags, "--select", "mbr", "-n", 2)
-    for pool, own in zip(pools, ranked, strict=True):
+    for pool, hypotheses in zip(pools, ranked, strict=True):
         gains = {a: fmean(sentence_chrf(a, [b]).score for b in pool) for a in pool}
         best = sorted(pool, key=lambda text: -round(gains[text], 9))[:2]
-        assert [one["text"] for one in own] == best
-        assert [one["score"] for one in own] == pytest.approx([gains[t] for t in best], abs=1e-5)
+        assert [hypothesis["text"] for hypothesis in hypotheses] == best
+        assert [hypothesis["score"] for hypothesis in hypotheses] == pytest.approx(
+            [gains[t] for t in best], abs=1e-5
+        )
 
 
 def test_distinct_fills_a_list_from_the_whole_beam(lists):
@@ -101,4 +111,6 @@ def test_distinct_fills_a_list_from_the_whole_beam(lists):
 )
 def test_what_cannot_be_used_is_refused(decode, arguments, message):
     code, out, err = decode(TEXT, *arguments)
-    assert (code, out, message in err) == (2, "", True), err
+    assert code == 2, err
+    assert out == ""
+    assert message in err

@@ -57,6 +57,7 @@ def test_quality_is_sacrebleus(sweep, tokenize):
     assert "nrefs:2|" in json.loads(result.out)["signature"]["bleu"]
 
 
+@pytest.mark.slow
 def test_each_cell_is_what_decode_gives(sweep, decode, transformer, tmp_path):
     grid = ("--methods", "gnmt,bounded-reward", "--stop", "default,top", "--prune", "off,0.5")
     flags = ("--reward", 2, "--save", tmp_path / "cells", "-f", "json")
@@ -64,9 +65,9 @@ def test_each_cell_is_what_decode_gives(sweep, decode, transformer, tmp_path):
     assert len(rows) == 16
     for row in rows:
         method, beam, stop, prune = (row[name] for name in ("method", "beam", "stop", "prune"))
-        own = ["--method", method, "-b", beam, "--stop", stop, "-f", "jsonl"]
-        own += ["--prune", prune] * bool(prune) + ["--reward", 2] * (method != "gnmt")
-        records = decode(saved(SOURCES), *own, model=transformer).out.splitlines()
+        cell = ["--method", method, "-b", beam, "--stop", stop, "-f", "jsonl"]
+        cell += ["--prune", prune] * bool(prune) + ["--reward", 2] * (method != "gnmt")
+        records = decode(saved(SOURCES), *cell, model=transformer).out.splitlines()
         winners = [json.loads(record)["hypotheses"][0] for record in records]
         name = f"{method}_b{beam}_{stop}{'_prune0.5' * bool(prune)}.txt"
         assert (tmp_path / "cells" / name).read_text("utf-8") == saved(w["text"] for w in winners)
@@ -100,12 +101,14 @@ def test_csv_and_markdown_hold_the_rows_of_json(sweep, tmp_path):
 
 def test_the_table_ends_with_a_chart_and_the_verdict(sweep):
     code, out, err = sweep()
-    assert (code, err) == (0, "")
+    assert code == 0, err
+    assert err == ""
     assert "█" in out
     assert "\x1b" not in out
     assert out.splitlines()[-1].startswith("BLEU holds up to beam 3; use --method raw -b 1")
 
 
+@pytest.mark.slow_except("<lambda>1")
 @pytest.mark.parametrize(
     "save_as",
     [
@@ -117,20 +120,23 @@ def test_files_as_editors_save_them_equal_the_clean_ones(sweep, save_as):
     assert untimed(sweep("-f", "json", save_as=save_as)) == untimed(sweep("-f", "json"))
 
 
+@pytest.mark.slow_except("utf-16")
 @pytest.mark.parametrize("encoding", ["utf-16", "latin-1"])
 def test_another_encoding_needs_its_flag(sweep, encoding):
     def save_as(text):
         return text.encode(encoding)
 
     code, _, err = sweep(save_as=save_as)
-    assert (code, "--encoding" in err) == (2, True)
+    assert code == 2, err
+    assert "--encoding" in err
     flagged = sweep("-f", "json", "--encoding", encoding, save_as=save_as)
     assert untimed(flagged) == untimed(sweep("-f", "json"))
 
 
 def test_unequal_files_are_refused_before_the_model_is_read(sweep):
     code, out, err = sweep(references=[REFERENCES[0], ["a", "b"]], model="missing.pt")
-    assert (code, out) == (2, "")
+    assert code == 2, err
+    assert out == ""
     assert "source has 5 lines (1 blank) but " in err
     assert "reference2 has 2 lines;" in err
     assert "1 line (a lone \\r does not" in sweep(references=[["a\rb"]]).err
@@ -158,7 +164,9 @@ def test_unequal_files_are_refused_before_the_model_is_read(sweep):
 def test_bad_usage_is_refused_before_any_cell(sweep, tmp_path, monkeypatch, arguments, cause):
     monkeypatch.chdir(tmp_path)
     code, out, err = sweep(*arguments, "--save", "cells")
-    assert (code, out, err.count("\n")) == (2, "", 1)
+    assert code == 2, err
+    assert out == ""
+    assert err.count("\n") == 1, err
     assert cause in err
     assert not list(tmp_path.glob("cells/*"))
 
@@ -166,9 +174,12 @@ def test_bad_usage_is_refused_before_any_cell(sweep, tmp_path, monkeypatch, argu
 def test_a_bad_line_stops_the_sweep_unless_skipped(sweep):
     lines = {"sources": ["a b", "nan"], "references": [["a b", "c"]]}
     code, out, err = sweep(**lines)
-    assert (code, out, "line 2" in err) == (3, "", True)
+    assert code == 3, err
+    assert out == ""
+    assert "line 2" in err
     code, _, err = sweep("--on-error", "skip", **lines)
-    assert (code, err.count("line 2 skipped")) == (0, 1)
+    assert code == 0, err
+    assert err.count("line 2 skipped") == 1, err
 
 
 def test_a_broken_sweep_decodes_only_the_missing_cells(sweep, tmp_path):
@@ -181,44 +192,55 @@ def test_a_broken_sweep_decodes_only_the_missing_cells(sweep, tmp_path):
     assert (tmp_path / "cells" / "bp-norm_b3_predicted.json").exists()
 
 
+@pytest.mark.slow
 def test_flags_for_bad_lines_count_only_in_cells_that_had_one(sweep, tmp_path):
     clean = ("--save", tmp_path / "clean", "-f", "json")
     assert rows_of(sweep(*clean)) == rows_of(sweep(*clean, "--truncate", "--on-error", "skip"))
 
     lines = {"sources": ["a b", "a " * 3000], "references": []}
     skip, cut = ["--on-error", "skip"], ["--truncate"]
-    assert sweep("--save", tmp_path / "skip", *skip, **lines).code == 0
+    done = sweep("--save", tmp_path / "skip", *skip, **lines)
+    assert done.code == 0, done.err
     assert "another --on-error" in sweep("--save", tmp_path / "skip", **lines).err
     assert "another --truncate" in sweep("--save", tmp_path / "skip", *skip, *cut, **lines).err
-    assert sweep("--save", tmp_path / "cut", *cut, **lines).code == 0
-    assert sweep("--save", tmp_path / "cut", *cut, *skip, **lines).code == 0
+    done = sweep("--save", tmp_path / "cut", *cut, **lines)
+    assert done.code == 0, done.err
+    done = sweep("--save", tmp_path / "cut", *cut, *skip, **lines)
+    assert done.code == 0, done.err
     assert "another --truncate" in sweep("--save", tmp_path / "cut", *skip, **lines).err
 
 
 def test_the_folder_takes_the_report_and_gets_deleted_outputs_back(sweep, tmp_path):
     flags = ("--save", tmp_path / "cells", "-o", tmp_path / "cells" / "report")
-    assert sweep(*flags).code == 0
+    done = sweep(*flags)
+    assert done.code == 0, done.err
     (tmp_path / "cells" / "raw_b1_exact.txt").unlink()
-    assert sweep(*flags).code == 0
+    done = sweep(*flags)
+    assert done.code == 0, done.err
     assert (tmp_path / "cells" / "raw_b1_exact.txt").read_text("utf-8") == saved(SOURCES)
 
 
 def test_a_blank_reference_is_refused(sweep):
     code, _, err = sweep(references=[[""] * len(SOURCES)])
-    assert (code, "reference1 has no text" in err) == (2, True)
+    assert code == 2, err
+    assert "reference1 has no text" in err
 
 
+@pytest.mark.slow
 def test_saved_cells_are_never_taken_for_others(sweep, transformer, tmp_path):
     save = ("--save", tmp_path / "cells")
-    assert sweep(*save).code == 0
+    done = sweep(*save)
+    assert done.code == 0, done.err
     assert "another model" in sweep(*save, model=transformer).err
     assert "another input" in sweep(*save, sources=SOURCES[::-1]).err
     assert "another --length-scale" in sweep(*save, "--length-scale", 2).err
     (tmp_path / "cells" / "raw_b1_exact.json").write_text('{"format_version": 1, "ori')
     code, _, err = sweep(*save)
-    assert (code, "raw_b1_exact.json is not a saved cell" in err) == (2, True)
+    assert code == 2, err
+    assert "raw_b1_exact.json is not a saved cell" in err
 
 
+@pytest.mark.slow_except("references1-False")
 @pytest.mark.parametrize(("references", "drawn"), [(REFERENCES, True), ([], False)])
 def test_the_plot_has_the_panels_that_its_data_allow(sweep, tmp_path, references, drawn):
     assert sweep("--plot", tmp_path / "curse.svg", references=references)[::2] == (0, "")
@@ -230,12 +252,15 @@ def test_the_plot_has_the_panels_that_its_data_allow(sweep, tmp_path, references
 def test_a_plot_without_matplotlib_says_what_to_install(sweep, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     code, out, err = sweep("--plot", tmp_path / "curse.png")
-    assert (code, out, "pip install matplotlib" in err) == (2, "", True)
+    assert code == 2, err
+    assert out == ""
+    assert "pip install matplotlib" in err
 
 
 LISTS = ("--beams", "3,4", "--methods", "raw", "--strategy", "beam,diverse,sample", "--seed", 1)
 
 
+@pytest.mark.slow
 def test_a_list_cell_is_what_decode_and_diversity_stats_give(
     sweep, decode, run, transformer, tmp_path
 ):
@@ -243,11 +268,12 @@ def test_a_list_cell_is_what_decode_and_diversity_stats_give(
     rows = rows_of(sweep(*LISTS, *grid, "-f", "json", model=transformer))
     assert len(rows) == 2 + 2 + 3 * 4  # two groups do not divide a beam of 3
     for row in rows[::3] + rows[-1:]:
-        own = ["--method", "raw", "-b", row["beam"], "-n", row["n_best"], "-f", "jsonl"]
-        own += ["--seed", 1] * (row["strategy"] == "sample")
+        flags = ["--method", "raw", "-b", row["beam"], "-n", row["n_best"], "-f", "jsonl"]
+        flags += ["--seed", 1] * (row["strategy"] == "sample")
         for name in ("strategy", "groups", "diversity", "diversity_strength"):
-            own += [f"--{name.replace('_', '-')}", row[name]] * (row[name] is not None)
-        assert decode(saved(SOURCES), *own, "-o", tmp_path / "lists", model=transformer).code == 0
+            flags += [f"--{name.replace('_', '-')}", row[name]] * (row[name] is not None)
+        done = decode(saved(SOURCES), *flags, "-o", tmp_path / "lists", model=transformer)
+        assert done.code == 0, done.err
         references = ["--ref", tmp_path / "reference1", "--ref", tmp_path / "reference2"]
         stats = json.loads(
             run("diversity-stats", tmp_path / "lists", *references, "-f", "json").out
@@ -257,15 +283,17 @@ def test_a_list_cell_is_what_decode_and_diversity_stats_give(
         assert row["oracle_chrf"] == pytest.approx(oracle, abs=0.006)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("references", [REFERENCES, []])
 def test_list_cells_are_saved_drawn_and_shown(sweep, transformer, tmp_path, references):
-    own = (*LISTS, "--strengths", "1,2:0.5", "--save", tmp_path / "cells")
+    flags = (*LISTS, "--strengths", "1,2:0.5", "--save", tmp_path / "cells")
     given = {"model": transformer, "references": references}
-    first = sweep(*own, "-f", "json", "--plot", tmp_path / "plot.svg", **given)
-    assert rows_of(sweep(*own, "-f", "json", **given)) == rows_of(first)
+    first = sweep(*flags, "-f", "json", "--plot", tmp_path / "plot.svg", **given)
+    assert rows_of(sweep(*flags, "-f", "json", **given)) == rows_of(first)
     assert "distinct-4" in (tmp_path / "plot.svg").read_text("utf-8")
-    table = sweep(*own, **given).out
-    assert ("self-BLEU" in table, "oracle chrF" in table) == (True, bool(references))
+    table = sweep(*flags, **given).out
+    assert "self-BLEU" in table
+    assert ("oracle chrF" in table) == bool(references)
 
 
 @pytest.mark.parametrize(
@@ -281,21 +309,27 @@ def test_list_cells_are_saved_drawn_and_shown(sweep, transformer, tmp_path, refe
 )
 def test_a_grid_of_strategies_is_checked(sweep, arguments, message):
     code, out, err = sweep(*arguments)
-    assert (code, out, message in err) == (2, "", True), err
+    assert code == 2, err
+    assert out == ""
+    assert message in err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["raw", "gnmt", "bp-norm"])
 def test_it_counts_the_texts_that_outrank_the_outputs(sweep, transformer, method):
     decoder, options = beamcli.load(transformer), beamcli.DecodeOptions(beam=1, method=method)
-    pairs = [(source, ["", *own]) for source, *own in zip(SOURCES, *REFERENCES, strict=True)]
+    pairs = [
+        (source, ["", *references])
+        for source, *references in zip(SOURCES, *REFERENCES, strict=True)
+    ]
     scored = decoder.score(pairs, beamcli.ScoreOptions(method=method))
     wins = [
         [rival.score > output.hypotheses[0].score for rival in rivals.hypotheses]
         for output, rivals in zip(decoder.decode(SOURCES, options), scored, strict=True)
     ]
     (row,) = rows_of(sweep("--beams", 1, "--methods", method, "-f", "json", model=transformer))
-    assert row["empty_outranks"] == sum(own[0] for own in wins)
-    assert row["reference_outranks"] == sum(any(own[1:]) for own in wins)
+    assert row["empty_outranks"] == sum(line_wins[0] for line_wins in wins)
+    assert row["reference_outranks"] == sum(any(line_wins[1:]) for line_wins in wins)
 
 
 def test_a_cut_output_is_outranked_by_the_whole_reference(sweep):

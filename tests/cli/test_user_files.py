@@ -10,19 +10,19 @@ RECORDS = '{"source": "é a", "terms": ["é"], "page": 1}\n{"source": "b"}\n'
 LISTS = '{"id": 0, "source": "é", "hypotheses": [{"text": "é"}, {"text": "a é"}]}\n'
 MOSES = "0 ||| a é b c ||| F0= -1 ||| -1\n0 ||| é ||| F0= -2 ||| -2\n1 ||| é d ||| F0= -1 ||| -1\n"
 SWEEP = "sweep-beam s --ref r --beams 1 --methods raw -f json"
-# By kind: a command, and the content of the file `own` that it reads.
+# By kind: a command, and the content of the `file` that it reads.
 CASES = {
-    "sources": ("decode own -f jsonl", SOURCES),
-    "steered sources": ("decode own --input-format jsonl -f jsonl", RECORDS),
-    "references": (SWEEP.replace("--ref r", "--ref own"), SOURCES),
-    "pairs": ("score own -f jsonl", "a é\ta é\né\tb\n"),
-    "targets": ("score --source s --target own -f jsonl", SOURCES),
-    "JSON lists": ("score own -f jsonl", LISTS),
-    "Moses lists": ("score --source s --n-best-file own -f jsonl", MOSES),
-    "measured lists": ("diversity-stats own --ref r -f json", MOSES),
-    "glossary": ("decode s --glossary own", "é\ta a\nd\té\n"),
-    "bans": ("decode s --ban-file own", "b\né\n"),
-    "config": ("decode s --config own", 'beam = 2\nprefix = "é"\n'),
+    "sources": ("decode file -f jsonl", SOURCES),
+    "steered sources": ("decode file --input-format jsonl -f jsonl", RECORDS),
+    "references": (SWEEP.replace("--ref r", "--ref file"), SOURCES),
+    "pairs": ("score file -f jsonl", "a é\ta é\né\tb\n"),
+    "targets": ("score --source s --target file -f jsonl", SOURCES),
+    "JSON lists": ("score file -f jsonl", LISTS),
+    "Moses lists": ("score --source s --n-best-file file -f jsonl", MOSES),
+    "measured lists": ("diversity-stats file --ref r -f json", MOSES),
+    "glossary": ("decode s --glossary file", "é\ta a\nd\té\n"),
+    "bans": ("decode s --ban-file file", "b\né\n"),
+    "config": ("decode s --config file", 'beam = 2\nprefix = "é"\n'),
 }
 HARMLESS = {
     "CRLF": lambda text: text.replace("\n", "\r\n"),
@@ -39,7 +39,7 @@ def attempt(request, run, echo, tmp_path, monkeypatch):
     monkeypatch.setenv("BEAMCLI_MODEL", str(echo))
 
     def attempt(save=str, encoding="utf-8", declared=None):
-        (tmp_path / "own").write_bytes(save(content).encode(encoding))
+        (tmp_path / "file").write_bytes(save(content).encode(encoding))
         for name in "sr":
             (tmp_path / name).write_text(SOURCES, declared or "utf-8")
         done = run(*command.split(), *(["--encoding", declared] if declared else []))
@@ -50,6 +50,7 @@ def attempt(request, run, echo, tmp_path, monkeypatch):
     return attempt
 
 
+@pytest.mark.slow_except("Moses lists", "references", "config")
 def test_an_editors_habits_change_nothing(attempt):
     clean = attempt()
     assert clean.code == 0, clean.err
@@ -58,10 +59,12 @@ def test_an_editors_habits_change_nothing(attempt):
     )
 
 
+@pytest.mark.slow_except("JSON lists-utf-16", "measured lists-utf-16", "targets-utf-16")
 @pytest.mark.parametrize("encoding", ["utf-16", "latin-1"])
 def test_another_encoding_needs_its_flag(attempt, encoding):
     refused = attempt(encoding=encoding)
-    assert (refused.code, "--encoding" in refused.err) == (2, True)
+    assert refused.code == 2, refused.err
+    assert "--encoding" in refused.err
     assert attempt(encoding=encoding, declared=encoding) == attempt()
 
 

@@ -39,8 +39,10 @@ def test_float32_equals_the_cpu(given):
         ]
         for device in ("cpu", "cuda")
     )
-    assert [one.ids for one in on_gpu] == [one.ids for one in on_cpu]
-    assert [one.score for one in on_gpu] == pytest.approx([one.score for one in on_cpu], abs=1e-3)
+    assert [hypothesis.ids for hypothesis in on_gpu] == [hypothesis.ids for hypothesis in on_cpu]
+    assert [hypothesis.score for hypothesis in on_gpu] == pytest.approx(
+        [hypothesis.score for hypothesis in on_cpu], abs=1e-3
+    )
 
 
 @pytest.mark.parametrize("dtype", ["auto", "float16"])

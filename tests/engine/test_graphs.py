@@ -52,12 +52,14 @@ def with_graphs(archive, recorder, load_kernels=Kernels):
 
 def assert_as_ordinary(decoder, archive, **given):
     options = beamcli.DecodeOptions(beam=4, n_best=3, **given)
-    own, ordinary = (
-        [one for result in either.decode(LINES, options) for one in result.hypotheses]
+    graphed, ordinary = (
+        [hypothesis for result in either.decode(LINES, options) for hypothesis in result.hypotheses]
         for either in (decoder, beamcli.load(archive, device="cpu"))
     )
-    assert [one.ids for one in own] == [one.ids for one in ordinary]
-    assert [one.score for one in own] == pytest.approx([one.score for one in ordinary], abs=1e-4)
+    assert [hypothesis.ids for hypothesis in graphed] == [hypothesis.ids for hypothesis in ordinary]
+    assert [hypothesis.score for hypothesis in graphed] == pytest.approx(
+        [hypothesis.score for hypothesis in ordinary], abs=1e-4
+    )
 
 
 @pytest.fixture
@@ -68,12 +70,14 @@ def warnings(monkeypatch):
     return seen
 
 
+@pytest.mark.slow_except("{'method': 'raw'}", "{'length': 'draft'}")
 @pytest.mark.parametrize("given", SETTINGS, ids=str)
 def test_it_equals_the_ordinary_search(transformer, warnings, given):
     assert_as_ordinary(with_graphs(transformer, Recorder()), transformer, batch_size=5, **given)
     assert warnings == []
 
 
+@pytest.mark.slow
 def test_a_graph_serves_later_batches_and_later_calls(transformer, warnings):
     decoder = with_graphs(transformer, recorder := Counting())
     for _ in range(2):
@@ -88,7 +92,7 @@ class NoHost(TorchDispatchMode):
         name = function.__name__.partition(".")[0]
         assert name not in ("lift_fresh", "bincount"), "a tensor is made on the host"
         if name in ("index", "index_put", "index_put_"):
-            assert all(one is None or one.dtype == torch.long for one in arguments[1])
+            assert all(index is None or index.dtype == torch.long for index in arguments[1])
             assert arguments[3:] != (True,), "accumulating checks its indices on the host"
         return function(*arguments, **named or {})
 
@@ -98,6 +102,7 @@ def run_on_fake_tensors(step):
         step()
 
 
+@pytest.mark.slow_except("{'method': 'raw'}")
 @pytest.mark.parametrize("given", SETTINGS, ids=str)
 def test_a_step_never_consults_the_host(transformer, given):
     decoder = with_graphs(transformer, recorder := Counting())
@@ -137,6 +142,7 @@ def no_triton():
     raise ModuleNotFoundError("No module named 'triton'")
 
 
+@pytest.mark.slow_except("Recorder-no_triton-triton")
 @pytest.mark.parametrize(
     ("recorder", "kernels", "cause"),
     [
@@ -147,7 +153,8 @@ def no_triton():
 )
 def test_a_failure_falls_back_with_one_warning(transformer, warnings, recorder, kernels, cause):
     assert_as_ordinary(with_graphs(transformer, recorder(), kernels), transformer, batch_size=2)
-    assert [cause in warning for warning in warnings] == [True]
+    assert len(warnings) == 1, warnings
+    assert cause in warnings[0]
 
 
 def test_a_broken_sentence_harms_neither_its_neighbours_nor_the_next_batch(transformer, warnings):
@@ -157,7 +164,8 @@ def test_a_broken_sentence_harms_neither_its_neighbours_nor_the_next_batch(trans
     module.embedding[10] = math.nan  # "nan"
     options = beamcli.DecodeOptions(beam=1, max_length=2, batch_size=2, on_error="skip")
     results = decoder.decode(["nan a", "a b", "a", "b"], options)
-    assert ([bool(result.error) for result in results], warnings) == ([True] + [False] * 3, [])
+    assert [bool(result.error) for result in results] == [True] + [False] * 3
+    assert warnings == []
 
 
 class Cramped(Recorder):
@@ -165,11 +173,13 @@ class Cramped(Recorder):
         raise torch.OutOfMemoryError("CUDA out of memory.")
 
 
+@pytest.mark.slow
 def test_a_sentence_too_large_for_a_graph_takes_the_ordinary_loop(transformer, warnings):
     assert_as_ordinary(with_graphs(transformer, Cramped()), transformer)
     assert warnings == []
 
 
+@pytest.mark.slow
 def test_a_second_job_records_nothing_anew(transformer):
     recorder = Counting()
     decoder, counts = with_graphs(transformer, recorder), []

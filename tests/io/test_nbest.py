@@ -66,9 +66,9 @@ SAVED = {
 )
 def test_what_decode_writes_is_read_back(format_name, lists, saved):
     found = read(SAVED[saved](written(lists, format_name)), n_best=4)
-    assert [(one.id, one.texts) for one in found] == list(enumerate(lists))
-    for one in found:
-        assert one.logprobs == (None if format_name == "text" else [-1.5] * len(one.texts))
+    assert [(nbest.id, nbest.texts) for nbest in found] == list(enumerate(lists))
+    for nbest in found:
+        assert nbest.logprobs == (None if format_name == "text" else [-1.5] * len(nbest.texts))
 
 
 @settings(max_examples=200)
@@ -82,8 +82,8 @@ def test_a_damaged_file_is_read_or_refused_with_its_line(content, data):
     except InputError as error:
         lines = [error.line]
     else:
-        lines = [one.line for one in found]
-        assert all(math.isfinite(logprob) for one in found for logprob in one.logprobs or ())
+        lines = [nbest.line for nbest in found]
+        assert all(math.isfinite(logprob) for nbest in found for logprob in nbest.logprobs or ())
     assert all(1 <= line <= damaged.count("\n") + 1 for line in lines)
 
 
@@ -95,7 +95,7 @@ def test_ids_may_come_in_any_order_but_only_once(ids):
         with pytest.raises(InputError, match=f"line {repeats[0]}: id . already had a list"):
             read(content)
     else:
-        assert [one.id for one in read(content)] == ids
+        assert [nbest.id for nbest in read(content)] == ids
 
 
 @pytest.mark.parametrize(
@@ -114,7 +114,7 @@ def test_ids_may_come_in_any_order_but_only_once(ids):
 )
 def test_moses_fields(rest, logprob):
     line = f"7 ||| a &#124; b ||| {rest}"
-    [[entry]] = [one.entries for one in read(line)]
+    [[entry]] = [nbest.entries for nbest in read(line)]
     assert (entry.text, entry.logprob) == ("a | b", logprob)
     others = [field.strip() for field in rest.split("|||")]
     assert [*entry.fields, "-1.2", *entry.last_fields] == others
@@ -135,13 +135,13 @@ def test_fairseq_lines_of_one_kind_have_no_logprob(tag, text):
 
 def test_plain_text_drops_only_the_padding():
     found = read("a\n\nb\nc\n\n\n\n\n\nd\ne\nf", n_best=3)
-    assert [one.texts for one in found] == [["a", "", "b"], ["c"], [], ["d", "e", "f"]]
-    assert [one.line for one in found] == [1, 4, 7, 10]
+    assert [nbest.texts for nbest in found] == [["a", "", "b"], ["c"], [], ["d", "e", "f"]]
+    assert [nbest.line for nbest in found] == [1, 4, 7, 10]
 
 
 def test_n_cuts_other_formats_unless_they_are_named_as_text():
-    assert [one.texts for one in read(MOSES * 2, n_best=1)] == [["a"]]
-    assert [one.texts for one in read(MOSES, "text", 1)] == [[MOSES.strip()]]
+    assert [nbest.texts for nbest in read(MOSES * 2, n_best=1)] == [["a"]]
+    assert [nbest.texts for nbest in read(MOSES, "text", 1)] == [[MOSES.strip()]]
 
 
 def test_a_long_json_record_is_kept_whole():

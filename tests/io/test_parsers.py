@@ -31,11 +31,15 @@ def scratch(tmp_path_factory):
 
 @given(entries=st.sets(PHRASES, max_size=5), words=st.lists(PHRASES, max_size=3))
 def test_a_glossary_takes_the_longest_entry_from_the_left(scratch, entries, words):
-    scratch.write_text("".join(f"{' '.join(one)}\t{'+'.join(one)}\n" for one in entries), "utf-8")
+    scratch.write_text(
+        "".join(f"{' '.join(entry)}\t{'+'.join(entry)}\n" for entry in entries), "utf-8"
+    )
     line = rest = sum(words, ())
     expected = []
     while rest:
-        match = max((one for one in entries if rest[: len(one)] == one), key=len, default=())
+        match = max(
+            (entry for entry in entries if rest[: len(entry)] == entry), key=len, default=()
+        )
         expected += ["+".join(match)] if match else []
         rest = rest[len(match) or 1 :]
     assert Glossary(scratch, "utf-8").terms_of(" ".join(line).upper()) == expected
@@ -47,9 +51,9 @@ def test_a_glossary_takes_the_longest_entry_from_the_left(scratch, entries, word
 def test_a_record_is_read_whole_or_refused(record):
     found = read_input(json.dumps({"source": "a"} | record))
     if not isinstance(found, InputError):
-        own = {name: value for name, value in record.items() if name != "x"}
+        known_fields = {name: value for name, value in record.items() if name != "x"}
         extra = {name: value for name, value in record.items() if name == "x"}
-        assert found == DecodeInput(**{"source": "a"} | own, extra=extra)
+        assert found == DecodeInput(**{"source": "a"} | known_fields, extra=extra)
         json.dumps(found.extra, allow_nan=False)
     else:
         assert record
@@ -64,7 +68,7 @@ def test_any_line_is_a_record_or_an_error(line):
 def test_a_pair_is_a_line_with_one_tab(scratch, lines):
     scratch.write_text("".join(f"{line}\n" for line in lines), "utf-8")
     file = InputFile(scratch, "utf-8")
-    requests = [one for window in read_records(file, None, "text", 2)[1] for one in window]
+    requests = [request for window in read_records(file, None, "text", 2)[1] for request in window]
     for line, request in zip(lines, requests, strict=True):
         if line.count("\t") == 1 and line.strip():
             assert f"{request.source}\t{request.targets[0].text}" == line

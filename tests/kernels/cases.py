@@ -26,7 +26,7 @@ def attention_cases(draw):
     random = generator_of(length)
     keys_values = random(groups, 2, heads, length, width)
     keys_values[:, :, :, -1] = math.nan
-    bias = random(*(draw(st.sampled_from([1, own])) for own in (groups, heads)), queries, length)
+    bias = random(*(draw(st.sampled_from([1, size])) for size in (groups, heads)), queries, length)
     bias[random(*bias.shape) > draw(st.sampled_from([-3, 0, 3]))] = -math.inf
     bias[..., draw(st.integers(0, length - 2))], bias[..., -1] = 0.5, -math.inf
     places = (random(rows) * 99).long() % (groups * queries)

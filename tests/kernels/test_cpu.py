@@ -103,7 +103,9 @@ def test_a_product_stays_within_its_scratch(kernels, rows, depth, least, broken,
     packed, library = kernels.pack(random(3, depth), None, int8), kernels._library
     size = library.scratch_floats(packed._layer, rows)
     scratch, output = torch.full((3 * size,), 0.25), torch.empty(rows, 3)
-    library.linear(packed._layer, rows, *(one.data_ptr() for one in (hidden, scratch, output)))
+    library.linear(
+        packed._layer, rows, *(tensor.data_ptr() for tensor in (hidden, scratch, output))
+    )
     assert (scratch[:size] != 0.25).any()
     assert (scratch[size:] == 0.25).all()
 

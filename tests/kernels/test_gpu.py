@@ -28,16 +28,18 @@ def kernels():
 @settings(max_examples=25)
 @given(case=attention_cases())
 def test_attention(kernels, case):
-    placed = [one.to(DEVICE) if isinstance(one, torch.Tensor) else one for one in case]
+    placed = [
+        argument.to(DEVICE) if isinstance(argument, torch.Tensor) else argument for argument in case
+    ]
     assert_close(kernels.attend(*placed).cpu(), Kernels().attend(*case), atol=2e-5, rtol=0)
 
 
 @settings(max_examples=15)
 @given(logits=logits_cases())
 def test_log_softmax(kernels, logits):
-    for own in (logits, logits.half()):
-        found = kernels.log_softmax(own.to(DEVICE)).cpu()
-        assert_close(found, Kernels().log_softmax(own), equal_nan=True)
+    for typed_logits in (logits, logits.half()):
+        found = kernels.log_softmax(typed_logits.to(DEVICE)).cpu()
+        assert_close(found, Kernels().log_softmax(typed_logits), equal_nan=True)
 
 
 COMPILE = """
@@ -60,11 +62,16 @@ print(size(log_softmax_kernel, {"logits": "*bf16", "output": "*fp32"}, WIDTH=321
 """
 
 
+@pytest.mark.slow
 def test_they_compile_for_an_h100(tmp_path):
     """The interpreter accepts Python that the compiler does not."""
     (tmp_path / "compile.py").write_text(COMPILE)
-    own = {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path), "PYTHONPATH": os.getcwd()}
+    variables = {
+        "TRITON_INTERPRET": "0",
+        "TRITON_CACHE_DIR": str(tmp_path),
+        "PYTHONPATH": os.getcwd(),
+    }
     command = [sys.executable, tmp_path / "compile.py"]
-    done = subprocess.run(command, env=os.environ | own, capture_output=True, text=True)
+    done = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert [int(size) > 0 for size in done.stdout.split()] == [True] * 3

@@ -24,7 +24,9 @@ def with_metadata(archive, target, **changes):
 
 
 def assert_refused(result, path, cause):
-    assert (result.code, result.out, result.err.count("\n")) == (2, "", 1)
+    assert result.code == 2, result.err
+    assert result.out == ""
+    assert result.err.count("\n") == 1, result.err
     assert str(path) in result.err
     assert cause in result.err
 
@@ -108,7 +110,8 @@ def test_a_broken_contract_is_not_blamed_on_a_line(decode, tmp_path):
     path = save_toy(tmp_path / "wrong.pt", ExtraDimension())
     code, out, err = decode("a", "--on-error", "skip", "-q", model=path)
     assert "breaks its contract" in err
-    assert (code, out) == (2, "")
+    assert code == 2, err
+    assert out == ""
 
 
 def test_the_rebuilt_and_the_stored_program_decode_alike(decode, transformer, tmp_path):

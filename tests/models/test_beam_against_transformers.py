@@ -157,6 +157,14 @@ def test_the_outputs_end_at_several_steps_and_at_the_cap(checkpoint):
     assert MAX_LENGTH in lengths
 
 
+@pytest.mark.slow_except(
+    "bart-10-0.0-exact",
+    "bart-2-1.0-beam",
+    "bart-4-2.0-exact",
+    "t5-2-0.6-beam",
+    "t5-4-1.0-exact",
+    "bart-2-0.0-beam",
+)
 @pytest.mark.parametrize("stop", ["beam", "exact"])
 @pytest.mark.parametrize("alpha", [0.0, 0.6, 1.0, 2.0])
 @pytest.mark.parametrize("beam", [2, 4, 10])
@@ -165,6 +173,7 @@ def test_lists_and_scores(checkpoint, beam, alpha, stop):
     check_lists(checkpoint.decode(beam, **options), *checkpoint.generate(beam, **settings))
 
 
+@pytest.mark.slow_except("bart-11-3-1.0-beam", "t5-6-None-0.0-exact")
 @pytest.mark.parametrize(("alpha", "stop"), [(1.0, "beam"), (0.0, "exact")])
 @pytest.mark.parametrize(("min_length", "size"), [(6, None), (5, 1), (8, 2), (11, 3)])
 def test_a_minimum_length_and_no_repeats(checkpoint, min_length, size, alpha, stop):
@@ -192,6 +201,7 @@ def check_logprobs_are_the_models(checkpoint, lists):
             assert hypothesis.logprob == pytest.approx(sum(expected), abs=1e-3)
 
 
+@pytest.mark.slow_except("bart-10-2.0-exact-1-1.3", "t5-2-1.0-exact-1-1.3")
 @pytest.mark.parametrize("penalty", [0.7, 1.3, 2.0])
 @pytest.mark.parametrize(
     ("beam", "alpha", "stop", "min_length"),
@@ -208,6 +218,7 @@ def test_a_repetition_penalty_in_beam_search(checkpoint, penalty, beam, alpha, s
     check_logprobs_are_the_models(checkpoint, lists)
 
 
+@pytest.mark.slow_except("bart")
 def test_a_repetition_penalty_with_no_repeats(checkpoint):
     options, settings = ranking(1.0, "exact")
     ids, scores = checkpoint.generate(4, 2, repetition_penalty=1.3, **settings)
@@ -216,6 +227,7 @@ def test_a_repetition_penalty_with_no_repeats(checkpoint):
     check_lists(lists, ids, scores)
 
 
+@pytest.mark.slow_except("bart-2.0")
 @pytest.mark.parametrize("penalty", [0.7, 1.3, 2.0])
 def test_a_repetition_penalty_in_greedy_search(checkpoint, penalty):
     """Here it scales the logits."""

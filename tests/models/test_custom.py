@@ -113,6 +113,7 @@ def test_targets_may_have_their_own_tokenizer(tmp_path, words):
     assert "y x" in next(beamcli.load(tmp_path / "out.pt").decode(["d c"], options)).text
 
 
+@pytest.mark.slow_except("attention", "row_order", "logits")
 @pytest.mark.parametrize(
     "fault",
     [
@@ -171,10 +172,13 @@ def test_what_cannot_be_exported_gets_one_message(tmp_path, words, run):
     ]:
         code, _, err = run("export", model, *flags)
         assert cause in err
-        assert (code, err.count("\n")) == (2, 1), err
+        assert code == 2, err
+        assert err.count("\n") == 1, err
         assert not out.exists()
 
 
+@pytest.mark.slow_except("sample:en-de")
 @pytest.mark.parametrize("name", ["sample:en-de", "sample:zh-en"])
 def test_the_samples_pass(run, name):
-    assert run("info", name, "--check").code == 0
+    done = run("info", name, "--check")
+    assert done.code == 0, done.err

@@ -18,6 +18,7 @@ def exported(model, shapes=DYNAMIC, time_first=False):
     return torch.export.export(model.eval(), inputs, dynamic_shapes=shapes)
 
 
+@pytest.mark.slow_except("True")
 @pytest.mark.parametrize("time_first", [False, True])
 def test_a_program_decodes_without_torchscript(words, tmp_path, run, monkeypatch, time_first):
     torch.export.save(exported(Summing(time_first), time_first=time_first), tmp_path / "model.pt2")
@@ -39,6 +40,7 @@ class Mixing(Summing):
         return logits @ torch.eye(len(WORDS), dtype=logits.dtype, device=logits.device)
 
 
+@pytest.mark.slow
 def test_the_tensors_that_a_program_makes_follow_its_device_and_dtype(words, tmp_path):
     beamcli.export(exported(Mixing()), tmp_path / "out.pt", tokenizer=words)
     archive, tokens = open_archive(str(tmp_path / "out.pt")), torch.tensor([[3, 4, 5]])
@@ -59,4 +61,5 @@ def test_another_kind_of_file_gets_one_message(words, tmp_path, run, write):
     write(path := tmp_path / "model.pt2")
     code, _, err = run("export", path, "-o", tmp_path / "out.pt", "--tokenizer", words)
     assert "torch.export.save" in err
-    assert (code, err.count("\n")) == (2, 1), err
+    assert code == 2, err
+    assert err.count("\n") == 1, err

@@ -89,6 +89,7 @@ def test_target_ids_and_scores(checkpoint, method):
         assert result.hypotheses[0].token_logprobs == pytest.approx(expected.tolist(), abs=3e-4)
 
 
+@pytest.mark.slow_except("nllb")
 def test_greedy_output_with_no_repeats(checkpoint):
     ids, lead = checkpoint.decoder_inputs("a")
     options = replace(checkpoint.options, no_repeat_ngram=3, min_length=6)
@@ -125,6 +126,7 @@ def test_text_comes_back(checkpoint):
         )
 
 
+@pytest.mark.slow_except("bart")
 def test_the_check_int8_and_the_fixed_shapes(checkpoint):
     assert [finding for finding in check_model(checkpoint.opened) if finding.problem] == []
     options = replace(checkpoint.options, beam=3, method="gnmt", max_length=15)
@@ -139,6 +141,7 @@ def test_the_check_int8_and_the_fixed_shapes(checkpoint):
         assert result.hypotheses[0].logprob == pytest.approx(other.hypotheses[0].logprob, rel=0.05)
 
 
+@pytest.mark.slow
 def test_marian_takes_its_tag_from_the_line_or_the_flag_and_never_pads(tmp_path):
     checkpoint = Checkpoint("marian", tmp_path)
     expected = checkpoint.tokenizer([">>deu<< a cat"]).input_ids
@@ -154,6 +157,7 @@ def test_marian_takes_its_tag_from_the_line_or_the_flag_and_never_pads(tmp_path)
         list(checkpoint.decoder.decode(["a", ">>xx<< a"]))
 
 
+@pytest.mark.slow
 def test_marian_keeps_its_tag_over_a_split_and_warns_without_one(tmp_path, decode):
     checkpoint = Checkpoint("marian", tmp_path)
     options = replace(checkpoint.options, split_long=True)
@@ -174,12 +178,14 @@ def test_tokenised_input_may_bring_the_models_own_marks(checkpoint):
     )
 
 
+@pytest.mark.slow
 def test_a_missing_or_unknown_language_names_the_codes(tmp_path, decode):
     archive = Checkpoint("nllb", tmp_path).archive
     assert "needs --target-lang" in decode("a\n", "--source-lang", "eng_Latn", model=archive).err
     assert "like deu_Latn" in decode("a\n", "--target-lang", "de", model=archive).err
 
 
+@pytest.mark.slow
 def test_generation_settings_are_honoured_or_shown(tmp_path, run):
     checkpoint = Checkpoint("bart", tmp_path)
     first, second, *_ = next(checkpoint.decoder.decode(LINES, checkpoint.options)).hypotheses[0].ids
@@ -198,6 +204,7 @@ class Program:
         return print, ("ran",)
 
 
+@pytest.mark.slow
 def test_a_pickle_gives_its_weights_and_never_runs(tmp_path, run):
     checkpoint = Checkpoint("bart", tmp_path)
     (checkpoint.folder / "model.safetensors").unlink()
@@ -210,4 +217,5 @@ def test_a_pickle_gives_its_weights_and_never_runs(tmp_path, run):
     torch.save({"weight": Program()}, checkpoint.folder / "pytorch_model.bin")
     code, out, err = run("info", checkpoint.folder)
     assert "never run" in err
-    assert (code, out) == (2, "")
+    assert code == 2, err
+    assert out == ""

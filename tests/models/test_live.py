@@ -49,6 +49,7 @@ def test_a_forward_decodes_in_eval_mode_and_is_never_compiled(words):
         assert list(best.ids) == plain_greedy(Summing(), [*map(WORDS.index, line.split()), 1])
 
 
+@pytest.mark.slow_except("<lambda>-Plain-float32")
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 @pytest.mark.parametrize(
     ("make", "wrap"),

@@ -48,6 +48,7 @@ def test_a_checkpoint_converts_and_decodes_without_torchscript(folder, tmp_path,
     assert hypotheses(tmp_path / "out.safetensors") == expected
 
 
+@pytest.mark.slow
 def test_export_turns_each_format_into_the_other(transformer, tmp_path, run):
     archive, predictor = open_archive(str(transformer)), LengthPredictor(16, 4)
     paths = [tmp_path / name for name in ("a.pt", "b.safetensors", "c.pt")]
@@ -64,7 +65,8 @@ def test_export_turns_each_format_into_the_other(transformer, tmp_path, run):
 def test_a_model_with_code_cannot_become_safetensors(run, tmp_path):
     code, _, err = run("export", "sample:zh-en", "-o", tmp_path / "out.safetensors")
     assert "code of its own" in err
-    assert (code, list(tmp_path.iterdir())) == (2, [])
+    assert code == 2, err
+    assert list(tmp_path.iterdir()) == []
 
 
 def test_the_hash_follows_the_content_alone(weights, tmp_path):

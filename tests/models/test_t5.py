@@ -154,12 +154,14 @@ def test_an_unsupported_model_is_refused_before_its_weights_are_fetched(folder, 
 
     monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
     code, _, err = run("info", "someone/gpt2")
-    assert (code, asked) == (2, ["config.json"])
+    assert code == 2, err
+    assert asked == ["config.json"]
     assert "'gpt2'; supported: t5" in err
 
 
 def test_export_gives_what_the_folder_gives(folder, tmp_path, run, decode):
-    assert run("export", folder, "-o", tmp_path / "out.pt").code == 0
+    done = run("export", folder, "-o", tmp_path / "out.pt")
+    assert done.code == 0, done.err
     exported = decode("a b\n", "-f", "jsonl", model=tmp_path / "out.pt")
     assert exported.out == decode("a b\n", "-f", "jsonl", model=folder).out != ""
 
@@ -173,14 +175,15 @@ def test_a_failed_export_leaves_the_old_file_and_no_other(folder, tmp_path, run,
     target = tmp_path / "out" / "model.pt"
     target.write_bytes(b"old")
     monkeypatch.setattr(torch.jit, "save", fill_the_disk)
-    assert run("export", folder, "-o", target).code == 3
+    done = run("export", folder, "-o", target)
+    assert done.code == 3, done.err
     assert [path.read_bytes() for path in target.parent.iterdir()] == [b"old"]
 
 
 def test_export_does_not_overwrite_the_checkpoint(folder, run):
     code, _, err = run("export", folder, "-o", folder / "model.safetensors")
     assert "part of the checkpoint" in err
-    assert code == 2
+    assert code == 2, err
 
 
 @pytest.mark.parametrize("name", ["config.json", "tokenizer.json", "model.safetensors"])
@@ -189,5 +192,7 @@ def test_a_damaged_checkpoint_gets_one_message(folder, run, name, fault):
     file = folder / name
     file.unlink() if fault == "missing" else file.write_bytes(file.read_bytes()[:100])
     code, out, err = run("info", folder, "-q")
-    assert (code, out, err.count("\n")) == (2, "", 1)
+    assert code == 2, err
+    assert out == ""
+    assert err.count("\n") == 1, err
     assert name in err

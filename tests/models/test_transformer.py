@@ -38,6 +38,7 @@ def teacher_forced(model, source, inputs):
     return logits[:, -1].log_softmax(1), scores.softmax(2).mean(1)
 
 
+@pytest.mark.slow_except("5-slots, native")
 @pytest.mark.parametrize(
     "route", ["rebuilt", "scripted", "native", "plain", "slots", "slots, native"]
 )

@@ -74,8 +74,10 @@ class Case:
             return [*ids, -1, -1, -1][:3]
 
         prefixes = [padded(ids) for ids in self.prefixes]
-        terms = [[padded(ids) for ids in [*own, (), (), ()][:3]] for own in self.terms]
-        return (torch.tensor(own) if own else None for own in (prefixes, terms))
+        terms = [
+            [padded(ids) for ids in [*line_terms, (), (), ()][:3]] for line_terms in self.terms
+        ]
+        return (torch.tensor(rows) if rows else None for rows in (prefixes, terms))
 
     def search(self, **changes):
         case = replace(self, **changes)
@@ -123,7 +125,9 @@ def cases(draw, most_tokens=11, most_steps=9, ties=True, methods=tuple(METHODS))
 
 
 def assert_same(found, entries):
-    assert [tuple(one.ids) for one in found] == [entry.ids for entry in entries]
+    assert [tuple(hypothesis.ids) for hypothesis in found] == [entry.ids for entry in entries]
     scores = [entry.score for entry in entries]
-    assert [one.score for one in found] == pytest.approx(scores, rel=1e-5, abs=1e-5)
-    assert [one.logprob for one in found] == pytest.approx([entry.logprob for entry in entries])
+    assert [hypothesis.score for hypothesis in found] == pytest.approx(scores, rel=1e-5, abs=1e-5)
+    assert [hypothesis.logprob for hypothesis in found] == pytest.approx(
+        [entry.logprob for entry in entries]
+    )

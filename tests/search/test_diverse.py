@@ -44,9 +44,13 @@ def diverse_cases(draw, functions=FUNCTIONS, **limits):
 
 
 def by_group(found, groups):
-    return [[list(one.ids) for one in found if one.group == group] for group in range(groups)]
+    return [
+        [list(hypothesis.ids) for hypothesis in found if hypothesis.group == group]
+        for group in range(groups)
+    ]
 
 
+@pytest.mark.slow_except("hamming-None")
 @pytest.mark.parametrize(("name", "order"), FUNCTIONS)
 @settings(max_examples=80)
 @given(data=st.data())
@@ -73,19 +77,23 @@ def test_equals_the_plain_diverse_search(name, order, data):
             end_id=case.end_id,
             forbidden=case.forbidden,
         )
-        assert [one.score for one in found] == sorted((one.score for one in found), reverse=True)
+        assert [hypothesis.score for hypothesis in found] == sorted(
+            (hypothesis.score for hypothesis in found), reverse=True
+        )
         assert_same(
-            sorted(found, key=lambda one: (one.group, one.ids)),
+            sorted(found, key=lambda hypothesis: (hypothesis.group, hypothesis.ids)),
             [entry for entry, _ in sorted(pairs, key=lambda pair: (pair[1], pair[0].ids))],
         )
 
 
+@pytest.mark.slow
 @given(cases(), schedules, st.sampled_from(FUNCTIONS))
 def test_one_group_is_beam_search(case, strengths, function):
     one_group = diverse(case, 1, case.beam, strengths, *function)
     assert one_group.search(n_best=case.n_best) == case.search()
 
 
+@pytest.mark.slow
 @given(diverse_cases(ties=True))
 def test_strength_zero_gives_equal_groups(case):
     for found in case.search(strategy=replace(case.strategy, strengths=(0.0,))):
@@ -94,11 +102,12 @@ def test_strength_zero_gives_equal_groups(case):
         assert all(other == first for other in others)
 
 
+@pytest.mark.slow
 @given(st.integers(0, 99), st.integers(2, 12))
 def test_a_huge_strength_gives_different_first_tokens(seed, groups):
     table = torch.randn(99, 12, generator=torch.Generator().manual_seed(seed)) * 5
     (found,) = diverse(Case(table, [(0, 5, 0.0)]), groups, 1, (1e9,)).search()
-    assert len({one.ids[0] for one in found}) == groups
+    assert len({hypothesis.ids[0] for hypothesis in found}) == groups
 
 
 @pytest.mark.parametrize("name", ["hamming", "cumulative", "embedding"])
@@ -109,24 +118,29 @@ def test_a_finished_beam_penalises_nobody(name):
     assert by_group(case.search()[0], 2) == [[[1]], [[2, 1]]]
 
 
+@pytest.mark.slow
 @given(diverse_cases())
 def test_logprob_carries_no_penalty(case):
     for (source, _, _), found in zip(case.sentences, case.search(method="raw"), strict=True):
         after = case.after(source)
-        for one in found:
-            own = [after(tuple(one.ids[:i]))[0][token] for i, token in enumerate(one.ids)]
-            assert one.token_logprobs == pytest.approx(own)
-            assert one.score == one.logprob == pytest.approx(sum(own), abs=1e-5)
+        for hypothesis in found:
+            logprobs = [
+                after(tuple(hypothesis.ids[:i]))[0][token] for i, token in enumerate(hypothesis.ids)
+            ]
+            assert hypothesis.token_logprobs == pytest.approx(logprobs)
+            assert hypothesis.score == hypothesis.logprob == pytest.approx(sum(logprobs), abs=1e-5)
 
 
+@pytest.mark.slow
 @given(diverse_cases(most_steps=12))
 def test_exact_equals_never(case):
     assert case.search(stop="exact") == case.search(stop="never")
 
 
+@pytest.mark.slow
 @given(diverse_cases(), st.integers(1, 2))
 def test_a_list_depends_on_neither_n_nor_its_neighbours(case, n_best):
-    alone = [case.search(sentences=[one], n_best=n_best)[0] for one in case.sentences]
+    alone = [case.search(sentences=[sentence], n_best=n_best)[0] for sentence in case.sentences]
     assert [found[:n_best] for found in case.search()] == alone
 
 
@@ -143,6 +157,7 @@ def test_one_model_call_serves_all_groups_and_equal_beams_share_a_row():
     assert (rows_per_step(5.0), rows_per_step(0.0)) == ([2, 6, 6], [2, 2, 2])
 
 
+@pytest.mark.slow
 @settings(max_examples=200)
 @given(cases(), st.sampled_from([0.0, 0.25, 1.0, 4.0]))
 def test_the_sibling_penalty_equals_the_plain_search(case, penalty):

@@ -20,7 +20,8 @@ class EveryRow:
     def __init__(self, model, memory, state, beams):
         self.model = model
         self.memory, self.state = (
-            [one.repeat_interleave(beams, 0) for one in own] for own in (memory, state)
+            [tensor.repeat_interleave(beams, 0) for tensor in tensors]
+            for tensors in (memory, state)
         )
         self.firsts = torch.arange(len(memory[0]))[:, None] * beams
 
@@ -45,19 +46,23 @@ def fixed_search(model, memory, state, search, strategy, sentences, rankings):
 
 def assert_equals_the_ordinary_search(case):
     fixed = replace(case, search_with=fixed_search)
-    for own, ordinary in zip(fixed.run([case.ranking()]), case.run([case.ranking()]), strict=True):
-        assert own.end_steps == ordinary.end_steps
-        for one, other in zip(own.lists[0], ordinary.lists[0], strict=True):
-            assert one.score == pytest.approx(other.score, abs=1e-5)
-            assert replace(one, score=0) == replace(other, score=0)
+    for in_fixed_shapes, ordinary in zip(
+        fixed.run([case.ranking()]), case.run([case.ranking()]), strict=True
+    ):
+        assert in_fixed_shapes.end_steps == ordinary.end_steps
+        for hypothesis, other in zip(in_fixed_shapes.lists[0], ordinary.lists[0], strict=True):
+            assert hypothesis.score == pytest.approx(other.score, abs=1e-5)
+            assert replace(hypothesis, score=0) == replace(other, score=0)
 
 
+@pytest.mark.slow
 @settings(max_examples=200)
 @given(cases(), st.sampled_from([None, None, Siblings(0.25)]))
 def test_beam_search(case, strategy):
     assert_equals_the_ordinary_search(replace(case, strategy=strategy))
 
 
+@pytest.mark.slow
 @given(diverse_cases())
 def test_diverse_search(case):
     assert_equals_the_ordinary_search(case)

@@ -44,7 +44,9 @@ def test_the_filters_equal_those_of_transformers(seed, size, temperature, top_k,
 def test_whole_outputs_come_as_often_as_the_model_says():
     table = torch.randn(97, 7, generator=torch.Generator().manual_seed(0))
     case = sampled(Case(table, [(3, 3, 0.0)]), 1000)
-    counts = Counter(tuple(one.ids) for seed in range(20) for one in case.search(seed=seed)[0])
+    counts = Counter(
+        tuple(sample.ids) for seed in range(20) for sample in case.search(seed=seed)[0]
+    )
     after = case.after(3)
     outputs = oracle.exhaustive_search(
         after, oracle.Rule("raw"), vocabulary=7, cap=3, end_id=1, forbidden=()
@@ -56,22 +58,26 @@ def test_whole_outputs_come_as_often_as_the_model_says():
         assert abs(counts[entry.ids] - expected) < 4 * math.sqrt(expected) + 1
 
 
+@pytest.mark.slow
 @given(cases(ties=False))
 def test_top_1_is_greedy(case):
     greedy = case.search(beam=1, n_best=1, prune=None)
     for (best,), found in zip(greedy, sampled(case, 3, top_k=1).search(), strict=True):
-        assert [(one.ids, one.logprob) for one in found] == [(best.ids, best.logprob)] * 3
+        assert [(sample.ids, sample.logprob) for sample in found] == [(best.ids, best.logprob)] * 3
 
 
+@pytest.mark.slow
 @given(cases())
 def test_a_sample_depends_on_neither_its_neighbours_nor_the_number_drawn(case):
     def in_order(found):
-        return [list(one.ids) for one in sorted(found, key=lambda one: one.group)]
+        return [list(sample.ids) for sample in sorted(found, key=lambda sample: sample.group)]
 
-    alone = [sampled(case, 2).search(sentences=[one])[0] for one in case.sentences]
+    alone = [sampled(case, 2).search(sentences=[sentence])[0] for sentence in case.sentences]
     together = sampled(case, 5).search()
     assert [in_order(found)[:2] for found in together] == list(map(in_order, alone))
-    assert not {token for own in together for one in own for token in one.ids} & set(case.forbidden)
+    assert not {token for samples in together for sample in samples for token in sample.ids} & set(
+        case.forbidden
+    )
 
 
 def test_rounding_seldom_changes_a_sample():
@@ -79,8 +85,11 @@ def test_rounding_seldom_changes_a_sample():
     table = torch.randn(1, 30_000, generator=generator)
     rounded = table + 1e-4 * torch.arange(30_000) / 30_000
     first, second = (
-        {one.group: one.ids for one in sampled(Case(own, [(0, 3, 0.0)]), 200).search()[0]}
-        for own in (table, rounded)
+        {
+            sample.group: sample.ids
+            for sample in sampled(Case(logits, [(0, 3, 0.0)]), 200).search()[0]
+        }
+        for logits in (table, rounded)
     )
     assert sum(first[group] != second[group] for group in first) <= 1
 
@@ -89,4 +98,4 @@ def test_rounding_seldom_changes_a_sample():
 def test_a_broken_row_fails_only_its_sentence(filters):
     table = torch.tensor([[0.0, 1.0, 0.0], [0.0, 1.0, math.nan]])
     good, bad = sampled(Case(table, [(0, 1, 0.0), (1, 1, 0.0)]), 2, **filters).search()
-    assert ([list(one.ids) for one in good], bad) == ([[1], [1]], [])
+    assert ([list(sample.ids) for sample in good], bad) == ([[1], [1]], [])

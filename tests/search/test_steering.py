@@ -57,25 +57,29 @@ def for_both(strategy):
     return st.tuples(strategy, strategy)
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(any_strategy(), for_both(phrases | st.just(())), for_both(st.lists(phrases, max_size=3)))
 def test_every_output_has_its_prefix_and_terms_whatever_is_forbidden(case, prefixes, terms):
     rules = NoRepeatNgram(2), MinLength(4)
     case = replace(case, prefixes=prefixes, terms=terms, rules=rules)
     lists = case.search()
-    for (source, _, _), found, prefix, own in zip(
+    for (source, _, _), found, prefix, line_terms in zip(
         case.sentences, lists, prefixes, terms, strict=True
     ):
         assert found
         after = case.after(source)
-        for one in found:
-            assert tuple(one.ids[: len(prefix)]) == prefix
-            assert all(holds(one.ids, term) for term in own)
-            logprobs = [after(tuple(one.ids[:i]))[0][t] for i, t in enumerate(one.ids)]
-            assert one.token_logprobs == pytest.approx(logprobs)
+        for hypothesis in found:
+            assert tuple(hypothesis.ids[: len(prefix)]) == prefix
+            assert all(holds(hypothesis.ids, term) for term in line_terms)
+            logprobs = [
+                after(tuple(hypothesis.ids[:i]))[0][t] for i, t in enumerate(hypothesis.ids)
+            ]
+            assert hypothesis.token_logprobs == pytest.approx(logprobs)
     assert_equals_the_ordinary_search(case)
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(any_strategy(), st.lists(phrases, min_size=1, max_size=3), st.integers(1, 9))
 def test_no_output_is_too_short_repeats_itself_or_holds_a_ban(case, banned, shortest):
@@ -83,19 +87,21 @@ def test_no_output_is_too_short_repeats_itself_or_holds_a_ban(case, banned, shor
     case = replace(case, rules=rules)
     for found in case.search():
         assert found
-        for one in found:
-            assert len(one.ids) >= shortest
-            assert len(set(pairwise(one.ids))) == len(one.ids) - 1
-            assert not any(holds(one.ids, ban) for ban in banned)
+        for hypothesis in found:
+            assert len(hypothesis.ids) >= shortest
+            assert len(set(pairwise(hypothesis.ids))) == len(hypothesis.ids) - 1
+            assert not any(holds(hypothesis.ids, ban) for ban in banned)
     assert_equals_the_ordinary_search(case)
 
 
+@pytest.mark.slow
 @settings(max_examples=40)
 @given(any_strategy(), st.lists(phrases, min_size=1, max_size=3))
 def test_a_neighbours_terms_change_nothing(case, terms):
     assert case.search(terms=(terms, ()), prefixes=((2,), ()))[1] == case.search()[1]
 
 
+@pytest.mark.slow
 @settings(max_examples=30)
 @given(any_strategy(), for_both(st.lists(phrases, max_size=2)))
 def test_exact_still_equals_never(case, terms):
@@ -103,6 +109,7 @@ def test_exact_still_equals_never(case, terms):
     assert case.search(stop="exact") == case.search(stop="never")
 
 
+@pytest.mark.slow
 @settings(max_examples=30)
 @given(st.integers(0, 99), phrases, WORDS, st.tuples(WORDS, WORDS))
 def test_a_beam_that_holds_everything_finds_the_best_output_that_obeys(seed, term, first, banned):
@@ -113,10 +120,10 @@ def test_a_beam_that_holds_everything_finds_the_best_output_that_obeys(seed, ter
         after, oracle.Rule("raw"), vocabulary=5, cap=6, end_id=END, forbidden=()
     )
     obeying = [
-        one
-        for one in outputs
-        if one.ids[0] == first and holds(one.ids, term) and len(one.ids) >= 3
-        if not holds(one.ids, banned)
+        output
+        for output in outputs
+        if output.ids[0] == first and holds(output.ids, term) and len(output.ids) >= 3
+        if not holds(output.ids, banned)
     ]
 
     def is_held_back(ids):
@@ -126,10 +133,10 @@ def test_a_beam_that_holds_everything_finds_the_best_output_that_obeys(seed, ter
 
     found = case.search(terms=([term],), prefixes=((first,),))[0][0]
     if not holds(found.ids, banned):  # or the term has overruled the ban, for lack of steps
-        assert tuple(found.ids) in [one.ids for one in obeying]
-        for one in obeying:
-            if not any(is_held_back(one.ids[:length]) for length in range(2, len(one.ids))):
-                assert found.logprob >= one.logprob - 1e-5
+        assert tuple(found.ids) in [output.ids for output in obeying]
+        for output in obeying:
+            if not any(is_held_back(output.ids[:length]) for length in range(2, len(output.ids))):
+                assert found.logprob >= output.logprob - 1e-5
 
 
 class Padding:
@@ -215,4 +222,5 @@ def test_a_banned_word_is_banned_in_every_spelling_but_not_inside_another():
 def test_the_unknown_token_hides_no_ban():
     builder = BanBuilder(["", " a", "b"], unknown_id=0)
     builder.add_word("ab")
-    assert (builder.strikes([1, 0, 0, 2]), builder.strikes([1, 0, 1])) == (True, False)
+    assert builder.strikes([1, 0, 0, 2]) is True
+    assert builder.strikes([1, 0, 1]) is False

@@ -52,6 +52,7 @@ def test_the_work_in_flight_is_bounded(fleet):
     assert read == [0, 1]
 
 
+@pytest.mark.slow
 def test_a_killed_workers_lines_are_done_again(fleet):
     texts = []
     for result in fleet.decode(LINES * 2, GREEDY):
@@ -62,9 +63,12 @@ def test_a_killed_workers_lines_are_done_again(fleet):
     assert texts == LINES * 2
 
 
+@pytest.mark.slow
 def test_a_bad_device_is_one_message(decode):
     code, _, err = decode("a\n", "--device", "cuda:98,cuda:99")
-    assert (code, err.count("\n"), "cuda:9" in err) == (2, 1, True)
+    assert code == 2, err
+    assert err.count("\n") == 1, err
+    assert "cuda:9" in err
 
 
 class Doomed:
@@ -97,7 +101,7 @@ class EmptyPlan:
 
 def answer_of(fates):
     with closing(RemoteScheduler(Doomed(fates), [], "auto")) as scheduler:
-        (future,) = scheduler.submit(EmptyPlan(), ["a source"], Event())
+        (future,) = scheduler.submit(EmptyPlan(), [["a source"]], Event())
         return future.result()
 
 
@@ -128,6 +132,7 @@ def is_running(pid):
         return False
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not os.path.exists("/proc"), reason="finds processes in /proc")
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
 def test_a_live_pipe_is_answered_and_no_worker_outlives_the_command(echo, stop):
@@ -141,7 +146,8 @@ def test_a_live_pipe_is_answered_and_no_worker_outlives_the_command(echo, stop):
             with suppress(OSError):
                 children += [status.parent.name] * (f"PPid:\t{process.pid}\n" in status.read_text())
         process.send_signal(stop)
-        assert (len(children), process.stderr.read()) == (2, b"")
+        assert len(children) == 2
+        assert process.stderr.read() == b""
     deadline = time.monotonic() + 30
     while any(map(is_running, children)) and time.monotonic() < deadline:
         time.sleep(0.05)

@@ -28,11 +28,14 @@ def two_nodes():
 
 def workers_of(node):
     raylet = node.all_processes["raylet"][0].process.pid
-    children = " ".join(one.read_text() for one in Path(f"/proc/{raylet}/task").glob("*/children"))
+    children = " ".join(
+        path.read_text() for path in Path(f"/proc/{raylet}/task").glob("*/children")
+    )
     pids = map(int, children.split())
     return [pid for pid in pids if b"ray::Worker" in Path(f"/proc/{pid}/cmdline").read_bytes()]
 
 
+@pytest.mark.slow
 def test_a_worker_and_then_a_node_die_and_no_line_is_lost(two_nodes, echo, tmp_path):
     cluster, second = two_nodes
     assert cluster.address.startswith("127.0.0.1:")
@@ -52,16 +55,21 @@ def test_a_worker_and_then_a_node_die_and_no_line_is_lost(two_nodes, echo, tmp_p
             if len(records) == 3000:
                 cluster.remove_node(second, allow_graceful=False)
         err = process.stderr.read().decode()
-    assert (process.returncode, "a worker was lost" in err) == (0, True), err
-    assert [(one["id"], one["hypotheses"][0]["text"]) for one in records] == list(enumerate(lines))
+    assert process.returncode == 0, err
+    assert "a worker was lost" in err
+    assert [(record["id"], record["hypotheses"][0]["text"]) for record in records] == list(
+        enumerate(lines)
+    )
 
 
+@pytest.mark.slow
 def test_a_local_cluster_sweeps_and_scores(echo, tmp_path):
     (tmp_path / "in").write_text("a b c d\nd c b a\n")
     (tmp_path / "bans").write_text("é\n", "utf-8")
     flags = "sweep-beam in --ref in --beams 2 --methods raw --ban-file bans -f json"
     command = [*BEAMCLI, *flags.split(), "-m", echo, "--ray", "local", "--device", "cpu"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert (done.returncode, done.stderr) == (0, "")
+    assert done.returncode == 0, done.stderr
+    assert done.stderr == ""
     report = json.loads(done.stdout)
     assert (report["signature"]["device"], round(report["rows"][0]["bleu"])) == ("ray:cpu", 100)

@@ -22,6 +22,7 @@ def test_the_predictor_learns_what_the_states_tell():
     assert fit.predictor_error < fit.ratio_error
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("states", [None, lines(200, seed=1)[2]])
 def test_the_ratio_is_kept_when_the_states_tell_nothing(states):
     sources, targets, _ = lines(200, seed=0)
