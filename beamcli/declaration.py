@@ -20,9 +20,9 @@ Record = TypeVar("Record", bound="Options")
 REQUIRED = MISSING
 
 # The headings of --help. What is under none of them is the command's own, and comes first.
-GROUPS = MODEL, SEARCH, DIVERSITY, STEERING, GATES, FILES, SPEED, GENERAL = (
+GROUPS = MODEL, SEARCH, DIVERSITY, STEERING, TEXT, GATES, FILES, SPEED, GENERAL = (
     *("Model", "Search", "Diversity and sampling", "Steering"),
-    *("Gates", "Input and output", "Speed", "General"),
+    *("Real text", "Gates", "Input and output", "Speed", "General"),
 )
 
 

@@ -13,6 +13,7 @@ from beamcli.declaration import (
     SEARCH,
     SPEED,
     STEERING,
+    TEXT,
     Name,
     Options,
     are_texts,
@@ -224,6 +225,17 @@ class DecodeOptions(Options):
         False, "Cut a line that is too long for the model, with a warning.", FILES)
     split_long: bool = option(
         False, "Decode a line that is too long for the model sentence by sentence.", FILES)
+    split_sentences: bool = option(
+        False, "Decode each sentence of a line by itself, and join the outputs.", TEXT)
+    split_lang: str | None = option(
+        None, "The language whose abbreviations the sentence splitter knows, such as de. Default: "
+        "the source language if the model has one, else en.", TEXT, metavar="CODE")
+    protect: bool = option(
+        False, "Carry placeholders, tags, code, URLs and out-of-vocabulary words through "
+        "unchanged.", TEXT)
+    protect_pattern: Sequence[str] | None = option(
+        None, "Also protect what this regular expression matches. It implies --protect. Repeat the "
+        "flag for more.", TEXT, metavar="REGEX")
     on_error: OnError = option(  # a resumed job may change it, to get past a bad line
         "stop", "At a bad line, stop, or skip it with a blank output and a warning.",
         FILES, changes_output=False)
@@ -236,6 +248,13 @@ class DecodeOptions(Options):
         super().__post_init__()
         if not is_plugin(self.select):
             check_choice("--select", str(self.select), ("best", "mbr", "pkg.module:Name"))
+        for pattern in self.protect_pattern or ():
+            try:
+                re.compile(pattern)
+            except re.error as error:
+                raise UsageError(f"--protect-pattern {pattern!r} is not valid: {error}") from None
+        if self.protects and {self.input_as, self.output_as} != {"text"}:
+            raise UsageError("--protect works on text, so leave out --input-as and --output-as")
         if self.min_length and self.max_length and self.min_length > self.max_length:
             raise UsageError("--min-length is more than --max-length")
         if self.n_best > self.beam:
@@ -251,6 +270,10 @@ class DecodeOptions(Options):
             schedule = as_schedule(self.diversity_strength)
             strength = schedule if len(schedule) > 1 else schedule[0]
             object.__setattr__(self, "diversity_strength", strength)
+
+    @property
+    def protects(self) -> bool:
+        return self.protect or bool(self.protect_pattern)
 
     @property
     def refuses_long_lines(self) -> bool:

@@ -55,6 +55,7 @@ class Result:
     truncated: bool = False
     error: str | None = None
     extra: Mapping[str, Any] = field(default_factory=dict, hash=False)  # of its `DecodeInput`
+    warnings: tuple[str, ...] = ()  # signs that the winner has lost something, as short codes
 
     @property
     def text(self) -> str:

@@ -9,6 +9,7 @@ import secrets
 from collections.abc import Callable, Iterable, Sequence, Sized
 from dataclasses import replace
 from itertools import chain
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -107,8 +108,8 @@ class Batch:
             for source, length in zip(self.sources, lengths, strict=True)
         ]
 
-    def _required(self) -> tuple[Tensor, Tensor]:
-        """The prefixes [B,tokens] and terms [B,terms,tokens], in few sizes for the graphs' sake."""
+    def _required(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The prefixes, terms and guards of `Sentences`, in few sizes for the graphs' sake."""
 
         def size(lists: Iterable[Sized]) -> int:
             longest = max(map(len, lists), default=0)
@@ -117,14 +118,19 @@ class Batch:
         def padded(ids: Sequence[int], width: int) -> list[int]:
             return [*ids] + [NO_TOKEN] * (width - len(ids))
 
+        def table(lists: list[Any], width: int) -> Tensor:
+            count = size(lists)
+            rows = [
+                [padded(ids, width) for ids in row + ((),) * (count - len(row))] for row in lists
+            ]
+            return self._tensor(rows).long().view(len(rows), count, width)
+
         prefixes, terms = [s.prefix for s in self.sources], [s.terms for s in self.sources]
-        width, count, term_width = size(prefixes), size(terms), size(chain(*terms))
-        rows = [
-            [padded(ids, term_width) for ids in row + ((),) * (count - len(row))] for row in terms
-        ]
+        width = size(prefixes)
         return (
             self._tensor([padded(ids, width) for ids in prefixes]).long(),
-            self._tensor(rows).long().view(len(rows), count, term_width),
+            table(terms, size(chain(*terms))),
+            table([source.guards for source in self.sources], 2),
         )
 
     def _tensor(self, values: Sequence[object]) -> Tensor:

@@ -92,7 +92,9 @@ class Graphs:
         steps = int(sentences.caps.max()) + len(settings.lead_ids)
         lengths = (bucket_above(max(count, _LEAST_TOKENS)) for count in (length, steps))
         sizes = Buckets(bucket_above(batch), settings.beam, *lengths)
-        required = sentences.prefixes.shape[1:], sentences.terms.shape[1:]
+        required = tuple(
+            part.shape[1:] for part in (sentences.prefixes, sentences.terms, sentences.guards)
+        )
         key = (sizes, required, settings, strategy, *(ranking for ranking, _ in rankings))
         needed = FixedStepper.arena_size(self._model, sizes)
         if needed > len(self._arena):

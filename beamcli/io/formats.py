@@ -18,7 +18,7 @@ _UNICODE_BREAKS = {ord(character): f"\\u{ord(character):04x}" for character in "
 
 
 def as_text(result: Result, n_best: int) -> str:
-    texts = [hypothesis.text for hypothesis in result.hypotheses]
+    texts = [_unbroken(hypothesis.text) for hypothesis in result.hypotheses]
     return "".join(f"{text}\n" for text in texts) + "\n" * (n_best - len(texts))
 
 
@@ -33,7 +33,8 @@ def moses_line(
     """Other fields go before the score, with the features last, and after it."""
     *others, features = middle or [""]
     features = f"{features} logprob= {entry.logprob:.6f} length= {entry.length}".lstrip()
-    fields = [str(list_id), _escape_bars(entry.text), *others, features, f"{entry.score:.6f}"]
+    text = _escape_bars(_unbroken(entry.text))
+    fields = [str(list_id), text, *others, features, f"{entry.score:.6f}"]
     return " ||| ".join([*fields, *last]) + "\n"
 
 
@@ -51,6 +52,8 @@ def as_jsonl(result: Result, n_best: int) -> str:
         record["truncated"] = True
     if result.error is not None:
         record["error"] = result.error
+    if result.warnings:  # an input's own key of that name has always been copied
+        record["beamcli_warnings" if "warnings" in result.extra else "warnings"] = result.warnings
     for key, value in result.extra.items():
         while key in record or key in ("truncated", "error"):
             key = f"input_{key}"
@@ -77,6 +80,11 @@ def _hypothesis_record(hypothesis: Hypothesis) -> dict[str, Any]:
 
 def _rounded(value: float) -> float:
     return round(value, 6) + 0.0  # adding zero turns -0.0 into 0.0
+
+
+def _unbroken(text: str) -> str:
+    """A source in JSON Lines may have line breaks, which --split-sentences keeps."""
+    return re.sub("\r?\n|\r", " ", text)
 
 
 def _escape_bars(text: str) -> str:

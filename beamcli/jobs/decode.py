@@ -12,8 +12,9 @@ from beamcli.io.jsonl_input import read_input
 from beamcli.io.lines import count_lines, is_regular_file, read_windows
 from beamcli.io.nbest.records import MAX_RECORD_CHARACTERS
 from beamcli.jobs.diagnosis import Diagnosis
-from beamcli.jobs.long_job import LongJob
-from beamcli.jobs.options import DecodeJob
+from beamcli.jobs.document import decode_document
+from beamcli.jobs.long_job import LongJob, files_read
+from beamcli.jobs.options import DOCUMENTS, DecodeJob
 from beamcli.options import DecodeOptions
 from beamcli.pipeline.decoding import Window
 from beamcli.progress import Progress
@@ -30,8 +31,14 @@ def decode_file(
     """Write the outputs of the job's input. Warnings go to the logger "beamcli"."""
     options, in_use = options or DecodeOptions(), job.check()
     decoder.prepare(options)  # before the output is touched
-    with lines_of(input_name(job.file)), open_input(job.file) as stream:
-        _Decoding(decoder, job, options, stream, progress or Progress()).write(in_use)
+    progress = progress or Progress()
+    with lines_of(input_name(job.file)):
+        if job.input_format in DOCUMENTS:
+            return decode_document(
+                decoder, job, options, progress, in_use | files_read(decoder, options)
+            )
+        with open_input(job.file) as stream:
+            _Decoding(decoder, job, options, stream, progress).write(in_use)
 
 
 class _Decoding(LongJob[str]):
@@ -85,4 +92,4 @@ class _Decoding(LongJob[str]):
             return FORMATS[self._job.format]
         from beamcli.jobs.pretty import PrettyFormat  # a pipe should not pay for importing rich
 
-        return PrettyFormat(self._decoder, self.sink.is_terminal)
+        return PrettyFormat(self._decoder, self.sink.is_terminal, self._options.protects)

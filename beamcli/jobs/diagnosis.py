@@ -1,5 +1,6 @@
 """Warnings about text that was skipped, cut, left out or left untranslated."""
 
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from beamcli.api import Decoder
@@ -10,6 +11,17 @@ from beamcli.text.words import is_copy
 
 # Names, numbers and headings give a few copies in any text.
 _MANY_SHARE, _MANY_LINES = 0.1, 5
+_NAMED_LINES = 3
+# By code, the worst last: what is counted, and what happened to it
+_NOTES = {
+    "capped": ("output", "reached the length cap and may be cut short"),
+    "unknown-output": ("output", "had the unknown token, which the text omits"),
+    "loop": ("output", "got caught in a loop"),
+    "copy": ("output", "came out as a copy of the source"),
+    "rewritten-source": ("source", "had text that the tokenizer rewrites, as it does m² to m2"),
+    "unknown-source": ("source", "had text that is not in the model's vocabulary"),
+    "short": ("output", "came out far too short, and may lack sentences"),
+}
 
 
 def line_warnings(place: str, error: str | None, truncated: bool) -> list[str]:
@@ -29,8 +41,9 @@ class Diagnosis:
         self._needs_tags = (
             len(decoder.language_tags) > 1 and not options.target_lang and options.input_as != "ids"
         )
-        self._capped = self._with_unknown = self._searched = self._empty = self._copied = 0
-        self._used_expected_length = False
+        self._counts, self._lines = Counter[str](), defaultdict[str, list[int]](list)
+        self._searched = self._empty = self._copied = 0
+        self._used_expected_length = self._has_capitals = False
         self._said: set[str] = set()
 
     def add(self, result: Result) -> list[str]:
@@ -40,9 +53,16 @@ class Diagnosis:
             self._empty += not result.text
             self._copied += is_copy(result.source, result.text)
             self._used_expected_length = result.expected_length is not None
-        for hypothesis in result.hypotheses:
-            self._capped += not hypothesis.finished
-            self._with_unknown += self._unknown_id in hypothesis.ids
+        codes = [code for code in result.warnings if code not in ("capped", "unknown-output")]
+        for hypothesis in result.hypotheses:  # these two count for every output of a list
+            codes += ["capped"] * (not hypothesis.finished)
+            codes += ["unknown-output"] * (self._unknown_id in hypothesis.ids)
+        self._counts.update(codes)
+        if {"loop", "copy"} & set(codes) and result.source.isupper():
+            self._has_capitals = not self._options.protects
+        for code in dict.fromkeys(codes):
+            if len(self._lines[code]) <= _NAMED_LINES and result.id + 1 not in self._lines[code]:
+                self._lines[code].append(result.id + 1)
         place = f"{self._name}, line {result.id + 1}"
         doubts = [doubt for doubt in self._doubts(result) if doubt not in self._said]
         self._said.update(doubts)
@@ -51,17 +71,31 @@ class Diagnosis:
 
     def summary(self) -> list[str]:
         """The warnings about all lines so far."""
-        counts = {
-            "reached the length cap and may be cut short; see --max-length": self._capped,
-            "had the unknown token, which the text omits; see -f pretty": self._with_unknown,
-        }
-        warnings = [f"{n} output{'s' * (n != 1)} {what}" for what, n in counts.items() if n]
-        if self._empty + self._copied >= max(_MANY_LINES, _MANY_SHARE * self._searched):
+        is_many = self._empty + self._copied >= max(_MANY_LINES, _MANY_SHARE * self._searched)
+        warnings = [self._note(code) for code in _NOTES if self._counts[code]]
+        if is_many:
             warnings.append(
                 f"of {self._searched} outputs, {self._empty} are empty and {self._copied} mostly "
                 f"copy their source; {self._remedy()}"
             )
         return warnings
+
+    def _note(self, code: str) -> str:
+        (noun, what), count, lines = _NOTES[code], self._counts[code], self._lines[code]
+        named, more = ", ".join(map(str, lines[:_NAMED_LINES])), len(lines) > _NAMED_LINES
+        where = f"{self._name}, line{'s' * (len(lines) > 1)} {named}{' and more' * more}"
+        return f"{count} {noun}{'s' * (count > 1)} {what} ({where}); {self._advice(code)}"
+
+    def _advice(self, code: str) -> str:
+        options = self._options
+        if code == "capped":
+            return "see --max-length"
+        if code == "short":
+            return "try --split-sentences" if not options.split_sentences else self._remedy()
+        if code in ("loop", "copy"):
+            cure = "try --no-repeat-ngram 3" if code == "loop" else self._remedy()
+            return f"{cure}, or --protect for text in capitals" if self._has_capitals else cure
+        return "check the text" if options.protects else "try --protect"
 
     def _doubts(self, result: Result) -> Iterator[str]:
         if "\r" in result.source.strip():

@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import ClassVar, Generic, TypeVar
@@ -131,7 +132,8 @@ class LongJob(ABC, Generic[Record]):
         def repeats() -> bool:
             window = next(self._windows, [])
             self._windows = chain([window], self._windows)
-            results = list(chain(*self.answer([window[:done]], self._first)))
+            answers = chain(*self.answer([window[:done]], self._first))
+            results = [replace(result, warnings=()) for result in answers]  # that release had none
             return ledger.begins_with(self._text(window, results, self._first))
 
         unknown = {"input"} - (saved.keys() & current.keys())  # as a pipe's is

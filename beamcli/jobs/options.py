@@ -13,6 +13,13 @@ from beamcli.io.lines import check_encoding
 from beamcli.io.output import InUse, files_in_use
 from beamcli.io.score_input import ScoreFormat
 
+# Each with its module in io/documents, and its class
+DOCUMENTS = {
+    "markdown": ("markdown", "Markdown"),
+    "srt": ("subtitles", "Subtitles"),
+    "po": ("catalogue", "Catalogue"),
+}
+
 
 def _path(help: str, group: str = "", **details: Any) -> Any:
     """A job is told by its inputs' content, and not by their names."""
@@ -68,12 +75,21 @@ class Job(Options):
 # fmt: off
 @dataclass(frozen=True, kw_only=True)
 class DecodeJob(Job):
-    input_format: Literal["text", "jsonl"] = option(
+    input_format: Literal["text", "jsonl", "markdown", "srt", "po"] = option(
         "text", 'In jsonl, each line is an object with "source", and optionally "prefix", "terms" '
-        'and "expected_length".', FILES)
+        'and "expected_length". markdown, srt and po are documents, which come out with only their '
+        "text translated.", FILES)
     format: Literal["text", "jsonl", "moses", "pretty"] = option(
         "text", "The output format. Default: text.",
         FILES, names=("--format", "-f"), metavar="<text|jsonl|moses|pretty>", parse=str)
+
+    def check(self) -> InUse:
+        if self.input_format in DOCUMENTS and (self.resume or self.shard or self.format != "text"):
+            raise UsageError(
+                f"a {self.input_format} document is written whole and in its own format; "
+                "leave out --format, --resume and --shard"
+            )
+        return super().check()
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,8 +14,8 @@ _CONFIDENCE_STYLES = ((0.7, "green"), (0.3, "yellow"), (0.0, "red"))
 
 
 class PrettyFormat:
-    def __init__(self, decoder: Decoder, is_terminal: bool) -> None:
-        self._decoder = decoder
+    def __init__(self, decoder: Decoder, is_terminal: bool, protects: bool) -> None:
+        self._decoder, self._protects = decoder, protects
         self._console = Console(force_terminal=is_terminal, force_jupyter=False, soft_wrap=True)
 
     def __call__(self, result: Result, n_best: int) -> str:
@@ -25,11 +25,15 @@ class PrettyFormat:
         lines += [
             self._entry(rank, hypothesis)
             for rank, hypothesis in enumerate(result.hypotheses, 1)
-            if hypothesis.ids
+            if hypothesis.ids or hypothesis.text.strip()
         ]
         with self._console.capture() as capture:
             self._console.print(Text("\n").join([*lines, Text()]))
         return capture.get()
+
+    def _is_rewritten(self, hypothesis: Hypothesis, texts: list[str]) -> bool:
+        """By --protect, so that its tokens no longer spell its text."""
+        return self._protects and "".join(texts) != hypothesis.text
 
     def _entry(self, rank: int, hypothesis: Hypothesis) -> Text:
         line = Text.assemble(
@@ -37,9 +41,11 @@ class PrettyFormat:
             (f"score {hypothesis.score:7.3f}  logprob {hypothesis.logprob:7.2f}  ", "dim"),
         )
         texts = self._decoder.token_texts(hypothesis)
-        for token, text, logprob in zip(
-            hypothesis.ids, texts, hypothesis.token_logprobs, strict=True
-        ):
+        tokens = list(zip(hypothesis.ids, texts, hypothesis.token_logprobs, strict=True))
+        if self._is_rewritten(hypothesis, texts):
+            tokens = []
+            line.append(printable(hypothesis.text))
+        for token, text, logprob in tokens:
             style = next(name for least, name in _CONFIDENCE_STYLES if math.exp(logprob) >= least)
             line.append("⁇" if token == self._decoder.unknown_id else printable(text), style)
         if not hypothesis.finished:

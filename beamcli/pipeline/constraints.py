@@ -1,6 +1,7 @@
 """Prefixes, terms and bans, from a user's text to tokens."""
 
 import unicodedata
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 
@@ -9,7 +10,8 @@ from beamcli.io.glossary import Glossary
 from beamcli.options import DecodeInput, DecodeOptions
 from beamcli.pipeline.bans import gather_bans
 from beamcli.pipeline.model import TextModel
-from beamcli.search.rules import rules_of
+from beamcli.search.rules import Guards, rules_of
+from beamcli.text.masking import SYNTAX
 from beamcli.text.sources import Source
 from beamcli.text.tidying import MAX_LINE_CHARACTERS, NOT_TEXT
 from beamcli.text.words import is_unspaced, one_spacing
@@ -29,17 +31,38 @@ class Constraints:
         self._bans = gather_bans(model, options)
         self.rules = rules_of(options, lambda: model.targets.added_texts)
         self.rules += [self._bans.build()] if self._bans else []
+        # So that an output invents no placeholder or tag, and needs no unknown token
+        self.avoided: set[int] = set()
+        if options.protects:
+            texts = enumerate(model.targets.added_texts)
+            self.avoided = {token for token, text in texts if SYNTAX.search(text)}
+            if (unknown_id := model.metadata.unknown_id) not in (None, model.metadata.end_id):
+                self.avoided.add(unknown_id or 0)
+            self.rules.append(Guards())
         self._term_ids = lru_cache(4096)(self._spell_term)
         try:
-            self.add_to(Source([], 0), DecodeInput(""))
+            self.add_to(Source([], 0), self.with_options(DecodeInput("")))
         except InputError as error:
             raise UsageError(error.message) from None
 
+    def with_options(self, line: DecodeInput) -> DecodeInput:
+        """The line with the prefix and terms that all lines have."""
+        if self._options.prefix is None and not self._options.term:
+            return line
+        prefix = self._options.prefix if line.prefix is None else line.prefix
+        return replace(
+            line, prefix=prefix, terms=[*(self._options.term or ()), *(line.terms or ())]
+        )
+
+    def is_banned(self, ids: Sequence[int]) -> bool:
+        return self._bans is not None and self._bans.strikes(ids)
+
     def add_to(self, source: Source, line: DecodeInput) -> Source:
-        texts = [*(self._options.term or ()), *(line.terms or ())]
+        texts = list(line.terms or ())
         texts += self._glossary.terms_of(self._as_text(source, line)) if self._glossary else []
-        terms = tuple(dict.fromkeys(map(self._term_ids, filter(None, map(one_spacing, texts)))))
-        prefix = one_spacing((self._options.prefix if line.prefix is None else line.prefix) or "")
+        spelt = map(self._term_ids, filter(None, map(one_spacing, texts)))
+        terms = tuple(dict.fromkeys([*spelt, *source.terms]))
+        prefix = one_spacing(line.prefix or "")
         prefix_ids = self._spell("the prefix", prefix, prefix) if prefix else ()
         source = replace(
             source, prefix=prefix_ids, terms=terms, expected_length=line.expected_length
@@ -63,7 +86,7 @@ class Constraints:
         ids = self._spell("the term", term, term if is_unspaced(term[0]) else f" {term}")
         if is_unspaced(term[0]) and self._model.targets.text(ids[1:]) == term:
             ids = ids[1:]  # the space that SentencePiece puts first
-        if self._bans and self._bans.strikes(ids):
+        if self.is_banned(ids):
             raise InputError(f"the term {term!r} cannot be written without a banned word")
         return ids
 
@@ -75,6 +98,10 @@ class Constraints:
         if _bare(written) != _bare(text) or not ids or self._forbidden.intersection(ids):
             raise InputError(
                 f"{role} {text!r} cannot be spelt in the vocabulary, which gives {written!r}"
+            )
+        if self.avoided.intersection(ids):
+            raise InputError(
+                f"{role} {text!r} looks like markup, which --protect does not let a model write"
             )
         return ids
 

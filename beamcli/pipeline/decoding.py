@@ -9,13 +9,13 @@ from beamcli.options import DecodeInput, DecodeOptions
 from beamcli.pipeline.constraints import Constraints
 from beamcli.pipeline.front_end import FrontEnd, Line
 from beamcli.pipeline.model import TextModel
+from beamcli.pipeline.passages import Decoded, Passages, Rounds
 from beamcli.pipeline.plan import make_plan
 from beamcli.pipeline.reranking import find_reranker, select
-from beamcli.results import EMPTY_HYPOTHESIS, Result
-from beamcli.text.sentences import rejoin, split_sentences
+from beamcli.pipeline.symptoms import Symptoms
+from beamcli.results import EMPTY_HYPOTHESIS, Hypothesis, Result
 from beamcli.text.sources import Source
 from beamcli.text.tidying import NOT_TEXT, tidy
-from beamcli.text.tokenizers import LANGUAGE_TAG
 
 Window = Sequence[str | DecodeInput | InputError]  # an error stands for a line that was unreadable
 
@@ -23,9 +23,13 @@ Window = Sequence[str | DecodeInput | InputError]  # an error stands for a line 
 class Decoding(FrontEnd):
     def __init__(self, model: TextModel, engine: Capabilities, options: DecodeOptions) -> None:
         self._options, self._constraints = options, Constraints(model, options)
-        self.plan = make_plan(options, model, engine, self._constraints.rules)
+        self.plan = make_plan(
+            options, model, engine, self._constraints.rules, self._constraints.avoided
+        )
         self._reranker = find_reranker(options.select)
         self._sources, self._targets = model.source_encoder(options), model.target_decoder(options)
+        self._passages = Passages(model, options, self._sources, self._constraints)
+        self._symptoms = Symptoms(model, options)
         self._blank = Result(
             id=0,
             source="",
@@ -41,7 +45,7 @@ class Decoding(FrontEnd):
         try:
             if isinstance(item, InputError):
                 raise item
-            self._encode(line, DecodeInput(item) if isinstance(item, str) else item)
+            self._start(line, DecodeInput(item) if isinstance(item, str) else item)
         except InputError as error:
             line.error = InputError(error.message, line.number)
         return line
@@ -55,29 +59,44 @@ class Decoding(FrontEnd):
         pairs = zip(outcomes, lists, strict=True)
         return [outcome._replace(hypotheses=chosen) for outcome, chosen in pairs]
 
-    def complete(self, line: Line, outcomes: list[Outcome]) -> Result:
-        lists, lengths, end_steps = zip(*outcomes, strict=True)
+    def complete(self, line: Line, outcomes: list[Outcome] | None) -> None:
+        try:
+            line.sources = line.rounds.send(outcomes)
+        except StopIteration as finished:
+            line.result = self._result(line, *finished.value)
+
+    def _result(
+        self, line: Line, hypotheses: tuple[Hypothesis, ...], parts: list[tuple[Source, Outcome]]
+    ) -> Result:
+        lengths = [found.expected_length for _, found in parts if found.expected_length is not None]
         return replace(
             line.result,
-            hypotheses=tuple(lists[0]) if len(lists) == 1 else rejoin(lists),
-            expected_length=None if lengths[0] is None else sum(lengths),
-            end_steps=tuple(end_steps[0]),
+            hypotheses=hypotheses,
+            expected_length=sum(lengths) if lengths else None,
+            source_length=sum(source.length for source, _ in parts),
+            end_steps=tuple(parts[0][1].end_steps) if parts else (),
+            truncated=line.result.truncated or any(source.truncated for source, _ in parts),
+            warnings=self._symptoms.of((source, found.hypotheses[0]) for source, found in parts),
         )
 
-    def _encode(self, line: Line, given: DecodeInput) -> None:
-        text, parts = tidy(given.source), [given]
+    def _start(self, line: Line, given: DecodeInput) -> None:
+        text, options = tidy(given.source), self._options
         line.result = replace(line.result, source=NOT_TEXT.sub("\ufffd", text), extra=given.extra)
-        if self._options.split_long and self._sources.is_too_long(text):
-            if given.terms or self._options.term or given.expected_length is not None:
-                raise InputError("must be split, so its terms or expected length fit no one part")
-            first, *rest = split_sentences(text) or [""]
-            if tag := LANGUAGE_TAG.match(first):
-                rest = [f"{tag[0]} {sentence}" for sentence in rest]
-            parts = [DecodeInput(first, given.prefix), *(DecodeInput(part, "") for part in rest)]
-        sources = [self._sources.encode(tidy(part.source), line.number) for part in parts]
-        if any(source.truncated for source in sources):
+        is_long = options.split_long and self._sources.is_too_long(text)
+        if options.split_sentences or options.protects or is_long:
+            if self._sources.check(text, line.number):
+                line.result = replace(line.result, truncated=True)
+            given = self._constraints.with_options(replace(given, source=text))
+            line.rounds = self._passages.decode(given, line.number)
+        else:
+            line.rounds = self._whole(line, text, self._constraints.with_options(given))
+        self.complete(line, None)  # which starts the generator
+
+    def _whole(self, line: Line, text: str, given: DecodeInput) -> Rounds:
+        source = self._sources.encode(text, line.number)
+        if source.truncated:
             line.result = replace(line.result, truncated=True)
-        pairs = zip(sources, parts, strict=True)
-        line.sources = [self._constraints.add_to(*pair) for pair in pairs if pair[0].ids]
-        length = sum(source.length for source in line.sources)
-        line.result = replace(line.result, source_length=length)
+        if not source.ids:
+            return Decoded((EMPTY_HYPOTHESIS,), [])
+        (outcome,) = yield [self._constraints.add_to(source, given)]
+        return Decoded(tuple(outcome.hypotheses), [(source, outcome)])

@@ -19,6 +19,7 @@ class Line:
     result: Result  # as far as it is known
     sources: list[Source] = field(default_factory=list)  # none if blank, several if split
     error: BeamcliError | None = None
+    rounds: Any = None  # the generator that asks for those sources
 
 
 class FrontEnd(ABC):
@@ -39,5 +40,5 @@ class FrontEnd(ABC):
         return outcomes
 
     @abstractmethod
-    def complete(self, line: Line, outcomes: list[Outcome]) -> Result:
-        """From an outcome for each of the line's sources."""
+    def complete(self, line: Line, outcomes: list[Outcome]) -> None:
+        """Given an outcome for each source, set the line's result, or give it further sources."""

@@ -10,6 +10,7 @@ from beamcli.declaration import flag_name
 from beamcli.errors import ModelError, UsageError
 from beamcli.options import DecodeOptions
 from beamcli.store.metadata import Metadata
+from beamcli.text.losses import Losses
 from beamcli.text.sources import SourceEncoder
 from beamcli.text.targets import TargetDecoder, TargetEncoder
 from beamcli.text.tokenizers import Tokenizer, spelt
@@ -45,6 +46,7 @@ class TextModel:
             max_target_length=min(member.max_target_length for member in each),
         )
         self.targets = TargetDecoder(self.tokenizer, self.metadata.silent_ids)
+        self.losses = Losses(self.tokenizer.source)
 
     @property
     def tags(self) -> dict[str, int]:

@@ -1,6 +1,6 @@
 """Checking a user's options against a model, and settling them with its defaults into a plan."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -24,7 +24,11 @@ DEFAULT_LENGTH_SCALES: dict[LengthSource, float] = {"predictor": 0.85, "ratio": 
 
 
 def make_plan(
-    options: DecodeOptions, model: TextModel, engine: Capabilities, rules: Sequence[Rule] = ()
+    options: DecodeOptions,
+    model: TextModel,
+    engine: Capabilities,
+    rules: Sequence[Rule] = (),
+    avoided: Collection[int] = (),
 ) -> Plan:
     metadata = model.metadata
     name = metadata.default_method if options.method is None else options.method
@@ -43,7 +47,7 @@ def make_plan(
         start_id=start_id,
         lead_ids=tuple(lead_ids),
         end_id=metadata.end_id,
-        forbidden_ids=tuple(metadata.forbidden_ids),
+        forbidden_ids=(*metadata.forbidden_ids, *sorted(avoided)),
         rules=tuple(rules),
     )
     prune = options.prune if engine.on_cpu else None  # a GPU's fixed shapes keep the dead rows

@@ -5,13 +5,13 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import islice
+from itertools import accumulate, islice
 from threading import Event
 from typing import Any, TypeVar
 
 from beamcli.declaration import given_files
 from beamcli.engine.interface import Batches, Outcome, Scheduler, gather
-from beamcli.errors import RunError
+from beamcli.errors import InputError, RunError
 from beamcli.options import DecodeOptions, ScoreOptions
 from beamcli.pipeline.decoding import Decoding
 from beamcli.pipeline.front_end import FrontEnd, Line
@@ -55,6 +55,10 @@ class Pipeline:
             started = self._start_each(front_end, windows, first_id, abandoned)
             for lines, batches in _one_ahead(started) if read_ahead else started:
                 _finish(front_end, lines, batches, progress)
+                while waiting := [line for line in lines if line.sources]:
+                    sources = [line.sources for line in waiting]
+                    batches = self.scheduler.submit(front_end.plan, sources, abandoned)
+                    _finish(front_end, waiting, batches, lambda lines: None)
                 results = [line.result for line in lines]
                 for index, line in enumerate(lines):
                     if line.error and front_end.stops_at_error:
@@ -87,23 +91,29 @@ def _finish(
 ) -> None:
     """Make each batch's text while the others are still at work, and then each line's result."""
     sources = [source for line in lines for source in line.sources]
+    # A line counts as done with its last source.
+    last_of_lines = {end - 1 for end in accumulate(len(line.sources) for line in lines) if end}
 
     def finish_batch(places: Sequence[int], answers: Sequence[Outcome | RunError]) -> list[Any]:
         good = [(sources[i], a) for i, a in zip(places, answers, strict=True) if type(a) is Outcome]
         ranked = iter(front_end.rank(*zip(*good, strict=True)) if good else ())
-        progress(len(places))
+        progress(len(last_of_lines.intersection(places)))
         return [answer if isinstance(answer, RunError) else next(ranked) for answer in answers]
 
     answers = iter(gather(batches, finish_batch))
-    progress(len(lines) - len(sources))
+    progress(len(lines) - len(last_of_lines))
     for line in lines:
         outcomes = list(islice(answers, len(line.sources)))
         if error := next((answer for answer in outcomes if isinstance(answer, RunError)), None):
             line.error = RunError(error.message, line.number)
+        line.sources = []
+        if outcomes and not line.error:
+            try:
+                front_end.complete(line, outcomes)
+            except InputError as refusal:
+                line.error = InputError(refusal.message, line.number)
         if line.error:
             line.result = replace(line.result, hypotheses=(), error=line.error.message)
-        elif outcomes:
-            line.result = front_end.complete(line, outcomes)
 
 
 def _one_ahead(items: Iterator[Item]) -> Iterator[Item]:

@@ -55,13 +55,13 @@ class Scoring(FrontEnd):
                 line.error = InputError(error.message, request.line)
         return line
 
-    def complete(self, line: Line, outcomes: list[Outcome]) -> Result:
+    def complete(self, line: Line, outcomes: list[Outcome]) -> None:
         ((scored, expected_length, _),) = outcomes
         hypotheses = tuple(
             replace(found, text=given.text, finished=given.finished, group=given.group)
             for found, given in zip(scored, line.result.hypotheses, strict=True)
         )
-        return replace(line.result, hypotheses=hypotheses, expected_length=expected_length)
+        line.result = replace(line.result, hypotheses=hypotheses, expected_length=expected_length)
 
     def _encode(self, line: Line, request: Request, prompt: str) -> None:
         encoder = self._source_encoder(prompt, request.truncated)
@@ -87,6 +87,8 @@ class Scoring(FrontEnd):
         tokenizer, advice = self._model.tokenizer, "--by-text scores the text instead"
         if vocabulary not in (None, tokenizer.fingerprint) or max(target.ids) >= tokenizer.size:
             raise InputError(f"its ids are of another vocabulary than this model's; {advice}")
+        if self._model.metadata.end_id in target.ids[:-1]:
+            raise InputError(f"it was decoded sentence by sentence; {advice}")
         if tidy(self._texts.text(target.ids)) != target.text:
             raise InputError(f"its ids do not spell its text; {advice}")
         return self._targets.fit(list(target.ids))

@@ -31,6 +31,7 @@ class RuleStep(NamedTuple):
     start_ids: tuple[int, ...]  # what the decoder read before those
     end_id: int
     logits: Any = None  # [N,V], for soft rules alone
+    guards: Any = None  # [N,any,2], for `Guards`
     state: Any = None  # [N,...], for a rule that has one
 
     def last(self, count: int) -> Tensor:
@@ -148,6 +149,16 @@ class Bans(HardRule):
         state[:, ALWAYS].fill_(True)
         state[:, BOUNDARY] = breaks[tokens.clamp(max=len(breaks) - 1)] > 0
         return state
+
+
+@dataclass(frozen=True)
+class Guards(HardRule):
+    """A sentence's guard (a, b) lets token a come once, and only after b if b is a token."""
+
+    def forbidden(self, step: RuleStep) -> Tensor:
+        # Every hypothesis has a place left, and so "has" NO_TOKEN.
+        has = (step.guards[:, :, :, None] == step.written[:, None, None]).any(3)
+        return step.guards[:, :, 0].where(has[:, :, 0] | ~has[:, :, 1], NO_TOKEN)
 
 
 # The rules that have flags. Their fields are filled from the options of the same names, and a rule

@@ -23,6 +23,7 @@ class Sentences(NamedTuple):
     seeds: Tensor  # [B]: all that a sentence's samples depend on
     prefixes: Tensor  # [B,tokens], padded with NO_TOKEN
     terms: Tensor  # [B,terms,tokens], likewise
+    guards: Tensor  # [B,guards,2], likewise
 
     @staticmethod
     def start(
@@ -31,11 +32,13 @@ class Sentences(NamedTuple):
         seeds: Tensor,
         prefixes: Tensor | None = None,
         terms: Tensor | None = None,
+        guards: Tensor | None = None,
     ) -> "Sentences":
         rows = torch.arange(len(caps), device=caps.device)
         prefixes = rows.new_zeros(len(rows), 0) if prefixes is None else prefixes
         terms = rows.new_zeros(len(rows), 0, 0) if terms is None else terms
-        return Sentences(rows, caps.float(), text_mask, seeds, prefixes, terms)
+        guards = rows.new_zeros(len(rows), 0, 2) if guards is None else guards
+        return Sentences(rows, caps.float(), text_mask, seeds, prefixes, terms, guards)
 
     def by_group(self, groups: int) -> "Sentences":
         """Each as many times as it has groups."""

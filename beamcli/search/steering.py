@@ -67,7 +67,7 @@ class Steering:
             given = sentences.prefixes[groups, position.clamp(max=length - 1)]
             forced = given.where((position < length) & (steps_left > 0), forced)
         rows = _Rows(beams, steps_left, forced == NO_TOKEN, row_of)
-        steps, scores = list(self._steps(live, beams, position, logits)), logprobs
+        steps, scores = list(self._steps(live, beams, position, logits, sentences)), logprobs
         forced_scores = logprobs.gather(1, forced.clamp(min=0)[:, None])
         if logits is not None:
             scores = _adjusted(logprobs.clone(), steps)
@@ -114,7 +114,12 @@ class Steering:
         self._states = [state if state is None else state[groups] for state in self._states]
 
     def _steps(
-        self, live: Beams, beams: Tensor, position: Tensor, logits: Tensor | None
+        self,
+        live: Beams,
+        beams: Tensor,
+        position: Tensor,
+        logits: Tensor | None,
+        sentences: Sentences,
     ) -> Iterator[tuple[Rule, RuleStep]]:
         """Each rule, with what it is shown."""
         if not self._settings.rules:
@@ -122,7 +127,8 @@ class Steering:
         is_written = torch.arange(live.ids.size(2), device=beams.device) < position
         written = live.ids.flatten(0, 1)[beams].where(is_written, NO_TOKEN)
         start_ids = (*self._settings.lead_ids, self._settings.start_id)
-        step = RuleStep(written, position, start_ids, self._settings.end_id, logits)
+        guards = sentences.guards[beams // live.ids.size(1)]
+        step = RuleStep(written, position, start_ids, self._settings.end_id, logits, guards)
         for rule, state in zip(self._settings.rules, self._states, strict=True):
             yield rule, step if state is None else step._replace(state=state.flatten(0, 1)[beams])
 

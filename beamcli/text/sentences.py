@@ -1,47 +1,34 @@
-"""Cutting a long line at the ends of its sentences, and joining their outputs."""
+"""Where the sentences of a text begin and end, by Wikimedia's sentencex."""
 
 import re
-import unicodedata
-from collections.abc import Sequence
-from itertools import chain, pairwise
-from statistics import fmean
+from itertools import pairwise
 
-from beamcli.results import Hypothesis
+Span = tuple[int, int]
 
-_CLOSING = "[\"')\\]\u00ab\u00bb\u2018\u2019\u201c\u201d\u300d\u300f\uff09]*"
-_END = re.compile(f"[.!?\u2026\u0964\u061f]{_CLOSING}\\s+|[\u3002\uff01\uff1f]+{_CLOSING}\\s*")
-# An initial, a title, or an ordinal as in "3. Mai".
-_ABBREVIATION = re.compile(r"\b([^\W\d]|Mrs?|Ms|Dr|St|Prof|No|Nr|vs|\d{1,2})\.\Z")
+# sentencex keeps a quotation whole, but a model drops sentences inside one as readily as outside.
+_QUOTES = str.maketrans(dict.fromkeys('"\u201c\u201d\u201e\u00ab\u00bb', " "))
+_CLOSING = re.compile("[\"\u201c\u201d\u00ab\u00bb')\\]]*(?=\\s|$)|[\u201d\u300d\u300f]*")
+# Abbreviations that sentencex lacks, and those that often end a sentence but not before a number
+_NO_END = re.compile(r"(?i)\b(approx|ca|esp|incl|excl|est|ms|vs|max|min|tel)\.\Z")
 
 
-def split_sentences(line: str) -> list[str]:
-    cuts = [
-        end.end()
-        for end in _END.finditer(line)
-        if not line[end.end() : end.end() + 1].islower()
-        and not _ABBREVIATION.search(line, max(0, end.start() - 5), end.start() + 1)
-    ]
-    parts = (line[start:end].strip() for start, end in pairwise([0, *cuts, len(line)]))
-    return list(filter(None, parts))
+def sentence_spans(text: str, language: str | None = None) -> list[Span]:
+    """Without the white space between them. `language` is a code such as de; the default is en."""
+    import sentencex
+
+    cuts, unquoted = [0], text.translate(_QUOTES)
+    for sentence in sentencex.get_sentence_boundaries(language or "en", unquoted)[:-1]:
+        end = sentence["start_index"] + len(sentence["text"].rstrip())
+        end += len(closing[0]) if (closing := _CLOSING.match(text, end)) else 0
+        before, after = text[max(0, end - 9) : end], text[end : end + 40].lstrip()[:1]
+        is_abbreviated = _NO_END.search(before) and (after.isdigit() or before.endswith("Ms."))
+        goes_on = after.islower() and not before.endswith((".", "!", "?"))  # "Why?" he asked.
+        if end > cuts[-1] and not is_abbreviated and not goes_on:
+            cuts.append(end)
+    spans = (trimmed(text, *span) for span in pairwise([*cuts, len(text)]))
+    return [(start, end) for start, end in spans if start < end]
 
 
-def rejoin(lists: Sequence[Sequence[Hypothesis]]) -> tuple[Hypothesis, ...]:
-    """The k-th output is made of each sentence's k-th."""
-    return tuple(map(_joined, zip(*lists, strict=False)))
-
-
-def _joined(parts: Sequence[Hypothesis]) -> Hypothesis:
-    text = ""
-    for part in filter(None, (part.text for part in parts)):
-        unspaced = not text or unicodedata.east_asian_width(text[-1]) in ("W", "F")
-        text += part if unspaced else f" {part}"
-    return Hypothesis(
-        text=text,
-        score=fmean(part.score for part in parts),
-        logprob=sum(part.logprob for part in parts),
-        length=sum(part.length for part in parts),
-        finished=all(part.finished for part in parts),
-        ids=tuple(chain.from_iterable(part.ids for part in parts)),
-        token_logprobs=tuple(chain.from_iterable(part.token_logprobs for part in parts)),
-        group=parts[0].group,
-    )
+def trimmed(text: str, start: int, end: int) -> Span:
+    part = text[start:end]
+    return start + len(part) - len(part.lstrip()), start + len(part.rstrip())

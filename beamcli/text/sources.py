@@ -16,6 +16,7 @@ class Source:
     text: str = ""  # without the prompt
     prefix: tuple[int, ...] = ()  # what its outputs begin with
     terms: tuple[tuple[int, ...], ...] = ()  # and what they hold
+    guards: tuple[tuple[int, int], ...] = ()  # see `Guards` in search/rules.py
     expected_length: float | None = None
     targets: tuple[list[int], ...] = ()  # to be scored, in place of a search
 
@@ -46,14 +47,17 @@ class SourceEncoder:
         if self._room <= len(after):
             raise UsageError(f"--prompt fills all {limit} tokens that the model reads; shorten it")
 
-    def encode(self, line: str, number: int, even_if_blank: bool = False) -> Source:
-        """Raises an InputError that names line `number`."""
+    def check(self, line: str, number: int) -> bool:
+        """Raises an InputError that names line `number`. -> whether it was cut for its width"""
         if NOT_TEXT.search(line):
             raise InputError(NOT_TEXT_ADVICE, number)
         too_wide = len(line) > MAX_LINE_CHARACTERS
         if too_wide:
             self._allow_cut(f"more than {MAX_LINE_CHARACTERS:,} characters", number)
-        sentence = line.strip()
+        return too_wide
+
+    def encode(self, line: str, number: int, even_if_blank: bool = False) -> Source:
+        too_wide, sentence = self.check(line, number), line.strip()
         try:
             line_ids = self._tokenizer.encode(sentence)
         except InputError as error:
@@ -80,6 +84,9 @@ class SourceEncoder:
             truncated=too_wide or too_long,
             text=sentence,
         )
+
+    def has_tokens(self, text: str) -> bool:
+        return bool(self._tokenizer.encode(text))
 
     def is_too_long(self, line: str) -> bool:
         """In tokens. Other faults are for `encode` to report."""

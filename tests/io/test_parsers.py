@@ -13,7 +13,6 @@ from beamcli.io.jsonl_input import read_input
 from beamcli.io.score_input import read_records
 from beamcli.io.word_vectors import token_vectors
 from beamcli.options import DecodeInput
-from beamcli.text.sentences import split_sentences
 from tests.toy_models import WORDS, word_tokenizer
 
 PHRASES = st.lists(st.sampled_from(["a", "ab", "é", "b"]), min_size=1, max_size=3).map(tuple)
@@ -74,13 +73,6 @@ def test_a_pair_is_a_line_with_one_tab(scratch, lines):
             assert f"{request.source}\t{request.targets[0].text}" == line
         else:
             assert bool(request.error) == bool(line.strip())
-
-
-@given(st.text('aA1.!\u3002") ', max_size=30))
-def test_splitting_loses_only_spaces(line):
-    parts = split_sentences(line)
-    assert "".join(parts).replace(" ", "") == line.replace(" ", "")
-    assert all(part.strip() == part != "" for part in parts)
 
 
 @given(

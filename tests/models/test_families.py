@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from dataclasses import replace
 
 import pytest
@@ -219,3 +220,12 @@ def test_a_pickle_gives_its_weights_and_never_runs(tmp_path, run):
     assert "never run" in err
     assert code == 2, err
     assert out == ""
+
+
+def test_protect_keeps_its_pieces_whatever_the_model_writes(checkpoint):
+    options = replace(checkpoint.options, protect=True, beam=3, n_best=3)
+    (result,) = checkpoint.decoder.decode(["the %s cat <b>sat</b> on %d 🎂 mats"], options)
+    for hypothesis in result.hypotheses:
+        assert re.findall("%.?", hypothesis.text) == ["%s", "%d"]
+        assert re.findall("<.*?>", hypothesis.text) == ["<b>", "</b>"]
+        assert hypothesis.text.count("🎂") == 1

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from beamcli.api import Decoder
-from beamcli.declaration import STEERING, flags_of, without
+from beamcli.declaration import STEERING, TEXT, flags_of, without
 from beamcli.evaluation.sweep.grid import Cell
 from beamcli.evaluation.sweep.rows import Outranked, Winner
 from beamcli.options import DecodeOptions, ScoreOptions
@@ -14,7 +14,9 @@ from beamcli.results import Hypothesis
 from beamcli.search.methods import find_method
 
 _ROUNDING = 1e-3
-_STEERING = {name for name, flag in flags_of(DecodeOptions).items() if flag.group == STEERING}
+_STEERING = {
+    name for name, flag in flags_of(DecodeOptions).items() if flag.group in (STEERING, TEXT)
+}
 
 
 class Rivals:

@@ -1,0 +1,106 @@
+"""gettext's PO files. Only empty entries are filled, and they are marked fuzzy.
+
+The parser only reads the entries. Their translations are spliced into the file's own lines, so
+that a diff shows nothing else.
+"""
+
+import re
+from collections.abc import Sequence
+from itertools import count
+from typing import Any
+
+import polib
+
+from beamcli.errors import InputError
+from beamcli.io.documents.document import Passage
+
+_STRING_LINE = re.compile(
+    r'\s*(?:msg(?:ctxt|id|id_plural|str(?:\[\d+\])?)\s+)?"(?:[^"\\]|\\.)*"\s*'
+)
+_SHAPE = 'an entry has lines like msgid "Hello" and msgstr ""'
+
+
+class Catalogue:
+    patterns = ()
+
+    def __init__(self, lines: list[str]) -> None:
+        self._lines = lines
+        _check_syntax(lines)
+        try:  # its splitlines would also break at these, inside a string
+            text = re.sub("[\v\f\x1c-\x1e\x85\u2028\u2029]", " ", "\n".join(lines))
+            entries = polib.pofile(f"{text}\n", encoding="utf-8")
+        except OSError as error:
+            line = re.search(r"\(line (\d+)\)", str(error))
+            raise InputError(f"is not PO; {_SHAPE}", int(line[1]) if line else None) from None
+        forms = re.search(r"nplurals\s*=\s*([1-9])\b", entries.metadata.get("Plural-Forms", ""))
+        self._plural_forms = int(forms[1]) if forms else None
+        self._empty = [
+            entry
+            for entry in entries
+            if entry.msgid
+            and not (entry.obsolete or entry.msgstr or any(entry.msgstr_plural.values()))
+        ]
+        self.passages = [
+            Passage(self._find(entry, "msgid") + 1, text.strip())
+            for entry in self._empty
+            for text in _texts(entry)
+        ]
+
+    def filled(self, translations: Sequence[str | None]) -> str:
+        lines = [
+            [re.sub(r'^("Content-Type:.*charset=)[\w-]+', r"\g<1>UTF-8", line)]
+            for line in self._lines
+        ]
+        remaining = iter(translations)
+        for entry in self._empty:
+            found = [(text, next(remaining)) for text in _texts(entry)]
+            if all(translation for _, translation in found):
+                texts = [
+                    text.replace(text.strip(), str(translation), 1) for text, translation in found
+                ]
+                self._fill(lines, entry, texts)
+        return "".join(f"{line}\n" for group in lines for line in group)
+
+    def _fill(self, lines: list[list[str]], entry: Any, texts: list[str]) -> None:
+        fields = {"msgstr": texts[0]}
+        if entry.msgid_plural:
+            forms = self._plural_forms or len(entry.msgstr_plural) or 2
+            fields = {f"msgstr[{n}]": texts[n > 0 or forms == 1] for n in range(forms)}
+        first = self._find(entry, "msgstr")
+        for number in count(first):
+            if number == len(lines) or not re.match(r'\s*(msgstr|")', self._lines[number]):
+                break
+            lines[number] = []
+        lines[first] = [f'{name} "{polib.escape(text)}"' for name, text in fields.items()]
+        if not entry.fuzzy:
+            number = self._find(entry, r"#,|#\||msgctxt|msgid")
+            line = self._lines[number]
+            has_flags = line.lstrip().startswith("#,")
+            lines[number] = (
+                [line.replace("#,", "#, fuzzy,", 1)] if has_flags else ["#, fuzzy", line]
+            )
+
+    def _find(self, entry: Any, start: str) -> int:
+        """The index of the entry's first line that starts so."""
+        numbers = range(max(entry.linenum - 1, 0), len(self._lines))
+        return next(n for n in numbers if re.match(rf"\s*({start})", self._lines[n]))
+
+
+def _texts(entry: Any) -> list[str]:
+    return [entry.msgid, entry.msgid_plural] if entry.msgid_plural else [entry.msgid]
+
+
+def _check_syntax(lines: list[str]) -> None:
+    """What polib lets pass, at the cost of a character or an entry."""
+    unanswered = None
+    for number, line in enumerate(lines, 1):
+        if line.strip() and not line.lstrip().startswith("#") and not _STRING_LINE.fullmatch(line):
+            raise InputError(f"is not PO, or lacks a quotation mark; {_SHAPE}", number)
+        if re.match(r"\s*msgid\s", line):
+            if unanswered:
+                break
+            unanswered = number
+        elif re.match(r"\s*msgstr", line):
+            unanswered = None
+    if unanswered:
+        raise InputError(f"this msgid has no msgstr; {_SHAPE}", unanswered)

@@ -1,0 +1,75 @@
+"""Translating a document: all of it is read first, and it is written whole or not at all."""
+
+import logging
+from contextlib import closing
+from dataclasses import replace
+from importlib import import_module
+
+from beamcli.api import Decoder
+from beamcli.errors import BeamcliError, InputError, UsageError
+from beamcli.io.documents.document import Document
+from beamcli.io.inputs import InputFile, input_name, path_or_stdin
+from beamcli.io.lines import windows
+from beamcli.io.output import InUse, check_output, open_output
+from beamcli.jobs.diagnosis import Diagnosis
+from beamcli.jobs.options import DOCUMENTS, DecodeJob
+from beamcli.options import DecodeOptions
+from beamcli.progress import Progress
+from beamcli.results import Result
+
+log = logging.getLogger(__name__)
+
+MAX_CHARACTERS = 32_000_000
+
+
+def decode_document(
+    decoder: Decoder, job: DecodeJob, options: DecodeOptions, progress: Progress, in_use: InUse
+) -> None:
+    if options.n_best > 1:
+        raise UsageError(f"a {job.input_format} document has room for one output; leave out -n")
+    check_output(job.output, in_use)
+    document = _read(job)
+    patterns = [*(options.protect_pattern or ()), *document.patterns]
+    options = replace(options, split_sentences=True, protect=True, protect_pattern=patterns)
+    texts = [passage.text for passage in document.passages]
+    results: list[Result] = []
+    progress.start(len(texts))
+    batches = windows(texts, decoder.window_size)
+    try:
+        with closing(
+            decoder.decode_windows(batches, options, progress.advance, read_ahead=True)
+        ) as answers:
+            results += (result for window in answers for result in window)
+    except BeamcliError as error:
+        line = error.line and document.passages[error.line - 1].line
+        raise type(error)(error.message, line) from None
+    progress.hide()
+    text = document.filled([result.text or None for result in results])
+    with open_output(job.output, in_use) as sink:
+        sink.write(text)
+    diagnosis = Diagnosis(decoder, options, input_name(job.file))
+    pairs = zip(results, document.passages, strict=True)
+    warnings = [w for result, at in pairs for w in diagnosis.add(replace(result, id=at.line - 1))]
+    for warning in warnings + diagnosis.summary():
+        log.warning("%s", warning)
+
+
+def _read(job: DecodeJob) -> Document:
+    module, name = DOCUMENTS[job.input_format]
+    try:
+        kind = getattr(import_module(f"beamcli.io.documents.{module}"), name)
+    except ModuleNotFoundError as error:
+        advice = 'in beamcli\'s folder, run: pip install ".[documents]"'
+        raise UsageError(
+            f"--input-format {job.input_format} needs {error.name}; {advice}"
+        ) from None
+    file, lines, size = InputFile(path_or_stdin(job.file), job.encoding), [], 0
+    for number, line in enumerate(file.lines(), 1):
+        if "\r" in line:
+            raise InputError("has a lone carriage return; save it with LF or CRLF ends", number)
+        if (size := size + len(line) + 1) > MAX_CHARACTERS:
+            raise file.error(
+                f"is over the limit of {MAX_CHARACTERS:,} characters for a document", None
+            )
+        lines.append(line)
+    return kind(lines)

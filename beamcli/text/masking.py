@@ -1,0 +1,210 @@
+"""Taking out of a line all that must not be translated, so that it can be put back unchanged.
+
+Each such piece becomes one private-use character. An *item*, such as a placeholder or a URL, has
+a place in its sentence like a word. A *break*, such as a list marker or <br>, lies between
+sentences. A *pair*, such as <b> and </b>, leaves the text, and is noted by the range it enclosed.
+"""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from beamcli.errors import InputError
+from beamcli.text.losses import Losses
+
+MAX_PIECES = 10_000
+_MAX_DEPTH = 50  # of pairs; deeper tags are items
+_FIRST_ITEM, _FIRST_BREAK = 0xF0000, 0x100000
+ITEM = re.compile("[\U000f0000-\U000fffff]")
+BREAK = re.compile("[\U00100000-\U0010ffff]")
+LETTER = re.compile(r"[^\W\d_]")
+# What could begin a placeholder or markup. None is left in a masked line, so none may be written.
+SYNTAX = re.compile(r"[%{}<>$`*_\[\]|\\~]")
+
+_PRINTF = r"[-+#0']*(?:\*(?:\d\$)?|\d+)?(?:\.(?:\*(?:\d\$)?|\d+))?(?:hh|ll|[hlLqjzt])?[A-Za-z@]"
+_BRACES = r"\{[^{}]*(?:\{[^{}]*(?:\{[^{}]*\}[^{}]*)*\}[^{}]*)*\}"
+_BLOCK_TAGS = "p|div|br|hr|li|ul|ol|dl|dt|dd|t[dhr]|table|tbody|thead|h[1-6]|blockquote|summary"
+_ATTRIBUTES = r"""(?:\s(?:[^<>"]|"[^"<]*")*+)?"""
+_BY_ROLE = {
+    "break": [
+        r"^[ \t]*(?:```|~~~)[^`\n]*$",
+        r"^[ \t]*(?:(?:[-*+\u2022]|\d{1,3}[.)]|\#{1,6})[ \t]+(?:\[[ xX]\][ \t]+)?|>[ \t]*)+",
+        r"<!--.{0,5000}?-->",
+        rf"</?(?i:{_BLOCK_TAGS}|details){_ATTRIBUTES}/?>",
+        r"\{\\[^{}]*\}",  # a subtitle's {\an8}
+        r"\\[nrt]|[|\t\n\r\v\f\x1c-\x1e\x85\u2028\u2029]",
+    ],
+    "item": [
+        r"(?<!`)(?P<ticks>`++).{1,2000}?(?<!`)(?P=ticks)(?!`)",
+        r"<(?P<verbatim>(?i:code|pre|kbd|samp|script|style))\b.{0,5000}?</(?P=verbatim)>",
+        r"<[\w.+-]+[:@][^\s<>]*>",
+        r"(?<![A-Za-z0-9])(?:[a-zA-Z][a-zA-Z0-9+]{1,15}://|www\.|mailto:)"
+        r"(?:[^\s<>\"()\[\]\u3000-\u303f\uff00-\uffef]|\([^\s()]{0,99}\))*(?<![.,;:!?'*\u201d\u00bb])",
+        r"(?<![A-Za-z0-9.+_-])[A-Za-z0-9][A-Za-z0-9.+_-]*+@[A-Za-z0-9-]+(?:\.[A-Za-z0-9-]+)*",
+        r"(?<![\w.])\d{1,3}(?:\.\d{1,3}){3}(?::\d+)?\b",
+        r"(?<![\w/.~<])(?:~|\.{1,2})?(?:/[\w.-]*\w)+/?",  # a path
+        r"(?<![\w./-])[A-Za-z][A-Za-z0-9_/-]++(?:\.[a-z][a-z0-9]++)+(?:/[\w/.-]*\w)?\b",  # a.txt
+        rf"%%|%[A-Z_]{{2,}}%|%(?:\([\w.]+\)|\d+\$)?{_PRINTF}|%\d+",
+        rf"[$%#]?{_BRACES}|\$\([^()]*\)|\$(?:\w+|[@*#?!$])",
+        r"&(?:\w+|#\w+);|\\.",
+        r"(?<![\w-])--?[a-zA-Z][\w-]*|(?<![\w&])[@#][A-Za-z0-9]\w*",
+        r"\b__[a-z_]+__\b|(?<![A-Za-z0-9])[A-Za-z0-9]++(?:_++[A-Za-z0-9]++)+",
+        r"\[[^\s\[\]]*\](?![(\[])",
+    ],
+    "tag": [
+        rf"</?(?P<name>\w[\w:.-]*+){_ATTRIBUTES}/?>",
+        r"!?\[",
+        r"\](?:\((?:[^()]|\([^()]*\)){0,2000}+\)|\[[^\[\]]*\])?",
+        r"\*{1,3}|_{1,3}|~~",
+    ],
+    "stray": [SYNTAX.pattern],
+}
+_PIECE = re.compile(
+    "|".join(f"(?P<{role}>{'|'.join(patterns)})" for role, patterns in _BY_ROLE.items()), re.M
+)
+# Those that a program fills by position, and tags whose other half is on another line
+_POSITIONAL = re.compile(rf"%{_PRINTF}|\{{(?:[:!][^{{}}]*)?\}}|</?\w")
+_RUN = re.compile(  # as %s.%s or file%d
+    rf"(?:(?<![A-Za-z0-9])[A-Za-z0-9]++)?{ITEM.pattern}(?:[!-~]{{0,3}}{ITEM.pattern})*[A-Za-z0-9]*"
+)
+_ENCLOSED = re.compile(
+    "|".join(
+        f"{re.escape(left)}{ITEM.pattern}{re.escape(right)}"
+        for left, right in ('""', "''", "()", "\u201c\u201d", "\u2018\u2019", "\u00ab\u00bb")
+    )
+)
+
+
+@dataclass
+class Pair:
+    opening: str
+    start: int  # in the masked text
+    closing: str = ""
+    end: int = 0
+    inner: list["Pair"] = field(default_factory=list)
+
+
+@dataclass
+class Masked:
+    text: str
+    pairs: list[Pair] = field(default_factory=list)
+    pieces: dict[int, str] = field(default_factory=dict)  # by the code of their character
+
+    def restored(self, text: str) -> str:
+        return text.translate(self.pieces)
+
+    def keeps_order(self, item: str) -> bool:
+        return bool(_POSITIONAL.search(self.pieces[ord(item)]))
+
+    def hidden(self, text: str, first: int = _FIRST_ITEM) -> str:
+        """A new character for this text, which may hold earlier ones."""
+        if len(self.pieces) >= MAX_PIECES:
+            raise InputError(f"has over {MAX_PIECES:,} pieces to protect; split the line")
+        self.pieces[code := first + len(self.pieces)] = self.restored(text)
+        return chr(code)
+
+
+def mask(
+    line: str,
+    patterns: Sequence[re.Pattern[str]] = (),
+    losses: Losses | None = None,
+    keep_pairs: bool = False,
+) -> Masked:
+    """`patterns` are further items, and so is all that `losses` finds."""
+    masked = Masked("")
+
+    def verbatim(match: re.Match[str]) -> str:
+        character = masked.hidden("")
+        masked.pieces[ord(character)] = match[0]
+        return character
+
+    line = re.sub("[\U000f0000-\U0010ffff]+", verbatim, line)
+    for pattern in patterns:
+        line = pattern.sub(lambda match: match[0] and masked.hidden(match[0]), line)
+    tags: list[str] = []
+    text = _paired(line, masked, tags)
+    for pattern in (_RUN, _ENCLOSED, _RUN):
+        text = pattern.sub(lambda run: masked.hidden(run[0]) if run[0][1:] else run[0], text)
+    if losses:
+        text = _without_losses(text, masked, losses)
+    _take_out_pairs(text, masked, set() if keep_pairs else set(tags))
+    return masked
+
+
+def _paired(line: str, masked: Masked, tags: list[str]) -> str:
+    """Hides every piece. The two characters of each pair go into `tags`."""
+    parts: list[str] = []
+    unclosed: list[tuple[str, int]] = []  # each opening's key, and its place in `parts`
+    last_letters, taken = -1, 0  # the last part that has text to translate
+    for match in _PIECE.finditer(line):
+        parts.append(line[taken : match.start()])
+        last_letters = len(parts) - 1 if LETTER.search(parts[-1]) else last_letters
+        taken, is_break = match.end(), match["break"] is not None
+        parts.append(masked.hidden(match[0], _FIRST_BREAK if is_break else _FIRST_ITEM))
+        if match["tag"] is None:
+            continue
+        key, opens, closes = _kind_of_tag(match)
+        keys = [key for key, _ in unclosed]
+        if closes and key in keys:
+            depth = len(keys) - 1 - keys[::-1].index(key)
+            start = unclosed[depth][1]
+            del unclosed[depth:]
+            if last_letters < start:
+                parts[start:] = [masked.hidden("".join(parts[start:]))]
+            else:
+                for place in (start, -1):
+                    tags.append(masked.hidden(parts[place], _FIRST_BREAK))
+                    parts[place] = tags[-1]
+        elif opens and len(unclosed) < _MAX_DEPTH:
+            unclosed.append((key, len(parts) - 1))
+    return "".join(parts) + line[taken:]
+
+
+def _kind_of_tag(match: re.Match[str]) -> tuple[str, bool, bool]:
+    """-> what its other half shares with it, whether it can open, and whether it can close"""
+    text = match[0]
+    if match["name"]:
+        return match["name"].lower(), text[1] != "/" and text[-2] != "/", text[1] == "/"
+    if text[0] in "![]":
+        return "[", text[0] != "]", text[0] == "]"
+    before = match.string[match.start() - 1] if match.start() else " "
+    after = match.string[match.end() : match.end() + 1] or " "
+    return text, not after.isspace(), not before.isspace()
+
+
+def _without_losses(text: str, masked: Masked, losses: Losses) -> str:
+    spans: list[list[int]] = []
+    visible = BREAK.sub(" ", ITEM.sub(" ", losses.with_plain_typography(text)))
+    for (start, end), _ in losses.find(visible):
+        while text[end : end + 1].isdecimal():  # as in ₹500
+            end += 1
+        if spans and spans[-1][1] >= start:
+            spans[-1][1] = max(end, spans[-1][1])
+        else:
+            spans.append([start, end])
+    parts, taken = [], 0
+    for start, end in spans:
+        # An emoji takes part in a sentence only if that goes on after it.
+        is_emoji = any(unicodedata.category(character) == "So" for character in text[start:end])
+        goes_on = text[end : end + 9].lstrip()[:1].islower() and LETTER.search(text, 0, start)
+        first = _FIRST_BREAK if is_emoji and not goes_on else _FIRST_ITEM
+        parts += [text[taken:start], masked.hidden(text[start:end], first)]
+        taken = end
+    return "".join(parts) + text[taken:]
+
+
+def _take_out_pairs(text: str, masked: Masked, tags: set[str]) -> None:
+    """An opening's character comes just before its closing's, in the order of their codes."""
+    characters: list[str] = []
+    unclosed = [Pair("", 0, inner=masked.pairs)]
+    for character in text:
+        if character not in tags:
+            characters.append(character)
+        elif len(unclosed) > 1 and ord(character) == ord(unclosed[-1].opening) + 1:
+            pair = unclosed.pop()
+            pair.closing, pair.end = character, len(characters)
+        else:
+            unclosed[-1].inner.append(pair := Pair(character, len(characters)))
+            unclosed.append(pair)
+    masked.text = "".join(characters)

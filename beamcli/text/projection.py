@@ -1,0 +1,148 @@
+"""Putting pairs of tags into a translation, around the words that match what they enclosed.
+
+The model never sees the tags. So it translates a clean sentence, and they nest by construction.
+"""
+
+import heapq
+import re
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
+
+from beamcli.text.masking import ITEM, LETTER, Masked, Pair
+from beamcli.text.sentences import Span, trimmed
+from beamcli.text.words import boundaries
+
+_STARTS_TRIED, _ENDS_TRIED = 40, 7
+_DRIFT = 0.5  # what it costs a match to lie a whole sentence away from where it was in the source
+
+
+def all_pairs(pairs: Sequence[Pair]) -> Iterator[Pair]:
+    for pair in pairs:
+        yield pair
+        yield from all_pairs(pair.inner)
+
+
+def phrase_of(pair: Pair, masked: Masked, sentences: Sequence[Span]) -> str | None:
+    """Its text, if that is only a part of one sentence. Its translation shows where it belongs."""
+    start, end = trimmed(masked.text, pair.start, pair.end)
+    first, last = sentences[max(bisect_right(sentences, (start, len(masked.text))) - 1, 0)]
+    rest = masked.text[first:start] + masked.text[end:last]
+    if first <= start and end <= last and (LETTER.search(rest) or ITEM.search(rest)):
+        return " ".join(ITEM.sub(" ", masked.text[start:end]).split())
+    return None
+
+
+class Projection:
+    def __init__(
+        self,
+        masked: Masked,
+        output: str,
+        sentences: Sequence[Span],  # in the masked text
+        translated: Sequence[Span],  # each of those in `output`; what lies between is unchanged
+        phrases: Mapping[str, str],  # the translation of each `phrase_of`
+    ) -> None:
+        self._masked, self._output, self._phrases = masked, output, phrases
+        self._sentences, self._translated = sentences, translated
+        cuts = pairwise(boundaries(output))
+        words = [(a, b) for a, b in cuts if output[a].isalnum() or ITEM.match(output, a)]
+        self._starts, self._ends = [start for start, _ in words], [end for _, end in words]
+
+    def tagged(self) -> str:
+        whole = Pair("", 0, "", len(self._masked.text), self._masked.pairs)
+        return self._woven(whole, (0, len(self._output)))
+
+    def _woven(self, parent: Pair, within: Span) -> str:
+        placed: list[tuple[Span, Pair]] = []
+        homeless = ""
+        # Whole sentences first, since their place is certain.
+        for pair in sorted(parent.inner, key=lambda pair: self._phrase(pair) is not None):
+            is_twin = (pair.start, pair.end) == (parent.start, parent.end)
+            for start, end in [within] if is_twin else self._places(pair):
+                is_free = all(end <= a or b <= start for (a, b), _ in placed)
+                if within[0] <= start < end <= within[1] and is_free:
+                    placed.append(((start, end), pair))
+                    break
+            else:
+                homeless += f" {self._alone(pair)}"
+        text, taken = parent.opening, within[0]
+        for span, pair in sorted(placed, key=lambda entry: entry[0]):
+            text += self._output[taken : span[0]] + self._woven(pair, span)
+            taken = span[1]
+        return text + self._output[taken : within[1]] + homeless + parent.closing
+
+    def _alone(self, pair: Pair) -> str:
+        """For a pair that finds no words: it brings its own, so that a link is never lost."""
+        text = self._phrases.get(self._phrase(pair) or "") or "…"
+        return pair.opening + " ".join([text, *map(self._alone, pair.inner)]) + pair.closing
+
+    def _phrase(self, pair: Pair) -> str | None:
+        return phrase_of(pair, self._masked, self._sentences)
+
+    def _places(self, pair: Pair) -> list[Span]:
+        """The best first."""
+        source, phrase = self._masked.text, self._phrase(pair)
+        first, last = trimmed(source, pair.start, pair.end)
+        if phrase is None:
+            return [(self._edge(pair.start, True), self._edge(pair.end, False))]
+        low, high = self._translated[self._sentence_at(first)]
+        starts = self._starts[bisect_left(self._starts, low) : bisect_right(self._starts, high)]
+        ends = self._ends[bisect_right(self._ends, low) : bisect_right(self._ends, high)]
+        translation = self._phrases.get(phrase) or phrase
+        wanted = [_ngrams(translation), _ngrams(phrase)]
+        items = set(ITEM.findall(source, first, last))
+        ideal, size = self._moved(first), min(len(translation), 2 * len(phrase)) + 2 * len(items)
+
+        def merit(span: Span) -> float:
+            text = self._output[span[0] : span[1]]
+            found = _ngrams(text)
+            likeness = max(
+                2 * len(found & grams) / (len(found) + len(grams) + 1) for grams in wanted
+            )
+            drift = (abs(span[0] - ideal) + abs(len(text) - size)) / (high - low)
+            return likeness - _DRIFT * drift - len(items ^ set(ITEM.findall(text)))
+
+        spans = [
+            (start, end)
+            for start in _nearest(starts, ideal, _STARTS_TRIED)
+            for end in _nearest(ends[bisect_right(ends, start) :], start + size, _ENDS_TRIED)
+        ]
+        spans.sort(key=merit, reverse=True)
+        if source[last - 1].isalnum() or ITEM.match(source, last - 1):
+            return spans
+        return [(start, self._past_punctuation(end, high)) for start, end in spans]
+
+    def _edge(self, place: int, is_start: bool) -> int:
+        """Within a sentence, an edge goes to the nearest edge of a word."""
+        first, last = self._sentences[index := self._sentence_at(place)]
+        if not first < place < last:
+            return self._moved(place)
+        low, high = self._translated[index]
+        edges = [edge for edge in (self._starts if is_start else self._ends) if low <= edge <= high]
+        beside = self._masked.text[first:place] if is_start else self._masked.text[place:last]
+        ideal = self._moved(place) if LETTER.search(beside) else (low if is_start else high)
+        return _nearest(edges or [ideal], ideal, 1)[0]
+
+    def _moved(self, place: int) -> int:
+        """In the output, by proportion."""
+        index = self._sentence_at(place)
+        (first, last), (low, high) = self._sentences[index], self._translated[index]
+        if place <= first or place >= last:
+            return low + place - first if place <= first else high + place - last
+        return low + (place - first) * (high - low) // (last - first)
+
+    def _sentence_at(self, place: int) -> int:
+        return max(bisect_right(self._sentences, (place, len(self._masked.text))) - 1, 0)
+
+    def _past_punctuation(self, end: int, limit: int) -> int:
+        marks = re.compile(r"[.,:;!?)\"'\u201c\u201d]*(?!\w)").match(self._output, end, limit)
+        return marks.end() if marks else end
+
+
+def _nearest(places: Sequence[int], ideal: int, count: int) -> list[int]:
+    return heapq.nsmallest(count, places, key=lambda place: abs(place - ideal))
+
+
+def _ngrams(text: str) -> set[str]:
+    padded = " ".join(["", *re.findall(r"[^\W_]+", text.casefold()), ""])
+    return {padded[at : at + size] for size in (2, 3) for at in range(len(padded) - size + 1)}

@@ -1,0 +1,222 @@
+"""A translated document is held to its source by the format's parser, and by msgfmt."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import polib
+import pytest
+import srt
+from markdown_it import MarkdownIt
+from mdit_py_plugins.front_matter import front_matter_plugin
+
+MARKDOWN = """\
+---
+title: I am tired.
+---
+
+# I am tired
+
+[![Build](https://a.org/b.svg)](https://a.org) Read the [book][guide] and
+the `notes.txt`. It is **very _good_**.\\
+Go home.
+
+    I am code.
+
+```sh
+echo "I am tired."
+```
+
+> - [ ] Open the window.
+>   1. Where is the station?
+
+| The name | The price |
+|---|--:|
+| `a \\| b` | I am tired. |
+| The dog | The dog |
+
+<!-- I am a comment. -->
+
+The end
+-------
+
+See the [guide].
+
+[guide]: https://a.org/guide "The guide"
+"""
+SUBTITLES = """\
+1
+00:00:01,000 --> 00:00:02,500
+Where is
+the station?
+
+2
+00:00:03,000 --> 00:00:04,000
+- <i>I am tired.</i>
+- Go home.
+
+7
+00:00:05,000 --> 00:00:06,000
+{\\an8}♪ ♪
+
+"""
+CATALOGUE = r"""# A comment
+msgid ""
+msgstr ""
+"Content-Type: text/plain; charset=UTF-8\n"
+"Plural-Forms: nplurals=2; plural=(n != 1);\n"
+
+#: main.c:1
+#, c-format
+msgid "I cannot open \"%s\": %m\n"
+msgstr ""
+
+msgctxt "state"
+msgid ""
+"I am "
+"tired."
+msgstr ""
+
+#, c-format
+msgid "I have %d book."
+msgid_plural "I have %d books."
+msgstr[0] ""
+msgstr[1] ""
+
+msgid "Yes"
+msgstr "Jawohl"
+
+#~ msgid "Old"
+#~ msgstr ""
+"""
+DOCUMENTS = {"markdown": MARKDOWN, "srt": SUBTITLES, "po": CATALOGUE}
+
+
+@pytest.fixture
+def translate(decode):
+    def translate(content, kind, *flags):
+        flags = "--input-format", kind, "-b", 2, "--threads", 1, *flags
+        return decode(content, *flags, model="sample:en-de")
+
+    return translate
+
+
+def tree(markdown):
+    """All but the text. Inline markup may move within its block."""
+    parser = MarkdownIt().enable(["table", "strikethrough"]).use(front_matter_plugin)
+
+    def node(token):
+        children = [c for c in token.children or () if c.type not in ("text", "softbreak")]
+        content = "" if token.type in ("inline", "image") else token.content
+        return token.type, token.tag, str(token.attrs), content, sorted(map(node, children))
+
+    return list(map(node, parser.parse(markdown)))
+
+
+def test_markdown_keeps_its_structure(translate):
+    code, out, err = translate(MARKDOWN, "markdown")
+    assert code == 0, err
+    assert tree(out) == tree(MARKDOWN), out
+    assert "left as it was" not in err
+    for line in "# Ich bin müde", "| `a \\| b` | Ich bin müde. |", "| Der Hund | Der Hund |":
+        assert line in out
+    assert "> - [ ] " in out
+    assert '[guide]: https://a.org/guide "The guide"' in out
+
+
+@pytest.mark.slow
+def test_our_readme_keeps_its_structure(translate):
+    readme = (Path(__file__).parents[3] / "README.md").read_text("utf-8")
+    code, out, err = translate(readme, "markdown", "--truncate")
+    assert code == 0, err
+    assert tree(out) == tree(readme)
+    assert "left as it was" not in err
+
+
+def test_subtitles_keep_their_timings_and_two_lines_are_one_text(translate):
+    code, out, err = translate(SUBTITLES, "srt")
+    assert code == 0, err
+    before, after = (list(srt.parse(text)) for text in (SUBTITLES, out))
+    assert [(s.index, s.start, s.end) for s in after] == [(s.index, s.start, s.end) for s in before]
+    question, dialogue, music = (subtitle.content for subtitle in after)
+    assert question == "Wo ist\nder Bahnhof?"
+    assert dialogue.startswith("- <i>Ich bin müde.</i>\n- Geh")
+    assert music == before[2].content
+
+
+def test_only_empty_entries_are_filled_and_marked_fuzzy(translate):
+    code, out, err = translate(CATALOGUE, "po")
+    assert code == 0, err
+    message, state, books, answered, obsolete = polib.pofile(out)
+    assert message.msgstr.endswith(": %m\n")
+    assert '"%s"' in message.msgstr
+    assert message.flags == ["fuzzy", "c-format"]
+    assert (state.msgstr, state.fuzzy) == ("Ich bin müde.", True)
+    assert list(books.msgstr_plural.values()) == ["Ich habe %d Buch.", "Ich habe %d Bücher."]
+    assert (answered.msgstr, answered.fuzzy) == ("Jawohl", False)
+    assert (obsolete.msgstr, obsolete.fuzzy) == ("", False)
+    assert translate(out, "po").out == out
+
+
+@pytest.mark.skipif(not shutil.which("msgfmt"), reason="needs gettext")
+def test_msgfmt_accepts_the_fuzzy_entries(translate):
+    command = ["msgfmt", "--check", "--use-fuzzy", "-o", "-", "-"]
+    done = subprocess.run(
+        command, input=translate(CATALOGUE, "po").out.encode(), capture_output=True
+    )
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("kind", DOCUMENTS)
+def test_a_document_as_editors_save_it_equals_the_clean_one(translate, kind):
+    text = DOCUMENTS[kind]
+    clean = translate(text, kind)
+    assert translate("\ufeff" + text.replace("\n", "\r\n"), kind) == clean
+    assert translate(text.encode("utf-16"), kind, "--encoding", "utf-16") == clean
+    assert translate("", kind) == (0, "", "")
+
+
+@pytest.mark.parametrize(
+    ("kind", "old", "new", "line"),
+    [
+        ("po", '"tired."', '"tired.', 15),
+        ("po", 'msgstr "Jawohl"', "", 24),
+        ("po", 'msgctxt "state"', "state", 12),
+        ("srt", "00:00:03,000 -->", "00:00:03,000 ->", 7),
+        ("srt", "1\n00:00:01,000 --> 00:00:02,500\n", "", 1),
+        ("markdown", "Go home.", "Go\0home.", 9),
+        ("markdown", "Open the window.", "word " * 500, 17),
+    ],
+)
+def test_a_bad_document_names_its_line_and_writes_nothing(
+    translate, tmp_path, kind, old, new, line
+):
+    (kept := tmp_path / "kept").write_text("earlier work")
+    code, _, err = translate(DOCUMENTS[kind].replace(old, new), kind, "-o", kept)
+    assert code == 2, err
+    assert f"input.txt, line {line}: " in err
+    assert kept.read_text() == "earlier work"
+
+
+def test_a_skipped_passage_stays_as_it_was(translate):
+    long = "word " * 500
+    code, out, err = translate(f"I am tired.\n\n{long}\n", "markdown", "--on-error", "skip")
+    assert code == 0, err
+    assert out == f"Ich bin müde.\n\n{long}\n"
+    assert "line 3 skipped" in err
+
+
+@pytest.mark.parametrize("flags", [["-f", "jsonl"], ["-n", 2], ["--shard", "1/2"]])
+def test_a_document_has_one_output_in_its_own_format(translate, flags):
+    code, _, err = translate("a", "markdown", *flags)
+    assert code == 2, err
+    assert "leave out" in err
+
+
+def test_without_the_extra_the_error_says_how_to_install_it(translate, monkeypatch):
+    monkeypatch.delitem(sys.modules, "beamcli.io.documents.catalogue", raising=False)
+    monkeypatch.setitem(sys.modules, "polib", None)
+    code, _, err = translate(CATALOGUE, "po")
+    assert code == 2, err
+    assert 'pip install ".[documents]"' in err
