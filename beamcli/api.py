@@ -5,8 +5,11 @@ from __future__ import annotations
 import os
 import weakref
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
 from itertools import count
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from beamcli._version import __version__
 from beamcli.declaration import Name, given_options
@@ -33,9 +36,13 @@ from beamcli.store.description import describe
 from beamcli.store.export import export as export_archive
 from beamcli.store.export import live_archive
 from beamcli.store.locate import open_archive
+from beamcli.store.recommended import recommendation
 
 if TYPE_CHECKING:
     from torch import nn
+
+Value = TypeVar("Value")
+_FIRST_PROCESS = os.getpid()
 
 
 def load(
@@ -52,24 +59,37 @@ def load(
     A .pt archive is a program: load only those that you trust. With several devices or with `ray`,
     the decoder has worker processes until it is closed.
 
-    A live module needs `tokenizer`, and takes the other flags of `export` by keyword too.
+    A live module needs `tokenizer`, and takes the other flags of `export` by keyword too. A
+    checkpoint that was saved without its tokenizer needs only `tokenizer`.
     """
     where = ModelOptions(device=device, dtype=dtype, threads=threads, ray=ray)
-    custom = ExportOptions(**module_options)
+    return _safe_after_fork(partial(_load, model, where, ExportOptions(**module_options)))
+
+
+def _load(model: Any, where: ModelOptions, custom: ExportOptions) -> Decoder:
     if hasattr(model, "forward") or not isinstance(model, Iterable | os.PathLike):
         names, opened = [type(model).__name__], [live_archive(model, custom)]
-    elif given_options(custom):
-        raise UsageError("`tokenizer` is for a live module; an archive or checkpoint has its own")
+    elif for_modules := given_options(custom).keys() - {"tokenizer"}:
+        raise UsageError(f"`{min(for_modules)}` is for a live module, not for a model's file")
     else:
+        where = replace(where, tokenizer=custom.tokenizer and str(custom.tokenizer))
         names = [os.fspath(n) for n in ([model] if isinstance(model, str | os.PathLike) else model)]
-        opened = list(map(open_archive, names))
+        opened = [open_archive(name, where.tokenizer) for name in names]
     text_model = TextModel(
         [(n, a.metadata, a.tokenizer) for n, a in zip(names, opened, strict=True)]
     )
     pipeline = Pipeline(text_model, _start_engine(opened, where))
-    if ray is not None or "," in device:
+    if where.ray is not None or "," in where.device:
         weakref.finalize(pipeline, pipeline.scheduler.close)
-    return Decoder(opened, pipeline)
+    return Decoder(opened, pipeline, replace(where, model=names))
+
+
+def _safe_after_fork(work: Callable[[], Value]) -> Value:
+    """After a fork, OpenMP waits for ever for the parent's threads, but not in a new thread."""
+    if os.getpid() == _FIRST_PROCESS:
+        return work()
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(work).result()
 
 
 def _start_engine(archives: list[Archive], where: ModelOptions) -> Scheduler:
@@ -96,19 +116,19 @@ def export(source: Name | nn.Module, output: Name, **options: Any) -> None:
 
     A custom model needs `tokenizer`, and takes the other flags of `export` by keyword too.
     """
-    export_archive(source, output, ExportOptions(**options))
+    _safe_after_fork(partial(export_archive, source, output, ExportOptions(**options)))
 
 
 def info(model: Name = DEFAULT_MODEL, *, check: bool = False) -> dict[str, Any]:
     """What `info -f json` prints. `check` runs the model, and adds its "checks"."""
-    return describe(open_archive(os.fspath(model)), check)
+    return _safe_after_fork(lambda: describe(open_archive(os.fspath(model)), check))
 
 
 class Decoder:
     """A model that is ready to decode, with any options. `load` makes one."""
 
-    def __init__(self, members: list[Archive], pipeline: Pipeline) -> None:
-        self.members, self.pipeline = members, pipeline  # for beamcli's own use
+    def __init__(self, members: list[Archive], pipeline: Pipeline, where: ModelOptions) -> None:
+        self.members, self.pipeline, self.where = members, pipeline, where  # for beamcli's own use
         self.archives = [member.path for member in members if member.path]
         self.archive = members[0].path
         engine, metadata = pipeline.scheduler.capabilities, pipeline.model.metadata
@@ -117,6 +137,7 @@ class Decoder:
         self.unknown_id = metadata.unknown_id  # it is in `ids`, but not in the text
         self.language_tags = list(pipeline.model.tags)  # that a line may start with, as >>fra<<
         self.default_method = metadata.default_method
+        self.recommended = recommendation(metadata).options  # what --recommended stands for
         self.fast_prune: float = metadata.recommended.get("prune") or FAST_PRUNE
 
     def __enter__(self) -> Self:
@@ -128,6 +149,11 @@ class Decoder:
     def close(self) -> None:
         """Stop its threads, or its worker processes. The program's exit does so too."""
         self.pipeline.scheduler.close()
+
+    def load_alike(self, model: Name) -> Decoder:
+        """Another model, on the same devices and with the same number type and threads."""
+        tokenizer = ExportOptions(tokenizer=self.where.tokenizer)
+        return _safe_after_fork(partial(_load, model, self.where, tokenizer))
 
     @property
     def model_hash(self) -> str:

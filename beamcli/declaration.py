@@ -10,7 +10,7 @@ from dataclasses import MISSING, Field, dataclass, field, fields, replace
 from numbers import Integral
 from pathlib import Path
 from types import UnionType
-from typing import Any, Literal, TypeVar, Union, get_args, get_origin
+from typing import Any, Literal, SupportsFloat, TypeVar, Union, get_args, get_origin
 
 from beamcli.errors import UsageError
 from beamcli.plugins import describe
@@ -76,6 +76,14 @@ class Options:
             object.__setattr__(self, name, value)
 
 
+_TYPES: dict[type, tuple[Any, str]] = {
+    str: (str, "text"),
+    Path: (str | os.PathLike, "a path"),
+    float: (SupportsFloat, "a number"),
+    bool: (SupportsFloat, "true or false"),
+}
+
+
 def _checked(entry: Field[Any], flag: Flag, value: Any) -> Any:
     """-> the value in one spelling, so that equal options compare and are stored alike"""
     kind, name = value_type(entry.type), "--" + entry.name.replace("_", "-")
@@ -88,8 +96,11 @@ def _checked(entry: Field[Any], flag: Flag, value: Any) -> Any:
         check_count(name, value, flag.most, flag.least)
     elif kind is float and flag.most is not None:
         check_range(name, value, flag.least or 0, flag.most)
-    elif kind is Path:
-        return os.fspath(value)
+    elif kind in _TYPES and not (flag.takes_objects or flag.parse):
+        types, noun = _TYPES[kind]
+        if not isinstance(value, types):
+            raise UsageError(f"{entry.name} must be {noun}, not {value!r:.40}")
+        return os.fspath(value) if kind is Path else value
     elif kind == list[str]:
         if not (isinstance(value, list | tuple) if flag.takes_objects else are_texts(value)):
             raise UsageError(
@@ -115,7 +126,7 @@ def check_choice(flag: str, value: str | None, choices: Collection[str]) -> None
 
 
 def check_range(flag: str, value: float, least: float, most: float) -> None:
-    if isinstance(value, str) or not least <= value <= most:  # or NaN
+    if not isinstance(value, SupportsFloat) or not least <= value <= most:  # or NaN
         raise UsageError(f"{flag} must be between {least:g} and {most:g}, not {value!r}")
 
 
@@ -152,7 +163,7 @@ def as_flags(options: Mapping[str, object]) -> str:
             words.append(flag_name(name))
         elif isinstance(value, tuple) and are_texts(value):
             words += [word for text in value for word in (flag_name(name), text)]
-        elif value is not None:
+        elif value is not None and value is not False:
             words += [flag_name(name), as_value(value)]
     return shlex.join(words)
 

@@ -18,6 +18,7 @@ from beamcli.declaration import (
     Options,
     are_texts,
     check_choice,
+    check_count,
     check_range,
     flag_name,
     given_options,
@@ -47,6 +48,10 @@ _BEAMS, _DIVERSE = {"strategy": ["beam", "diverse"]}, {"strategy": ["diverse"]}
 _SAMPLING = {"strategy": ["sample"]}
 # Each method says for itself which of these it uses; see pipeline/relevance.py.
 _METHODS_WITH_IT, _METHODS_WITH_A_LENGTH = {"method": ["parameter"]}, {"method": ["length"]}
+
+
+class _UnchosenBeam(int):
+    """Tells the default from a beam of the same size that the user asked for."""
 
 
 def parse_threshold(text: str) -> float | None:
@@ -90,6 +95,9 @@ class ModelOptions(Options):
         f"for an ensemble. A .pt archive is a program: load only those that you trust. "
         f"Default: {DEFAULT_MODEL}.",
         MODEL, names=("--model", "-m"), metavar="MODEL", envvar=MODEL_VARIABLE)
+    tokenizer: str | None = option(
+        None, "For a checkpoint that was saved without its tokenizer: a Hugging Face name or "
+        "folder that has it, or its file.", MODEL, metavar="MODEL")
     fast: bool = option(
         False, "Use int8 where it is available and prune the beam, unless other flags say not to.",
         SPEED)
@@ -112,7 +120,11 @@ class DecodeOptions(Options):
     """How `decode` searches. Where None is allowed, it stands for the flag's default."""
 
     beam: int = option(
-        5, "The beam size. 1 is greedy search.", SEARCH, names=("--beam", "-b"), most=MAX_BEAM)
+        _UnchosenBeam(5), "The beam size. 1 is greedy search. The default grows to hold -n.",
+        SEARCH, names=("--beam", "-b"), most=MAX_BEAM)
+    recommended: bool = option(
+        False, "Start from the settings that calibrate chose, or else from the checkpoint's "
+        "generation settings. Other flags override them.", SEARCH)
     n_best: int = option(
         1, "The number of outputs for each line.", SEARCH, names=("--n-best", "-n"))
     strategy: StrategyName = option(
@@ -257,6 +269,10 @@ class DecodeOptions(Options):
             raise UsageError("--protect works on text, so leave out --input-as and --output-as")
         if self.min_length and self.max_length and self.min_length > self.max_length:
             raise UsageError("--min-length is more than --max-length")
+        if self.n_best > self.beam and not self.has_chosen_beam:
+            check_count("-n", self.n_best, MAX_BEAM)
+            groups = (self.groups or 1) if self.strategy == "diverse" else 1
+            object.__setattr__(self, "beam", _UnchosenBeam(-(-self.n_best // groups) * groups))
         if self.n_best > self.beam:
             raise UsageError(
                 f"-n {self.n_best} is more than the beam of {self.beam}; add -b {self.n_best}"
@@ -270,6 +286,10 @@ class DecodeOptions(Options):
             schedule = as_schedule(self.diversity_strength)
             strength = schedule if len(schedule) > 1 else schedule[0]
             object.__setattr__(self, "diversity_strength", strength)
+
+    @property
+    def has_chosen_beam(self) -> bool:
+        return not isinstance(self.beam, _UnchosenBeam)
 
     @property
     def protects(self) -> bool:
@@ -320,7 +340,7 @@ class ExportOptions(Options):
 
     tokenizer: Name | None = option(
         None, "The tokenizer of a custom model: a SentencePiece model, a tokenizer.json, or a .txt "
-        "file with one token on each line.")
+        "file with one token on each line. For a checkpoint, also another checkpoint that has it.")
     target_tokenizer: Name | None = option(
         None, "The tokenizer of the outputs, if it is not that of the sources.")
     start_id: int | None = option(
@@ -347,17 +367,20 @@ class ExportOptions(Options):
 
 @dataclass(frozen=True)
 class DecodeInput:
-    """A source with steering of its own. Its prefix replaces the options', and its terms add."""
+    """A source with steering of its own. Its terms add to the options', and the rest replace."""
 
     source: str
     prefix: str | None = None
     terms: Sequence[str] | None = None
     expected_length: float | None = None  # L itself, in tokens
     extra: Mapping[str, Any] = field(default_factory=dict)  # handed on to the result
+    prompt: str | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.source, str) or not isinstance(self.prefix, str | None):
             raise InputError('"source" and "prefix" must be text')
+        if not isinstance(self.prompt, str | None):
+            raise InputError('"prompt" must be text')
         if self.terms is not None and not are_texts(self.terms):
             raise InputError('"terms" must be a list of texts')
         length = self.expected_length

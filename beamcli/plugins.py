@@ -44,7 +44,7 @@ def instantiate(found: Any, **arguments: Any) -> Any:
 
 
 @contextmanager
-def running_plugins() -> Iterator[None]:
+def running_plugins(kind: str = "method, rule or reranker") -> Iterator[None]:
     """A failure names the line of the user's code, since a command shows no traceback."""
     try:
         yield
@@ -59,9 +59,7 @@ def running_plugins() -> Iterator[None]:
             not in ("beamcli", "contextlib")
         ]
         cause = f"{type(error).__name__}: {last_line(error)}"
-        raise RunError(
-            f"your method, rule or reranker failed{''.join(places[:1])} ({cause})"
-        ) from error
+        raise RunError(f"your {kind} failed{''.join(places[:1])} ({cause})") from error
 
 
 def describe(value: Any) -> Any:

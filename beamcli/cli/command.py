@@ -58,9 +58,8 @@ class Call:
         # Importing torch makes many lasting objects, which the collector need never look at.
         gc.disable()
         try:
-            decoder = load(
-                models, device=where.device, dtype=dtype, threads=where.threads, ray=where.ray
-            )
+            place: Any = {name: getattr(where, name) for name in ("device", "threads", "ray")}
+            decoder = load(models, dtype=dtype, tokenizer=where.tokenizer, **place)
         finally:
             gc.freeze()
             gc.enable()
@@ -97,13 +96,15 @@ def as_command(function: Callable[..., None]) -> Callable[..., None]:
 
     def run(context: Context, **given: Any) -> None:
         with reporting(given["quiet"]):
+            call = Call(context)
+            typed = {name: given[name] for name in call.given}
             records = {
-                name: kind(**flags.values(given)) for name, (flags, kind) in by_record.items()
+                name: kind(**flags.values(typed)) for name, (flags, kind) in by_record.items()
             }
             singles = {
                 entry.name: given[entry.name] for entry in declared if entry.name not in records
             }
-            function(Call(context), **records, **singles)
+            function(call, **records, **singles)
 
     first = inspect.Parameter("context", inspect.Parameter.KEYWORD_ONLY, annotation=Context)
     parameters = [first, *parameters, parameter("quiet", bool, QUIET)]

@@ -5,11 +5,19 @@ from dataclasses import replace
 
 from beamcli.cli.command import Call
 from beamcli.cli.config import Config
+from beamcli.cli.reporting import log
+from beamcli.declaration import DIVERSITY, SEARCH, STEERING, as_flags, flags_of
 from beamcli.io.inputs import is_standard
 from beamcli.jobs.decode import decode_file
 from beamcli.jobs.options import DecodeJob
 from beamcli.options import DecodeOptions, ModelOptions
-from beamcli.pipeline.relevance import only_relevant
+from beamcli.pipeline.relevance import only_relevant, with_recommended
+
+_SEARCH_FLAGS = {
+    name
+    for name, flag in flags_of(DecodeOptions).items()
+    if flag.group in (SEARCH, DIVERSITY, STEERING)
+}
 
 
 def decode(
@@ -17,9 +25,16 @@ def decode(
 ) -> None:
     """Decode sentences, one per line, and print their outputs in the same order."""
     # All that needs no model is checked before the wait for one.
-    options = only_relevant(call.with_files(options, job.encoding), options.method, call.pinned)
+    options = call.with_files(options, job.encoding)
+    if not options.recommended:  # which may choose the strategy
+        options = only_relevant(options, options.method, call.pinned)
     job.check()
     decoder = call.load(where)
+    if options.recommended:
+        options = with_recommended(options, decoder.pipeline.model.metadata, call.given)
+    elif decoder.recommended and not where.fast and not call.given & _SEARCH_FLAGS:
+        flags = as_flags(decoder.recommended)
+        log.info("this model has its own settings; --recommended applies them (%s)", flags)
     options = only_relevant(options, options.method or decoder.default_method, call.pinned)
     if where.fast and "prune" not in call.given and options.strategy != "sample":
         options = replace(options, prune=decoder.fast_prune)

@@ -23,7 +23,7 @@ from beamcli.evaluation.gate import Gates
 from beamcli.evaluation.report import ReportFormat
 from beamcli.io.inputs import STDIN, input_name, path_or_stdin
 from beamcli.io.nbest.read import ListFormat
-from beamcli.io.output import Output, check_output, files_in_use, open_output
+from beamcli.io.output import Output, check_output, files_in_use, open_whole
 
 
 def diversity_stats(
@@ -72,7 +72,7 @@ def diversity_stats(
             raise UsageError(f"--answers and --output are both {output}")
         check_output(output, {saved.path: "file of answers"})
         preference = compare_blind(comparison, saved, seed)
-        with open_output(output, in_use) as opened_output:
+        with open_whole(output, in_use) as opened_output:
             opened_output.write(preference.render(format))
         return
 
@@ -83,9 +83,9 @@ def diversity_stats(
     ks = ks if oracle is None else _ks(oracle)
     with ExitStack() as opened, call.progress(not per_sentence) as bar:
 
-        @cache  # opened late, so that input which is refused leaves an old report alone
+        @cache  # opened late, so that input which is refused makes no file
         def sink() -> Output:
-            return opened.enter_context(open_output(output, in_use))
+            return opened.enter_context(open_whole(output, in_use))
 
         def each_sentence(sentence: SentenceStats) -> None:
             rows.write(sentence) if per_sentence else bar.advance(1)
@@ -102,9 +102,10 @@ def diversity_stats(
         bar.hide()
         for doubt in doubts(report):
             log.warning("%s", doubt)
-        rows.finish(report) if per_sentence else sink().write(
-            report.render(format, sink().is_terminal)
-        )
+        if per_sentence:
+            rows.finish(report)
+        else:
+            sink().write(report.render(format, sink().is_terminal))
     gating.conclude(gate.judge(report))
 
 

@@ -20,7 +20,11 @@ def export(
 ) -> None:
     """Make one archive that decodes with no network, of a checkpoint or of your own model."""
     beamcli.export(source, output, **vars(options))
-    checks = beamcli.info(output, check=True)["checks"] if options.tokenizer else {}
+    checks = (
+        beamcli.info(output, check=True)["checks"]
+        if Path(source).is_file() and options.tokenizer
+        else {}
+    )
     for check, problem in checks.items():
         if problem != "ok":
             log.warning("%s is written, but fails the check of %s: %s", output, check, problem)

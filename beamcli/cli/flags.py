@@ -64,7 +64,7 @@ class Flags:
     def values(self, given: Mapping[str, Any]) -> dict[str, Any]:
         values = {}
         for entry in self.fields():
-            if given[entry.name] is not None:
+            if given.get(entry.name) is not None:
                 parse = entry.metadata["flag"].parse or (lambda value: value)
                 values[entry.name] = parse(given[entry.name])
         return values
@@ -74,6 +74,7 @@ def parameter(name: str, annotation: Any, declared: Field[Any]) -> inspect.Param
     flag = declared.metadata["flag"]
     kind = str if flag.parse else value_type(annotation)
     default = None if flag.parse else declared.default
+    default = int(default) if kind is int and isinstance(default, int) else default
     settings = {"help": flag.help, "metavar": flag.metavar or _METAVARS.get(kind)}
     if flag.names and not flag.names[0].startswith("-"):
         info = typer.Argument(**settings)

@@ -43,6 +43,9 @@ def skip(call: Call, gates: Gates, reason: str) -> None:
 
 def conclude(checks: Sequence[Check]) -> None:
     failed, told = [check for check in checks if check.failure], set()
+    for check in checks:
+        if not check.failure and check.details:
+            log.info("%s: %s", check.subject, "; ".join(check.details))
     for check in failed:
         tell(f"beamcli: gate failed: {check.subject}: {check.failure}")
         if (check.subject, check.details) not in told:

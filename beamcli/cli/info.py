@@ -10,7 +10,7 @@ import beamcli
 from beamcli.cli import flags
 from beamcli.cli.command import Call
 from beamcli.declaration import option
-from beamcli.io.output import open_output
+from beamcli.io.output import open_whole
 from beamcli.store.description import as_table
 
 _CHECK = "Run the model against the model contract, and exit with 1 if it fails."
@@ -28,7 +28,7 @@ def info(
 ) -> None:
     """Show what a model's archive holds and supports."""
     facts = beamcli.info(model_option if model is None else model, check=check)
-    with open_output(output, {Path(facts["path"]): "model"}) as sink:
+    with open_whole(output, {Path(facts["path"]): "model"}) as sink:
         sink.write(json.dumps(facts) + "\n" if format == "json" else as_table(facts))
     if set(facts.get("checks", {}).values()) - {"ok"}:
         raise Exit(1)

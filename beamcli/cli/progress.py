@@ -9,6 +9,8 @@ from beamcli.progress import Progress
 if TYPE_CHECKING:
     from rich import progress
 
+_BESIDE_THE_LABEL = 42  # columns for a short bar, the count and the time
+
 
 class ProgressBar(Progress):
     def __init__(self, is_visible: bool) -> None:
@@ -35,6 +37,8 @@ class ProgressBar(Progress):
             if total and not done:
                 self._bar.columns = (*self._bar.columns[:-1], TimeRemainingColumn())
             change = self._bar.update if done else self._bar.reset
+            room = max(self._bar.console.width - _BESIDE_THE_LABEL, 10)
+            stage = stage if len(stage) <= room else f"{stage[: room - 9]}…{stage[-8:]}"
             change(self._bar.task_ids[0], description=stage, completed=done, total=total)
             self._show()
 

@@ -13,7 +13,7 @@ from beamcli.evaluation.gate import Gates
 from beamcli.evaluation.perplexity import ScoreSummary
 from beamcli.evaluation.report import ReportFormat
 from beamcli.io.inputs import is_standard
-from beamcli.io.output import check_output, open_output
+from beamcli.io.output import check_output, open_whole
 from beamcli.jobs.long_job import files_read
 from beamcli.jobs.options import ScoreJob
 from beamcli.jobs.score import name_of_input, score_file, scored_lines
@@ -60,7 +60,7 @@ def score(
     with bar, closing(scored_lines(decoder, job, options, bar)) as results:
         for result in results:
             report.add(result)
-    checks, text = gate.judge(report), report.render(format)
-    with open_output(job.output, in_use) as sink:
-        sink.write(text)
+    checks = gate.judge(report)
+    with open_whole(job.output, in_use) as sink:
+        sink.write(report.render(format))
     gating.conclude(checks)

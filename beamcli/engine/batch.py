@@ -108,8 +108,8 @@ class Batch:
             for source, length in zip(self.sources, lengths, strict=True)
         ]
 
-    def _required(self) -> tuple[Tensor, Tensor, Tensor]:
-        """The prefixes, terms and guards of `Sentences`, in few sizes for the graphs' sake."""
+    def _required(self) -> tuple[Tensor, ...]:
+        """The prefixes, terms, guards and heads of `Sentences`, in few sizes for the graphs."""
 
         def size(lists: Iterable[Sized]) -> int:
             longest = max(map(len, lists), default=0)
@@ -126,11 +126,13 @@ class Batch:
             return self._tensor(rows).long().view(len(rows), count, width)
 
         prefixes, terms = [s.prefix for s in self.sources], [s.terms for s in self.sources]
-        width = size(prefixes)
+        width, count = size(prefixes), size(terms)
+        heads = [[*source.heads, *range(len(source.heads), count)] for source in self.sources]
         return (
             self._tensor([padded(ids, width) for ids in prefixes]).long(),
             table(terms, size(chain(*terms))),
             table([source.guards for source in self.sources], 2),
+            self._tensor(heads).long(),
         )
 
     def _tensor(self, values: Sequence[object]) -> Tensor:

@@ -8,41 +8,50 @@ from beamcli.evaluation.report import Lines
 
 SHOWN_SENTENCES = 3
 NO_BASELINE = "significance needs a --baseline"
-_LEVEL = 0.05
+LEVEL = 0.05
 _RESAMPLES, _MOST_DRAWS = 1000, 20_000_000
 
 
 def sacrebleu_significance(
     metric: Any, before: Sequence[str], now: Sequence[str], references: Sequence[Sequence[str]]
 ) -> str:
+    test = "the outputs are the baseline's" if before == now else "sacrebleu's paired bootstrap"
+    return significance(sacrebleu_p(metric, before, now, references), test)
+
+
+def sacrebleu_p(
+    metric: Any, before: Sequence[str], now: Sequence[str], references: Sequence[Sequence[str]]
+) -> float:
     from sacrebleu.significance import PairedTest
 
     if list(before) == list(now):  # sacrebleu would call no difference at all significant
-        return _significance(1.0, "the outputs are the baseline's")
+        return 1.0
     systems = [("before", before), ("now", now)]
     test = PairedTest(systems, {"metric": metric}, references, "bs", _resamples(len(now)))
     _, results = test()
-    return _significance(
-        results[next(iter(test.metrics))][1].p_value, "sacrebleu's paired bootstrap"
-    )
+    return results[next(iter(test.metrics))][1].p_value
 
 
 def by_lines(label: str, now: Lines, before: Lines | None, too_low: bool) -> list[str]:
     """For a figure that is a sum over lines. `before` is None without a baseline."""
     verdict = NO_BASELINE
     if before and (shared := [index for index in now if index in before]):
-        verdict = _bootstrap([(*before[index], *now[index]) for index in shared])
+        p = bootstrap_p([(*before[index], *now[index]) for index in shared])
+        verdict = significance(p, "paired bootstrap")
     elif before is not None:
         verdict = "significance needs a baseline that was saved with --per-sentence"
     means, earlier = ({i: a / b for i, (a, b) in lines.items()} for lines in (now, before or {}))
     return [verdict, *worst_sentences(label, means, earlier, too_low)]
 
 
-def _bootstrap(fractions: Sequence[tuple[float, ...]]) -> str:
+def bootstrap_p(fractions: Sequence[tuple[float, ...]]) -> float:
     """sacrebleu's test (Koehn, 2004), for figures that sacrebleu does not have."""
     import numpy as np
 
     table, generator = np.array(fractions), np.random.default_rng(0)
+
+    if np.array_equal(table[:, :2], table[:, 2:]):
+        return 1.0
 
     def gap(rows: Any) -> float:
         a, b, c, d = rows.sum(0)
@@ -51,7 +60,7 @@ def _bootstrap(fractions: Sequence[tuple[float, ...]]) -> str:
     draws = (generator.integers(len(table), size=len(table)) for _ in range(_resamples(len(table))))
     gaps = np.array([gap(table[draw]) for draw in draws])
     as_large = np.sum(gaps - gaps.mean() >= gap(table))
-    return _significance((as_large + 1) / (len(gaps) + 1), "paired bootstrap")
+    return float((as_large + 1) / (len(gaps) + 1))
 
 
 def worst_sentences(
@@ -80,6 +89,6 @@ def _resamples(sentences: int) -> int:
     return max(min(_RESAMPLES, _MOST_DRAWS // sentences), 100)
 
 
-def _significance(p: float, test: str) -> str:
-    verdict = "significant" if p < _LEVEL else "not significant"
+def significance(p: float, test: str) -> str:
+    verdict = "significant" if p < LEVEL else "not significant"
     return f"the difference from the baseline is {verdict} (p = {p:.3f}; {test})"

@@ -1,6 +1,7 @@
 """Passing or failing any report: against fixed limits, and against a saved report."""
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,11 +10,10 @@ from typing import Any
 from beamcli.declaration import GATES, Name, Options, flag_name, given_options, option
 from beamcli.errors import InputError, UsageError
 from beamcli.evaluation.report import FORMAT_VERSION, Report, Subject
-from beamcli.io.output import open_output
+from beamcli.io.output import open_whole
 from beamcli.io.versioned import reading_versioned
 from beamcli.text.tidying import printable
 
-_LOWER_IS_BETTER = ("self_bleu", "perplexity", "word_perplexity")
 _SHARES = ("distinct", "unique")  # from 0 to 1, so --max-drop counts their percentage points
 _OTHERS = {
     "bleu": "another --tokenize",
@@ -34,6 +34,15 @@ class Gates(Options):
     min_chrf: float | None = _limit("chrF (in diversity-stats, the oracle's) is below this")
     min_length_ratio: float | None = _limit("output words per reference word are below this")
     max_length_ratio: float | None = _limit("output words per reference word are above this")
+    min_rouge_1: float | None = _limit("ROUGE-1, from 0 to 100, is below this")
+    min_rouge_2: float | None = _limit("ROUGE-2, from 0 to 100, is below this")
+    min_rouge_l: float | None = _limit("ROUGE-L, from 0 to 100, is below this")
+    min_metric: Sequence[str] | None = option(
+        None, "Fail if this --metric is below X. Repeat the flag for more.", GATES, metavar="NAME=X"
+    )
+    max_metric: Sequence[str] | None = option(
+        None, "Fail if this --metric is above X. Repeat the flag for more.", GATES, metavar="NAME=X"
+    )
     max_perplexity: float | None = _limit("the perplexity is above this")
     max_self_bleu: float | None = _limit("self-BLEU is above this")
     min_distinct_1: float | None = _limit("distinct-1, a share from 0 to 1, is below this")
@@ -50,6 +59,8 @@ class Gates(Options):
     def __post_init__(self) -> None:
         super().__post_init__()
         for name, bound in {**self.limits, "max_drop": self.max_drop or 0}.items():
+            if name not in self.__dataclass_fields__:  # a user's metric has no known range
+                continue
             if name[4:].startswith(_SHARES) and bound > 1:
                 raise UsageError(f"{flag_name(name)} is a share from 0 to 1, not {bound:g}")
             if not 0 <= bound < math.inf:
@@ -62,8 +73,15 @@ class Gates(Options):
 
     @property
     def limits(self) -> dict[str, float]:
-        others = ("baseline", "max_drop", "junit")
-        return {name: bound for name, bound in given_options(self).items() if name not in others}
+        """By min_ or max_, and the figure's name."""
+        others = ("baseline", "max_drop", "junit", "min_metric", "max_metric")
+        limits = {name: bound for name, bound in given_options(self).items() if name not in others}
+        for side, texts in ("min", self.min_metric), ("max", self.max_metric):
+            for text in texts or ():
+                if not (found := re.fullmatch(r"(.+)=(-?[0-9]*\.?[0-9]+)", text)):
+                    raise UsageError(f"--{side}-metric takes NAME=X, as in comet=0.8, not {text!r}")
+                limits[f"{side}_{found[1]}"] = float(found[2])
+        return limits
 
 
 @dataclass(frozen=True)
@@ -71,7 +89,7 @@ class Check:
     subject: str  # a cell or a file
     name: str
     failure: str | None = None
-    details: tuple[str, ...] = ()
+    details: tuple[str, ...] = ()  # if it passed against a baseline: both figures, then the p-value
 
 
 def judge(report: Report, gates: Gates) -> list[Check]:
@@ -99,8 +117,11 @@ class Gate:
         path, saved = self.gates.baseline, self.baseline
         if path is None:
             return [None] * len(subjects)
-        if subjects[0].key:
+        if subjects[0].key and not len(subjects) == len(saved) == 1:
             by_key = {subject.key: subject for subject in saved}
+            for subject in subjects:  # a baseline of one model serves each of several
+                if (plain := by_key.get(subject.key.partition(" -m ")[0])) is not None:
+                    by_key.setdefault(subject.key, plain)
             if missing := [subject.key for subject in subjects if subject.key not in by_key]:
                 known = "; ".join(list(by_key)[:5]) + "; ..." * (len(by_key) > 5)
                 raise UsageError(
@@ -126,7 +147,7 @@ class Gate:
         pairs = zip(subjects, self.match(subjects), strict=True)
         checks = [check for pair in pairs for check in self._checks(report, *pair)]
         if self.gates.junit is not None:
-            with open_output(self.gates.junit, {}) as sink:
+            with open_whole(self.gates.junit, {}) as sink:
                 sink.write(_as_junit(report, checks))
         return checks
 
@@ -138,14 +159,31 @@ class Gate:
 
         for limit, bound in self.gates.limits.items():
             name, is_minimum = limit[4:], limit.startswith("min_")
-            label = report.labels.get(name, name)
-            failure = _past_limit(label, now.figures.get(name), flag_name(limit), bound)
-            yield check(flag_name(limit), name, failure, is_minimum)
-        for name, label in report.labels.items():
-            if saved and name in report.comparable(now, saved):
-                value, before = now.figures.get(name), saved.figures[name]
-                failure = _past_baseline(name, label, value, before, self.gates.max_drop or 0)
-                yield check(f"{label} against the baseline", name, failure, (value or 0) < before)
+            label = report.label_of(name)
+            flag = flag_name(limit) if hasattr(Gates, limit) else f"--{limit[:3]}-metric {name}"
+            failure = _past_limit(label, now.figures.get(name), flag, bound)
+            yield check(flag, name, failure, is_minimum)
+        if saved is None:
+            return
+        for name in dict.fromkeys([*report.labels, *saved.figures]):
+            if name in report.comparable(now, saved):
+                label, value, before = (
+                    report.label_of(name),
+                    now.figures.get(name),
+                    saved.figures[name],
+                )
+                title, sign = (
+                    f"{label} against the baseline",
+                    -1 if report.is_lower_better(name) else 1,
+                )
+                failure = _past_baseline(name, label, value, before, sign, self.gates.max_drop or 0)
+                if failure or value is None:
+                    yield check(title, name, failure, (value or 0) < before)
+                    continue
+                change = round(value - before, 9)
+                figures = f"{label} is {value:g} against the baseline's {before:g} ({change:+g})"
+                significance = report.evidence(name, now, saved, sign > 0)[:1]
+                yield Check(now.name, title, None, (figures, *significance))
 
 
 def _past_limit(label: str, value: float | None, flag: str, bound: float) -> str | None:
@@ -160,13 +198,13 @@ def _past_limit(label: str, value: float | None, flag: str, bound: float) -> str
 
 
 def _past_baseline(
-    name: str, label: str, value: float | None, before: float, max_drop: float
+    name: str, label: str, value: float | None, before: float, sign: int, max_drop: float
 ) -> str | None:
     if value is None:
         return f"there is no {label}, but the baseline has one"
     is_share = name.startswith(_SHARES)
     change = round((value - before) * (100 if is_share else 1), 9)
-    if (change if name in _LOWER_IS_BETTER else -change) <= max_drop:
+    if -sign * change <= max_drop:
         return None
     return (
         f"{label} {'fell' if change < 0 else 'rose'} by {abs(change):g}{' points' * is_share}, "

@@ -84,12 +84,18 @@ class Report(ABC):
     def subjects(self) -> list[Subject]:
         return self.subjects_of(self.record())
 
+    def label_of(self, name: str) -> str:
+        return self.labels.get(name, name)
+
+    def is_lower_better(self, name: str) -> bool:
+        return name in ("self_bleu", "perplexity", "word_perplexity")
+
     def comparable(self, subject: Subject, saved: Subject) -> Collection[str]:
         """The figures that are held to the baseline."""
         return saved.figures.keys() - {"length_ratio"}
 
     def evidence(self, name: str, now: Subject, saved: Subject | None, too_low: bool) -> list[str]:
-        """For a person, on a figure that failed."""
+        """For a person: the significance of a figure's change, then the lines most to blame."""
         return []
 
 

@@ -17,7 +17,7 @@ class AlignedLines:
         self.file = file
         self._lines = file.lines()
         self._askers = askers
-        self._count = 0
+        self._count, self.hash = 0, ""
         self._has_text = False
         self._waiting: dict[int, tuple[str, list[InputFile]]] = {}
 
@@ -36,7 +36,13 @@ class AlignedLines:
         return text
 
     def check_all_taken(self) -> None:
-        if self._waiting or self._read_line():
+        self.hash = self.file.hash  # without any blank lines that follow
+        if not self._waiting and self._read_line():
+            is_blank = not self._waiting[self._count - 1][0].strip()
+            for text in self._lines:
+                is_blank, self._count = is_blank and not text.strip(), self._count + 1
+            self._waiting = {} if is_blank else self._waiting
+        if self._waiting:
             missing = min(self._waiting)
             text, askers = self._waiting[missing]
             line = "line" if text.strip() else "blank line"
@@ -68,21 +74,22 @@ def paired_windows(
     """As they arrive, and unchecked. A live writer is most likely on the side of the targets."""
     source_lines = chain.from_iterable(sources.windows(size, MAX_LINE_CHARACTERS))
 
-    def pair(target: Line) -> tuple[Line, Line]:
-        if (source := next(source_lines, None)) is None:
-            raise _unmatched(targets, target, sources)
-        return source, target
+    def pairs(window: list[Line]) -> Iterator[tuple[Line, Line]]:
+        for target in window:
+            if (source := next(source_lines, None)) is not None:
+                yield source, target
+            elif target.text.strip():
+                raise _unmatched(targets, target, sources)
 
-    yield from (map(pair, window) for window in targets.windows(size, MAX_LINE_CHARACTERS))
-    if (extra := next(source_lines, None)) is not None:
+    yield from map(pairs, targets.windows(size, MAX_LINE_CHARACTERS))
+    if (extra := next((line for line in source_lines if line.text.strip()), None)) is not None:
         raise _unmatched(sources, extra, targets)
 
 
 def _unmatched(longer: InputFile, line: Line, shorter: InputFile) -> InputError:
     if NOT_TEXT.search(line.text):  # text in another encoding is also miscounted
         return longer.error(NOT_TEXT_ADVICE, line.number)
-    kind = "line" if line.text.strip() else "blank line"
-    problem = f"{shorter.name} ends before this {kind}; they must match line for line"
+    problem = f"{shorter.name} ends before this line; they must match line for line"
     return longer.error(problem, line.number)
 
 
@@ -94,14 +101,16 @@ def read_parallel(
     unchecked = (line.text for lines in first.windows(4096, MAX_LINE_CHARACTERS) for line in lines)
     sources = tidied(unchecked if long_sources else first.lines())
     texts = [tidied(file.lines()) for file in others]
-    check_parallel(sources, texts, [file.name for file in (first, *others)])
-    return sources, texts
+    return checked_parallel(sources, texts, [file.name for file in (first, *others)])
 
 
-def check_parallel(
+def checked_parallel(
     sources: Sequence[str], references: Sequence[Sequence[str]], names: Sequence[str] = ()
-) -> None:
-    """`names` are for messages: the source's, then each reference's."""
+) -> tuple[list[str], list[list[str]]]:
+    """-> them, tidied and without surplus blank lines at their ends
+
+    `names` are for messages: the source's, then each reference's.
+    """
     if any(isinstance(lines, str) for lines in (sources, references, *references)):
         raise TypeError("sources is a list of lines, and references a list of such lists")
     names = names or ["the source", *(f"reference {n + 1}" for n in range(len(references)))]
@@ -110,8 +119,12 @@ def check_parallel(
         for number, line in enumerate(lines, 1):
             if NOT_TEXT.search(line):
                 raise InputError(f"{name}, line {number}: {NOT_TEXT_ADVICE}")
+    size = min(map(len, (sources, *references)))
+    has_surplus_text = any(
+        line.strip() for lines in (sources, *references) for line in lines[size:]
+    )
     for name, lines in zip(names[1:], references, strict=True):
-        if len(lines) != len(sources):
+        if len(lines) != len(sources) and has_surplus_text:
             raise InputError(
                 f"{names[0]} has {_count(sources)} but {name} has {_count(lines)}; "
                 "they must match line for line"
@@ -122,6 +135,7 @@ def check_parallel(
     for name, lines in zip(names, (sources, *references), strict=True):
         if not any(line.strip() for line in tidied(lines)):
             raise InputError(f"{name} has no text")
+    return tidied(sources[:size]), [tidied(lines[:size]) for lines in references]
 
 
 def tidied(lines: Iterable[str]) -> list[str]:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from beamcli.io.inputs import InputFile
 from beamcli.text.words import boundaries, one_spacing
 
-MAX_ENTRIES = 1_000_000
+MAX_ENTRIES, MAX_ALTERNATIVES = 1_000_000, 32
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')  # as a spreadsheet saves a cell
 
 
@@ -32,27 +32,37 @@ def _entries(file: InputFile) -> Iterator[tuple[int, str]]:
 
 
 class Glossary:
-    """Lines of source term<TAB>target term."""
+    """Lines of source term<TAB>target term. A source term on several lines has alternatives."""
 
     def __init__(self, path: str | os.PathLike[str], encoding: str) -> None:
         file = InputFile(path, encoding)
-        self._targets: dict[str, dict[str, str]] = defaultdict(dict)  # by folded, then own case
+        self.name, self.lines = file.name, dict[str, int]()  # where each target is first
+        # By the source in lower case, then in its own
+        self._targets: dict[str, dict[str, tuple[str, ...]]] = defaultdict(dict)
+        lengths: dict[str, set[int]] = defaultdict(set)
         for number, line in _entries(file):
             fields = [_cell(field) for field in line.rstrip().split("\t")]
             if len(fields) != 2 or not all(fields):
                 raise file.error("an entry is a source term, one tab, and its target term", number)
             source, target = fields
-            if (earlier := self._targets[source.lower()].setdefault(source, target)) != target:
-                raise file.error(f"{source!r} already has the target {earlier!r}", number)
-        self._longest = max(map(len, self._targets), default=0)
+            self.lines.setdefault(target, number)
+            by_case = self._targets[key := source.lower()]
+            if target not in (known := by_case.get(source, ())):
+                if len(known) == MAX_ALTERNATIVES:
+                    raise file.error(f"{source!r} has over {MAX_ALTERNATIVES} targets", number)
+                by_case[source] = (*known, target)
+            lengths[key[0]] |= {len(source), len(key)}
+        self._lengths = {first: sorted(sizes, reverse=True) for first, sizes in lengths.items()}
 
-    def terms_of(self, source: str) -> list[str]:
-        """From the left, the longest entry first, as whole words in any case."""
+    def terms_of(self, source: str) -> list[tuple[str, ...]]:
+        """The targets of each match: from the left, longest first, whole words in any case."""
         text, terms, taken = one_spacing(source), [], 0
-        places = boundaries(text)
-        for index, start in enumerate(places):
-            for end in reversed(places[index + 1 : index + 1 + self._longest]):
-                if start >= taken and (by_case := self._targets.get(text[start:end].lower())):
+        places = dict.fromkeys(boundaries(text))
+        for start in places:
+            lengths = self._lengths.get(text[start : start + 1].lower()[:1], ())
+            for end in (start + n for n in lengths if start >= taken and start + n in places):
+                if by_case := self._targets.get(text[start:end].lower()):
                     terms.append(by_case.get(text[start:end], next(iter(by_case.values()))))
                     taken = end
+                    break
         return terms

@@ -24,6 +24,9 @@ def read_input(line: str) -> DecodeInput | InputError:
             raise InputError(f'no "source"; {_SHAPE}')
         source = record.pop("source")
         steering = {name: record.pop(name, None) for name in ("prefix", "terms", "expected_length")}
+        # It is still copied. In a record that `decode` wrote, it is the earlier run's prompt.
+        prompt = record.get("prompt") if "hypotheses" not in record else None
+        steering["prompt"] = prompt if isinstance(prompt, str) else None
         return DecodeInput(source, **steering, extra=record)
     except InputError as error:
         return error

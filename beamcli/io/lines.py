@@ -3,6 +3,7 @@
 import codecs
 import gzip
 import os
+import re
 import select
 import stat
 import zlib
@@ -16,6 +17,11 @@ from beamcli.text.tidying import MAX_LINE_CHARACTERS
 
 Item = TypeVar("Item")
 
+_CHUNK = 1 << 16
+_COMPRESSED = re.compile(
+    rb"(?P<gzip>\x1f\x8b)|(?P<xz>\xfd7zXZ)|(?P<zstd>\(\xb5/\xfd)|(?P<bzip2>BZh\d1AY&SY)"
+    rb"|(?P<zip>PK\x03\x04)"
+)
 # Marking a bad byte, where "strict" would raise, keeps the fault on its own line.
 _MARK = "beamcli.mark"
 codecs.register_error(_MARK, lambda error: ("\udcff", error.end))  # type: ignore[attr-defined]
@@ -109,8 +115,15 @@ def _arrivals(
 def _read_text(stream: BufferedIOBase, encoding: str) -> Iterator[str]:
     decoder = codecs.getincrementaldecoder(encoding)(_MARK)
     try:
-        while chunk := stream.read1(1 << 16):
+        chunk = stream.read1(_CHUNK)
+        if packed := _COMPRESSED.match(chunk):
+            raise InputError(
+                f"the input is {packed.lastgroup} data, not text; decompress it first, as `zcat` "
+                "does for gzip. Only a file whose name ends in .gz is read as it is"
+            )
+        while chunk:
             yield decoder.decode(chunk)
+            chunk = stream.read1(_CHUNK)
         yield decoder.decode(b"", final=True)
     except UnicodeError as error:
         raise InputError(

@@ -3,6 +3,7 @@
 import gzip
 import os
 import select
+import shutil
 import signal
 import stat
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,7 +13,7 @@ from pathlib import Path
 
 from beamcli.declaration import Name
 from beamcli.errors import RunError, UsageError
-from beamcli.io.files import check_writable
+from beamcli.io.files import check_writable, replacing
 from beamcli.io.inputs import STDIN, is_standard
 
 InUse = dict[Path | int, str]  # the files that must not be overwritten, each with its role
@@ -112,6 +113,22 @@ def open_output(path: Name | None, in_use: InUse, mode: str = "w") -> Iterator[O
         yield sink
         if name.endswith(".gz") and os.fstat(stream.fileno()).st_size == 0:
             sink.write("")  # a file of no bytes is not gzip
+
+
+@contextmanager
+def open_whole(path: Name | None, in_use: InUse) -> Iterator[Output]:
+    """For a report or a document: unless all of it is written, an older file is untouched."""
+    target = None if is_standard(path) else Path(os.path.realpath(str(path)))
+    exists = target is not None and os.path.exists(str(path))
+    if not target or (exists and not target.is_file()) or not os.access(target.parent, os.W_OK):
+        with open_output(path, in_use) as sink:  # a stream, or a file that cannot be replaced
+            yield sink
+        return
+    with open_output(path, in_use, "a") if exists else nullcontext(), replacing(target) as partial:
+        with FileIO(partial, "w") as stream:
+            yield Output(stream, str(path), is_ours=True)
+        if exists:
+            shutil.copymode(target, partial)
 
 
 def _open_locked(path: str, flags: int) -> int:

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from beamcli.api import Decoder
+from beamcli.declaration import flag_name, flags_of
 from beamcli.options import STARTING_PRUNE, DecodeOptions
 from beamcli.results import Result
 from beamcli.text.tokenizers import LANGUAGE_TAG
@@ -12,6 +13,7 @@ from beamcli.text.words import is_copy
 # Names, numbers and headings give a few copies in any text.
 _MANY_SHARE, _MANY_LINES = 0.1, 5
 _NAMED_LINES = 3
+_OPTIONS = flags_of(DecodeOptions).keys()
 # By code, the worst last: what is counted, and what happened to it
 _NOTES = {
     "capped": ("output", "reached the length cap and may be cut short"),
@@ -38,6 +40,11 @@ class Diagnosis:
     ) -> None:
         self._options = options = options or DecodeOptions()
         self._name, self._unknown_id = name, decoder.unknown_id
+        model = decoder.pipeline.model
+        self._prompts, prompt = model.metadata.prompts, model.prompt(options)
+        # A paraphrase or a summary rightly shares most of its words with its source.
+        is_known = bool(prompt or model.metadata.conversion or model.metadata.revision)
+        self._rewrites = is_known and not model.translates(prompt)
         self._needs_tags = (
             len(decoder.language_tags) > 1 and not options.target_lang and options.input_as != "ids"
         )
@@ -51,7 +58,8 @@ class Diagnosis:
         if result.source_length and result.error is None:
             self._searched += 1
             self._empty += not result.text
-            self._copied += is_copy(result.source, result.text)
+            is_same = result.source.strip().casefold() == result.text.casefold()
+            self._copied += is_same if self._rewrites else is_copy(result.source, result.text)
             self._used_expected_length = result.expected_length is not None
         codes = [code for code in result.warnings if code not in ("capped", "unknown-output")]
         for hypothesis in result.hypotheses:  # these two count for every output of a list
@@ -100,13 +108,28 @@ class Diagnosis:
     def _doubts(self, result: Result) -> Iterator[str]:
         if "\r" in result.source.strip():
             yield "holds a carriage return; only a newline ends a line"
-        if "term" in result.extra:
-            yield 'has the key "term", which is only copied; "terms" steers the search'
+        for key in result.extra if "hypotheses" not in result.extra else ():
+            name = str(key).replace("-", "_")
+            if key == "term":
+                yield 'has the key "term", which is only copied; "terms" steers the search'
+            elif name in _OPTIONS and not (key == "prompt" and result.extra[key] == result.prompt):
+                advice = f"{flag_name(name)} sets it for all lines"
+                yield f'has the key "{key}", which is only copied; {advice}'
+        if (
+            self._prompts
+            and result.source_length
+            and not result.prompt
+            and ":" not in result.source
+        ):
+            prompts = ", ".join(f'"{prompt}"' for prompt in self._prompts)
+            yield f"has no prompt; give --prompt. This model's config lists {prompts}"
         is_tagged = LANGUAGE_TAG.match((result.prompt + result.source).strip())
         if self._needs_tags and result.source_length and not is_tagged:
             yield "names no target language, and the model has several; give --target-lang"
 
     def _remedy(self) -> str:
+        if self._rewrites and self._copied >= self._empty:
+            return "try another --prompt, or get other wordings with --strategy diverse -n 5"
         if self._options.beam > 1 and self._options.strategy != "sample":
             if self._empty > self._copied and not self._used_expected_length:
                 return "try --method bp-norm"

@@ -10,7 +10,7 @@ from beamcli.errors import BeamcliError, InputError, UsageError
 from beamcli.io.documents.document import Document
 from beamcli.io.inputs import InputFile, input_name, path_or_stdin
 from beamcli.io.lines import windows
-from beamcli.io.output import InUse, check_output, open_output
+from beamcli.io.output import InUse, check_output, open_whole
 from beamcli.jobs.diagnosis import Diagnosis
 from beamcli.jobs.options import DOCUMENTS, DecodeJob
 from beamcli.options import DecodeOptions
@@ -45,7 +45,7 @@ def decode_document(
         raise type(error)(error.message, line) from None
     progress.hide()
     text = document.filled([result.text or None for result in results])
-    with open_output(job.output, in_use) as sink:
+    with open_whole(job.output, in_use) as sink:
         sink.write(text)
     diagnosis = Diagnosis(decoder, options, input_name(job.file))
     pairs = zip(results, document.passages, strict=True)

@@ -4,6 +4,7 @@ import json
 import os
 import zlib
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from io import FileIO
 from pathlib import Path
@@ -29,7 +30,11 @@ class Mark:
 
 
 class Ledger:
-    def __init__(self, output: Path, stream: FileIO, identity: Mapping[str, Any]) -> None:
+    def __init__(
+        self, output: Path, stream: FileIO, identity: Mapping[str, Any], shared_out: int | None
+    ) -> None:
+        """`shared_out` counts the records of all shards, if the job is one."""
+        self._shared_out = shared_out
         self.path, self._output, self._stream = ledger_path(output), output, stream
         self._identity, self.mark = dict(identity), Mark()
         self.stored: dict[str, Any] = {}  # what an earlier run left
@@ -69,6 +74,22 @@ class Ledger:
         )
         self._save()
 
+    def check_shards(self) -> None:
+        """Also if the output is still empty, since other shards may be done."""
+        stored = self.stored
+        if not stored and self._shared_out is not None:
+            with suppress(OSError, ValueError):
+                stored = dict(json.loads(self.path.read_bytes()))
+        if self._shared_out is not None and stored.get("shared_out") not in (
+            None,
+            self._shared_out,
+        ):
+            raise UsageError(
+                f"cannot resume {self._output}: the input had {stored['shared_out']} lines and now "
+                f"has {self._shared_out}, so the shards' borders have moved. Leave a blank line in "
+                "place of one that you remove, or delete every shard's output and start afresh"
+            )
+
     def check_output(self) -> None:
         has_grown = self.mark.finished and os.fstat(self._stream.fileno()).st_size > self.mark.size
         if has_grown or self._crc_of_first(self.mark.size) != self.mark.output_crc:
@@ -105,6 +126,7 @@ class Ledger:
             "job": self._identity,
             "mark": asdict(self.mark),
             **HASH_MARK,
+            **({} if self._shared_out is None else {"shared_out": self._shared_out}),
         }
         partial = self.path.with_name(f"{self.path.name}.new")  # a kill leaves at most this one
         try:
@@ -115,6 +137,8 @@ class Ledger:
                 os.fsync(file)
             partial.replace(self.path)
         except OSError as error:
+            with suppress(OSError):
+                partial.unlink()
             raise RunError(f"cannot write {self.path}: {error.strerror}") from error
 
 

@@ -38,6 +38,7 @@ class LongJob(ABC, Generic[Record]):
     """A command says how its records are read, answered and printed."""
 
     command: ClassVar[str]
+    _shared_out: int | None = None  # the records that are divided among the shards
     total: int | None = None  # the input's records, if they were counted for the progress
 
     def __init__(
@@ -52,6 +53,7 @@ class LongJob(ABC, Generic[Record]):
         self._first, self._hash = 0, hashlib.sha256()  # of the records that `_windows` has left
         if job.part:
             (index, parts), count = job.part, self.count()
+            self._shared_out = count
             self._first, end = (count * edge // parts for edge in (index - 1, index))
             windows, self.total = _between(windows, self._first, end), end
         self._windows = windows
@@ -100,8 +102,9 @@ class LongJob(ABC, Generic[Record]):
         job, in_use = self._job, in_use | files_read(self._decoder, self._options)
         if job.resume:
             check_output(ledger_path(Path(str(job.output))), in_use)
+        is_begun = is_file(job.output)
         with open_output(job.output, in_use, "a+" if job.resume else "w") as self.sink:
-            ledger = self._resume(self.sink) if job.resume else None
+            ledger = self._resume(self.sink, is_begun) if job.resume else None
             done = self._first
             try:
                 with closing(self.results()) as windows:
@@ -121,12 +124,12 @@ class LongJob(ABC, Generic[Record]):
         pairs = enumerate(zip(window, results, strict=False), first)
         return "".join(self.render(*pair, place == 0) for place, pair in pairs)
 
-    def _resume(self, sink: Output) -> Ledger:
+    def _resume(self, sink: Output, is_begun: bool) -> Ledger:
         decoder, inputs = self._decoder, self._job.inputs
         current = identity(decoder, self._options, self._job, command=self.command)
         if all(map(is_file, inputs)):
             current["input"] = [content_hash(str(path)) for path in inputs]
-        ledger = Ledger(Path(str(self._job.output)), sink.stream, current)
+        ledger = Ledger(Path(str(self._job.output)), sink.stream, current, self._shared_out)
         saved, done = ledger.stored.get("job", current), ledger.mark.records
 
         def repeats() -> bool:
@@ -145,6 +148,8 @@ class LongJob(ABC, Generic[Record]):
         ):
             names = (name if name.startswith("-") else f"the {name}" for name in changed)
             raise ledger.refusal(f"{', '.join(names)} changed since it was begun")
+        if is_begun:
+            ledger.check_shards()
         ledger.check_output()
         if done:
             if self._skip(done) != ledger.mark.input_hash:

@@ -1,6 +1,7 @@
 """The output format for a person: ranks, scores, and tokens coloured by confidence."""
 
 import math
+import os
 
 from rich.console import Console
 from rich.text import Text
@@ -9,6 +10,7 @@ from beamcli.api import Decoder
 from beamcli.results import Hypothesis, Result
 from beamcli.text.tidying import printable
 
+_LEAST_ROOM = 10  # columns
 # The least probability that earns each style.
 _CONFIDENCE_STYLES = ((0.7, "green"), (0.3, "yellow"), (0.0, "red"))
 
@@ -16,10 +18,13 @@ _CONFIDENCE_STYLES = ((0.7, "green"), (0.3, "yellow"), (0.0, "red"))
 class PrettyFormat:
     def __init__(self, decoder: Decoder, is_terminal: bool, protects: bool) -> None:
         self._decoder, self._protects = decoder, protects
+        self._wraps = is_terminal or "COLUMNS" in os.environ
         self._console = Console(force_terminal=is_terminal, force_jupyter=False, soft_wrap=True)
 
     def __call__(self, result: Result, n_best: int) -> str:
-        lines = [Text.assemble((f"{result.id + 1}: ", "dim"), (printable(result.source), "bold"))]
+        lines = [
+            self._hanging(Text(f"{result.id + 1}: ", "dim"), Text(printable(result.source), "bold"))
+        ]
         if result.error is not None:
             lines.append(Text(f"  skipped: {printable(result.error)}", "red"))
         lines += [
@@ -36,9 +41,12 @@ class PrettyFormat:
         return self._protects and "".join(texts) != hypothesis.text
 
     def _entry(self, rank: int, hypothesis: Hypothesis) -> Text:
-        line = Text.assemble(
-            (f"{rank:4}. ", "bold"),
-            (f"score {hypothesis.score:7.3f}  logprob {hypothesis.logprob:7.2f}  ", "dim"),
+        line, head = (
+            Text(),
+            Text.assemble(
+                (f"{rank:4}. ", "bold"),
+                (f"score {hypothesis.score:7.3f}  logprob {hypothesis.logprob:7.2f}  ", "dim"),
+            ),
         )
         texts = self._decoder.token_texts(hypothesis)
         tokens = list(zip(hypothesis.ids, texts, hypothesis.token_logprobs, strict=True))
@@ -50,4 +58,14 @@ class PrettyFormat:
             line.append("⁇" if token == self._decoder.unknown_id else printable(text), style)
         if not hypothesis.finished:
             line.append("  (cut at the length cap)", "dim")
-        return line
+        return self._hanging(head, line)
+
+    def _hanging(self, head: Text, body: Text) -> Text:
+        """On a terminal, wrapped at spaces, with further lines under the first."""
+        room = self._console.width - len(head)
+        if self._wraps and room >= _LEAST_ROOM:
+            parts = body.wrap(self._console, room)
+            for part in parts:
+                part.rstrip()
+            body = Text("\n" + " " * len(head)).join(parts)
+        return Text.assemble(head, body)

@@ -8,6 +8,8 @@ from torch import Tensor, nn
 from beamcli.kernels.cpu import CpuKernels
 from beamcli.models.layers import DenseKeys, LogSoftmax, RMSNorm
 
+_VECTOR, _UNSHARED = 64, 16_384  # values
+
 
 def use_kernels(module: nn.Module, kernels: CpuKernels, int8: bool) -> None:
     """In place, and for float32 on a CPU alone."""
@@ -23,6 +25,8 @@ def use_kernels(module: nn.Module, kernels: CpuKernels, int8: bool) -> None:
                 setattr(module, name, _Norm(kernels, child.weight, child.bias, child.eps))
             case LogSoftmax():
                 setattr(module, name, _LogSoftmax(kernels))
+            case nn.GELU() | nn.SiLU():
+                setattr(module, name, _Activation(child))
             case _:
                 use_kernels(child, kernels, int8)
 
@@ -31,6 +35,25 @@ class _Linear(nn.Module):
     def __init__(self, kernels: CpuKernels, plain: nn.Linear, int8: bool) -> None:
         super().__init__()
         self.forward = kernels.pack(plain.weight, plain.bias, int8).multiply
+
+
+class _Activation(nn.Module):
+    """torch rounds otherwise in the few values that end a tensor, or a thread's share of it.
+
+    So it gets only whole vectors, and never enough of them to share among threads.
+    """
+
+    def __init__(self, plain: nn.Module) -> None:
+        super().__init__()
+        self._plain = plain.forward
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        values, size = hidden.flatten(), hidden.numel()
+        if size % _VECTOR:
+            values = nn.functional.pad(values, (0, -size % _VECTOR))
+        if size <= _UNSHARED or torch.get_num_threads() == 1:
+            return self._plain(values)[:size].view_as(hidden)
+        return torch.cat(list(map(self._plain, values.split(_UNSHARED))))[:size].view_as(hidden)
 
 
 class _LogSoftmax(nn.Module):

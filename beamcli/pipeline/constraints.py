@@ -1,9 +1,9 @@
 """Prefixes, terms and bans, from a user's text to tokens."""
 
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
+from itertools import accumulate, chain
 
 from beamcli.errors import InputError, UsageError
 from beamcli.io.glossary import Glossary
@@ -14,9 +14,10 @@ from beamcli.search.rules import Guards, rules_of
 from beamcli.text.masking import SYNTAX
 from beamcli.text.sources import Source
 from beamcli.text.tidying import MAX_LINE_CHARACTERS, NOT_TEXT
-from beamcli.text.words import is_unspaced, one_spacing
+from beamcli.text.words import one_spacing
 
 MAX_TERM_TOKENS = 256  # of all of a line's terms
+_NAMED_ENTRIES = 5
 
 
 class Constraints:
@@ -25,7 +26,7 @@ class Constraints:
     def __init__(self, model: TextModel, options: DecodeOptions) -> None:
         self._model, self._options = model, options
         self._forbidden = set(model.metadata.forbidden_ids)
-        self._glossary = None
+        self._glossary, self._reported = None, set[str]()
         if options.glossary is not None:
             self._glossary = Glossary(options.glossary, options.file_encoding)
         self._bans = gather_bans(model, options)
@@ -40,6 +41,8 @@ class Constraints:
                 self.avoided.add(unknown_id or 0)
             self.rules.append(Guards())
         self._term_ids = lru_cache(4096)(self._spell_term)
+        if self._glossary:
+            self._check_glossary(self._glossary)
         try:
             self.add_to(Source([], 0), self.with_options(DecodeInput("")))
         except InputError as error:
@@ -58,14 +61,21 @@ class Constraints:
         return self._bans is not None and self._bans.strikes(ids)
 
     def add_to(self, source: Source, line: DecodeInput) -> Source:
-        texts = list(line.terms or ())
-        texts += self._glossary.terms_of(self._as_text(source, line)) if self._glossary else []
-        spelt = map(self._term_ids, filter(None, map(one_spacing, texts)))
-        terms = tuple(dict.fromkeys([*spelt, *source.terms]))
+        # Each is a term's alternatives, the longest first.
+        choices = [(self._term_ids(t),) for t in map(one_spacing, line.terms or ()) if t]
+        if self._glossary:
+            choices += map(self._usable, self._glossary.terms_of(self._as_read(source, line)))
+        choices = list(dict.fromkeys(filter(None, [*choices, *((ids,) for ids in source.terms)])))
+        terms, places = tuple(chain(*choices)), accumulate(map(len, choices), initial=0)
+        heads = tuple(head for head, choice in zip(places, choices, strict=False) for _ in choice)
         prefix = one_spacing(line.prefix or "")
-        prefix_ids = self._spell("the prefix", prefix, prefix) if prefix else ()
+        prefix_ids = self._spell("the prefix", prefix, False) if prefix else ()
         source = replace(
-            source, prefix=prefix_ids, terms=terms, expected_length=line.expected_length
+            source,
+            prefix=prefix_ids,
+            terms=terms,
+            heads=heads,
+            expected_length=line.expected_length,
         )
         if sum(map(len, terms)) > MAX_TERM_TOKENS:
             raise InputError(f"the terms are over the limit of {MAX_TERM_TOKENS} tokens for a line")
@@ -77,25 +87,51 @@ class Constraints:
             )
         return source
 
-    def _as_text(self, source: Source, line: DecodeInput) -> str:
-        if self._options.input_as == "text":
+    def _as_read(self, source: Source, line: DecodeInput) -> str:
+        if self._options.input_as == "text" and not source.truncated:
             return line.source
         return self._model.tokenizer.source.decode(source.ids[-source.length :])
 
+    def _check_glossary(self, glossary: Glossary) -> None:
+        """Only targets with a doubtful character are spelt now, since there may be a million."""
+        doubtful = set(filter(self._problem_with, set("".join(glossary.lines)) - {" "}))
+        suspects = (target for target in glossary.lines if not doubtful.isdisjoint(target))
+        unusable = list(filter(self._problem_with, suspects))
+        self._usable(unusable[:_NAMED_ENTRIES])
+        self._reported.update(unusable)
+        if more := len(unusable[_NAMED_ENTRIES:]):
+            self._model.warn_once(f"{glossary.name}: {more:,} more entries are ignored likewise")
+
+    def _usable(self, targets: Sequence[str]) -> tuple[tuple[int, ...], ...]:
+        assert self._glossary is not None
+        problems = {target: self._problem_with(target) for target in targets}
+        for target, problem in problems.items():
+            if problem and target not in self._reported:
+                place = f"{self._glossary.name}, line {self._glossary.lines[target]}"
+                self._model.warn_once(f"{place} is ignored: {problem}")
+        spelt = (self._term_ids(target) for target in targets if not problems[target])
+        return tuple(sorted(spelt, key=len, reverse=True))
+
+    def _problem_with(self, term: str) -> str | None:
+        try:
+            self._term_ids(term)
+        except InputError as error:
+            return error.message
+        return None
+
     def _spell_term(self, term: str) -> tuple[int, ...]:
-        ids = self._spell("the term", term, term if is_unspaced(term[0]) else f" {term}")
-        if is_unspaced(term[0]) and self._model.targets.text(ids[1:]) == term:
-            ids = ids[1:]  # the space that SentencePiece puts first
+        ids = self._spell("the term", term, True)
         if self.is_banned(ids):
             raise InputError(f"the term {term!r} cannot be written without a banned word")
         return ids
 
-    def _spell(self, role: str, text: str, spaced: str) -> tuple[int, ...]:
+    def _spell(self, role: str, text: str, is_inner: bool) -> tuple[int, ...]:
         if NOT_TEXT.search(text) or len(text) > MAX_LINE_CHARACTERS:
             raise InputError(f"{role} {text[:40]!r} is not valid text, or is far too long")
-        ids = tuple(self._model.tokenizer.encode(spaced))
-        written = self._model.targets.text(ids)
-        if _bare(written) != _bare(text) or not ids or self._forbidden.intersection(ids):
+        targets = self._model.targets
+        ids = targets.spelling(text, is_inner)
+        if not ids or self._forbidden.intersection(ids):
+            written = targets.text(self._model.tokenizer.encode(text))
             raise InputError(
                 f"{role} {text!r} cannot be spelt in the vocabulary, which gives {written!r}"
             )
@@ -104,8 +140,3 @@ class Constraints:
                 f"{role} {text!r} looks like markup, which --protect does not let a model write"
             )
         return ids
-
-
-def _bare(text: str) -> str:
-    """A tokenizer may change the spacing. If it changes more, as m² to m2, the text is lost."""
-    return "".join(unicodedata.normalize("NFC", text).split())

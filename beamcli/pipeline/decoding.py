@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 
 from beamcli.engine.interface import Capabilities, Outcome
-from beamcli.errors import InputError
+from beamcli.errors import InputError, UsageError
 from beamcli.options import DecodeInput, DecodeOptions
 from beamcli.pipeline.constraints import Constraints
 from beamcli.pipeline.front_end import FrontEnd, Line
@@ -14,7 +15,7 @@ from beamcli.pipeline.plan import make_plan
 from beamcli.pipeline.reranking import find_reranker, select
 from beamcli.pipeline.symptoms import Symptoms
 from beamcli.results import EMPTY_HYPOTHESIS, Hypothesis, Result
-from beamcli.text.sources import Source
+from beamcli.text.sources import Source, SourceEncoder
 from beamcli.text.tidying import NOT_TEXT, tidy
 
 Window = Sequence[str | DecodeInput | InputError]  # an error stands for a line that was unreadable
@@ -27,9 +28,10 @@ class Decoding(FrontEnd):
             options, model, engine, self._constraints.rules, self._constraints.avoided
         )
         self._reranker = find_reranker(options.select)
-        self._sources, self._targets = model.source_encoder(options), model.target_decoder(options)
-        self._passages = Passages(model, options, self._sources, self._constraints)
-        self._symptoms = Symptoms(model, options)
+        self._model, self._targets = model, model.target_decoder(options)
+        self._passages = Passages(model, options, self._constraints)
+        self._for_prompt = lru_cache(64)(self._prepare_prompt)
+        self._for_prompt(model.prompt(options))
         self._blank = Result(
             id=0,
             source="",
@@ -37,6 +39,10 @@ class Decoding(FrontEnd):
             vocabulary=model.tokenizer.fingerprint,
             hypotheses=(EMPTY_HYPOTHESIS,),
         )
+
+    def _prepare_prompt(self, prompt: str) -> tuple[SourceEncoder, Symptoms]:
+        options = replace(self._options, prompt=prompt)
+        return self._model.source_encoder(options), Symptoms(self._model, options)
 
     def read(self, item: str | DecodeInput | InputError, line_id: int) -> Line:
         line = Line(line_id + 1, replace(self._blank, id=line_id, extra={}))
@@ -46,7 +52,7 @@ class Decoding(FrontEnd):
             if isinstance(item, InputError):
                 raise item
             self._start(line, DecodeInput(item) if isinstance(item, str) else item)
-        except InputError as error:
+        except (InputError, UsageError) as error:  # the latter for a line's own prompt
             line.error = InputError(error.message, line.number)
         return line
 
@@ -68,6 +74,7 @@ class Decoding(FrontEnd):
     def _result(
         self, line: Line, hypotheses: tuple[Hypothesis, ...], parts: list[tuple[Source, Outcome]]
     ) -> Result:
+        _, symptoms = self._for_prompt(line.result.prompt)
         lengths = [found.expected_length for _, found in parts if found.expected_length is not None]
         return replace(
             line.result,
@@ -76,24 +83,28 @@ class Decoding(FrontEnd):
             source_length=sum(source.length for source, _ in parts),
             end_steps=tuple(parts[0][1].end_steps) if parts else (),
             truncated=line.result.truncated or any(source.truncated for source, _ in parts),
-            warnings=self._symptoms.of((source, found.hypotheses[0]) for source, found in parts),
+            warnings=symptoms.of((source, found.hypotheses[0]) for source, found in parts),
         )
 
     def _start(self, line: Line, given: DecodeInput) -> None:
         text, options = tidy(given.source), self._options
         line.result = replace(line.result, source=NOT_TEXT.sub("\ufffd", text), extra=given.extra)
-        is_long = options.split_long and self._sources.is_too_long(text)
+        if given.prompt is not None:
+            line.result = replace(line.result, prompt=NOT_TEXT.sub("\ufffd", given.prompt))
+        encoder, _ = self._for_prompt(line.result.prompt)
+        is_long = options.split_long and encoder.is_too_long(text)
         if options.split_sentences or options.protects or is_long:
-            if self._sources.check(text, line.number):
+            if encoder.check(text, line.number):
                 line.result = replace(line.result, truncated=True)
             given = self._constraints.with_options(replace(given, source=text))
-            line.rounds = self._passages.decode(given, line.number)
+            line.rounds = self._passages.decode(given, line.number, encoder)
         else:
-            line.rounds = self._whole(line, text, self._constraints.with_options(given))
+            line.rounds = self._whole(
+                line, encoder.encode(text, line.number), self._constraints.with_options(given)
+            )
         self.complete(line, None)  # which starts the generator
 
-    def _whole(self, line: Line, text: str, given: DecodeInput) -> Rounds:
-        source = self._sources.encode(text, line.number)
+    def _whole(self, line: Line, source: Source, given: DecodeInput) -> Rounds:
         if source.truncated:
             line.result = replace(line.result, truncated=True)
         if not source.ids:

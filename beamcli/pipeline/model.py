@@ -1,8 +1,10 @@
 """The text side of a model or an ensemble: its tokenizer, special tokens and defaults."""
 
 import difflib
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache, partial
 from itertools import chain
 from typing import NamedTuple
 
@@ -14,6 +16,8 @@ from beamcli.text.losses import Losses
 from beamcli.text.sources import SourceEncoder
 from beamcli.text.targets import TargetDecoder, TargetEncoder
 from beamcli.text.tokenizers import Tokenizer, spelt
+
+log = logging.getLogger(__name__)
 
 
 class Frame(NamedTuple):
@@ -47,6 +51,7 @@ class TextModel:
         )
         self.targets = TargetDecoder(self.tokenizer, self.metadata.silent_ids)
         self.losses = Losses(self.tokenizer.source)
+        self.warn_once = cache(partial(log.warning, "%s"))  # a sweep prepares many sets of options
 
     @property
     def tags(self) -> dict[str, int]:
@@ -55,6 +60,13 @@ class TextModel:
 
     def prompt(self, options: DecodeOptions) -> str:
         return self.metadata.prompt if options.prompt is None else options.prompt
+
+    def translates(self, prompt: str) -> bool:
+        """By the prompt, or else by its language codes, its layout or its length ratio."""
+        metadata = self.metadata
+        is_marian = bool(metadata.architecture) and metadata.tokenizer == "pair.json"
+        by_model = bool(metadata.languages) or is_marian or (metadata.length_ratio or 0) >= 0.5
+        return "translat" in prompt.lower() if prompt else by_model
 
     def frame(self, options: DecodeOptions) -> Frame:
         return make_frame(self.metadata, options.source_lang, options.target_lang)
@@ -68,7 +80,11 @@ class TextModel:
             before, prompt = before + tokenizer.encode(prompt.rstrip()), ""  # it is still text
             tokenizer = spelt(tokenizer, options.input_as, after)
         limit = self.metadata.max_source_length
-        return SourceEncoder(tokenizer, prompt, before, after, marks, limit, options.truncate)
+        is_plain = self.metadata.plain_punctuation and options.input_as == "text"
+        normalise = self.losses.with_plain_typography if is_plain else str
+        return SourceEncoder(
+            tokenizer, prompt, before, after, marks, limit, options.truncate, normalise
+        )
 
     def target_encoder(self, options: DecodeOptions) -> TargetEncoder:
         end_id, limit = self.metadata.end_id, self.metadata.max_target_length
@@ -83,7 +99,13 @@ class TextModel:
 
 def _tokens(tokenizer: Tokenizer, metadata: Metadata) -> tuple[object, ...]:
     vocabularies = tokenizer.fingerprint, tokenizer.source.fingerprint
-    return vocabularies, metadata.end_id, metadata.frame_templates, metadata.languages
+    return (
+        vocabularies,
+        tokenizer.size,
+        metadata.end_id,
+        metadata.frame_templates,
+        metadata.languages,
+    )
 
 
 def make_frame(metadata: Metadata, source_lang: str | None, target_lang: str | None) -> Frame:

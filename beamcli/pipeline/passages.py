@@ -35,14 +35,8 @@ Rounds = Generator[list[Source], list[Outcome], Decoded]
 
 
 class Passages:
-    def __init__(
-        self,
-        model: TextModel,
-        options: DecodeOptions,
-        encoder: SourceEncoder,
-        constraints: Constraints,
-    ) -> None:
-        self.options, self.encoder, self.constraints = options, encoder, constraints
+    def __init__(self, model: TextModel, options: DecodeOptions, constraints: Constraints) -> None:
+        self.options, self.constraints = options, constraints
         self.losses, self._has_tags = model.losses, bool(model.tags)
         self._patterns = list(map(re.compile, options.protect_pattern or ()))
         self.stand_ins = (
@@ -50,7 +44,7 @@ class Passages:
         )
         self.language = options.split_lang or options.source_lang or model.metadata.source_lang
 
-    def decode(self, line: DecodeInput, number: int) -> Rounds:
+    def decode(self, line: DecodeInput, number: int, encoder: SourceEncoder) -> Rounds:
         text, tag = line.source, ""
         if self._has_tags and (found := LANGUAGE_TAG.match(text.lstrip())):
             text, tag = text.lstrip()[found.end() :].lstrip(), f"{found[0]} "
@@ -58,15 +52,21 @@ class Passages:
             masked = mask(text, self._patterns, self.losses)
         else:  # --split-long alone keeps no spacing
             masked = Masked(text if self.options.split_sentences else " ".join(text.split()))
-        return _Passage(self, line, number, tag, masked).rounds()
+        return _Passage(self, encoder, line, number, tag, masked).rounds()
 
 
 class _Passage:
     def __init__(
-        self, shared: Passages, line: DecodeInput, number: int, tag: str, masked: Masked
+        self,
+        shared: Passages,
+        encoder: SourceEncoder,
+        line: DecodeInput,
+        number: int,
+        tag: str,
+        masked: Masked,
     ) -> None:
         self._shared, self._line, self._number, self._tag = shared, line, number, tag
-        self._masked, self._stand_ins = masked, shared.stand_ins
+        self._masked, self._stand_ins, self._encoder = masked, shared.stand_ins, encoder
         self._is_shouted = bool(self._stand_ins) and masked.text.isupper()
         self._context = " ".join([line.prefix or "", *(line.terms or ())])
         self._spans = list(self._find_spans())
@@ -124,7 +124,7 @@ class _Passage:
         ]
         for (_, first), (last, _) in pairwise([(0, 0), *breaks, (len(text), 0)]):
             stretch, spans = text[first:last], [trimmed(text, first, last)]
-            is_too_long = options.split_long and self._shared.encoder.is_too_long(stretch)
+            is_too_long = options.split_long and self._encoder.is_too_long(stretch)
             if options.split_sentences or is_too_long or not self._stand_ins:
                 sentences = sentence_spans(stretch, _two_letters(self._shared.language))
                 spans = [(first + start, first + end) for start, end in sentences]
@@ -132,7 +132,7 @@ class _Passage:
                 yield from self._pieces_of(*span) if self._stand_ins else self._if_readable(*span)
 
     def _if_readable(self, start: int, end: int) -> Iterator[Span]:
-        if self._shared.encoder.has_tokens(self._masked.text[start:end]):
+        if self._encoder.has_tokens(self._masked.text[start:end]):
             yield start, end
 
     def _pieces_of(self, start: int, end: int) -> Iterator[Span]:
@@ -156,7 +156,7 @@ class _Passage:
 
     def _encoded(self, cast: Cast) -> Source:
         text = cast.text() if cast.items else cast.sentence
-        return self._shared.encoder.encode(self._tag + text, self._number, even_if_blank=True)
+        return self._encoder.encode(self._tag + text, self._number, even_if_blank=True)
 
     def _source(self, index: int, terms: Sequence[str]) -> Source:
         cast, (start, end) = self._casts[index], self._spans[index]

@@ -1,12 +1,18 @@
 """Which options a search has no use for, each with the choice that it belongs to."""
 
+import logging
 from collections.abc import Collection
+from dataclasses import replace
 from typing import TypeVar
 
-from beamcli.declaration import flag_name, flags_of, without
+from beamcli.declaration import flag_name, flags_of, given_options, without
 from beamcli.errors import UsageError
 from beamcli.options import DEFAULT_DIVERSITY, DecodeOptions, ScoreOptions, StopRule
 from beamcli.search.methods import METHODS, Method, find_method
+from beamcli.store.metadata import Metadata
+from beamcli.store.recommended import recommendation
+
+log = logging.getLogger(__name__)
 
 Options = TypeVar("Options", DecodeOptions, ScoreOptions)
 _FLAGS = flags_of(DecodeOptions)
@@ -58,6 +64,35 @@ def only_relevant(options: Options, method: str | None, exempt: Collection[str] 
             choice = f"the {chooser.removeprefix('--')} is {choices[chooser]}"
             raise UsageError(f"{flag_name(name)} belongs to {owner}, but {choice}")
     return without(options, unused)
+
+
+def with_recommended(
+    options: DecodeOptions, metadata: Metadata, given: Collection[str] = ()
+) -> DecodeOptions:
+    """The model's recommended settings, under the options that were `given` or are no defaults."""
+    advised, unhonoured = recommendation(metadata)
+    if not advised:
+        log.info("this model has no recommended settings, so the defaults apply")
+    if unhonoured:
+        log.warning("beamcli has nothing like this model's %s", ", ".join(unhonoured))
+    chosen = {*given, *given_options(options)} - {"beam"}
+    chosen |= {"beam"} if options.has_chosen_beam else set()
+    # A recommendation gives way where it would contradict the user.
+    chosen |= {"stop"} if "method" in chosen else set()
+    chosen |= {"groups"} if chosen & {"beam", "n_best"} else set()
+    if options.max_length and options.max_length < advised.get("min_length", 0):
+        chosen.add("min_length")
+    if options.min_length and options.min_length > advised.get("max_length", options.min_length):
+        chosen.add("max_length")
+    if options.groups or options.n_best > advised.get("beam", options.beam):
+        advised = advised | {"beam": options.beam if options.groups else options.n_best}
+    changes = {name: value for name, value in advised.items() if name not in chosen}
+    if changes.keys() - _FLAGS.keys():
+        raise UsageError("this model recommends options that this beamcli lacks; upgrade it")
+    options = replace(options, recommended=False, **changes)
+    unused = unused_by_strategy(options.strategy, options.diversity)
+    unused |= unused_by_method(options.method or metadata.default_method, options.stop)
+    return without(options, unused.keys() & changes.keys())
 
 
 def check_scorable(method: str | None) -> None:

@@ -16,6 +16,7 @@ from beamcli.options import DecodeOptions, ScoreOptions
 from beamcli.pipeline.decoding import Decoding
 from beamcli.pipeline.front_end import FrontEnd, Line
 from beamcli.pipeline.model import TextModel
+from beamcli.pipeline.relevance import with_recommended
 from beamcli.pipeline.scoring import Scoring
 from beamcli.results import Result
 
@@ -30,13 +31,16 @@ class Pipeline:
 
     def prepare(self, options: DecodeOptions | ScoreOptions) -> FrontEnd:
         """Check the options and read their files, unless that was done for a recent call."""
-        key = options, list(map(_version, given_files(options).values()))
+        files = list(map(_version, given_files(options).values()))
+        key = options, files, getattr(options, "has_chosen_beam", None)
         for known, front_end in list(self._prepared):
             if known == key:
                 return front_end
         if isinstance(options, ScoreOptions):
             front_end = Scoring(self.model, self.scheduler.capabilities, options.for_decoding())
         else:
+            if options.recommended:
+                options = with_recommended(options, self.model.metadata)
             front_end = Decoding(self.model, self.scheduler.capabilities, options)
         self._prepared.append((key, front_end))
         return front_end

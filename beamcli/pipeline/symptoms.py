@@ -22,12 +22,9 @@ class Symptoms:
     def __init__(self, model: TextModel, options: DecodeOptions) -> None:
         self._losses, metadata = model.losses, model.metadata
         self._unknown_id, self._reads_text = metadata.unknown_id, options.input_as == "text"
-        # A summary or an answer is rightly short, and may rightly copy. So only a translation is
-        # judged by its source: by its prompt, its language codes, its layout or its length ratio.
-        prompt, self._ratio = model.prompt(options).lower(), metadata.length_ratio or 1.0
-        is_marian = bool(metadata.architecture) and metadata.tokenizer == "pair.json"
-        by_model = bool(metadata.languages) or is_marian or (metadata.length_ratio or 0) >= 0.5
-        self._translates = "translat" in prompt if prompt else by_model
+        self._ratio = metadata.length_ratio or 1.0
+        # A summary or an answer is rightly short, and may rightly copy.
+        self._translates = model.translates(model.prompt(options))
         self._translates &= self._reads_text and options.output_as == "text"
 
     def of(self, parts: Iterable[tuple[Source, Hypothesis]]) -> tuple[str, ...]:

@@ -2,7 +2,7 @@
 
 This module uses tensors only through their methods, so a plan can hold rules without torch.
 
-Shapes: N hypotheses, R room for an output's tokens, V vocabulary, E edges of an automaton.
+Shapes: N hypotheses, R room for an output's tokens, V vocabulary.
 """
 
 from __future__ import annotations
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 NO_TOKEN = -1
-ALWAYS, BOUNDARY = 0, 1  # the states in which a ban can begin: anywhere, and between words
 
 
 class RuleStep(NamedTuple):
@@ -125,29 +124,58 @@ class NoRepeatNgram(HardRule):
         return ngrams[:, :, -1].where(begun, NO_TOKEN)
 
 
-class Bans(HardRule):
-    """Banned sequences of tokens, as an automaton that can be in several states at once."""
+class BanTables(NamedTuple):
+    """A trie of bans with tokens as edges, in numpy's arrays or torch's. Node 0 is no node."""
 
-    def __init__(self, state_count: int, tables: Sequence[Sequence[int]]) -> None:
-        self._state_count, self._tables = state_count, tables
-        self._tensors: list[Tensor] = []
+    breaks: Any  # [V]: whether a word can begin after the token
+    whole: Any  # [2,V]: the tokens that are a ban by themselves, within a word and after a break
+    starts: Any  # [2,V,any]: the nodes that a token leads to from the root, likewise
+    # Two tables in runs: where each run starts, and rows with room for the longest run behind them
+    edge_runs: Any  # by key modulo their number
+    edges: Any  # [any,2]: the key node x V + token, and the next node
+    last_runs: Any  # by node
+    lasts: Any  # [any,2]: a node, and a token that would complete a ban from there
+    # 0, 1, 2, ... for the longest run of each
+    edge_places: Any
+    last_places: Any
+
+
+class Bans(HardRule):
+    """A hypothesis's state is whether it is at a break, then the nodes of the bans it has begun.
+
+    Each step looks up only those nodes, so its cost does not grow with the number of bans.
+    """
+
+    def __init__(self, tables: BanTables, most_begun: int) -> None:
+        self._arrays, self._most_begun = tables, most_begun
+        self._tables = tables
 
     def start(self, position: Tensor) -> Tensor:
-        # Edges (state, token, next state), last edges (state, token), and the tokens' word breaks
-        self._tensors = self._tensors or [position.new_tensor(table) for table in self._tables]
-        return position.new_ones(self._state_count).cumsum(0) <= max(ALWAYS, BOUNDARY) + 1
+        if self._tables is self._arrays:
+            kinds = (position.bool() if a.dtype == bool else position for a in self._arrays)
+            self._tables = BanTables(
+                *(k.new_tensor(a) for k, a in zip(kinds, self._arrays, strict=True))
+            )
+        return (position.new_ones(1 + self._most_begun).cumsum(0) == 1).long()
 
     def forbidden(self, step: RuleStep) -> Tensor:
-        origins, tokens = self._tensors[1].view(-1, 2).unbind(1)
-        return tokens.where(step.state[:, origins], NO_TOKEN)
+        tables, nodes = self._tables, step.state[:, 1:, None]
+        owners, tokens = tables.lasts[tables.last_runs[nodes] + tables.last_places].unbind(3)
+        spare = tables.whole.size(1) - 1  # V counts one token beyond the vocabulary
+        tokens = tokens.where(owners == nodes, spare).flatten(1)
+        return tables.whole.index_select(0, step.state[:, 0]).scatter_(1, tokens, True)[:, :spare]
 
     def follow(self, state: Tensor, tokens: Tensor) -> Tensor:
-        edges, _, breaks = self._tensors
-        origins, edge_tokens, ends = edges.view(-1, 3).unbind(1)
-        taken = (state[:, origins] & (tokens[:, None] == edge_tokens)).float()  # [N,E]
-        state = taken.new_zeros(state.shape).index_add_(1, ends, taken) > 0
-        state[:, ALWAYS].fill_(True)
-        state[:, BOUNDARY] = breaks[tokens.clamp(max=len(breaks) - 1)] > 0
+        tables, size = self._tables, len(self._tables.breaks)
+        tokens = tokens.clamp(0, size - 1)
+        wanted = state[:, 1:, None] * size + tokens[:, None, None]
+        places = tables.edge_runs[wanted % len(tables.edge_runs)] + tables.edge_places
+        keys, ends = tables.edges[places].unbind(3)  # [N,most begun,run]
+        nodes = state.new_empty(len(state), self._most_begun + tables.starts.size(2))
+        nodes[:, : self._most_begun] = (ends * (keys == wanted)).amax(2)
+        nodes[:, self._most_begun :] = tables.starts[state[:, 0], tokens]
+        state = state.clone()
+        state[:, 0], state[:, 1:] = tables.breaks[tokens], nodes.topk(self._most_begun).values
         return state
 
 

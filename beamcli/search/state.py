@@ -24,6 +24,7 @@ class Sentences(NamedTuple):
     prefixes: Tensor  # [B,tokens], padded with NO_TOKEN
     terms: Tensor  # [B,terms,tokens], likewise
     guards: Tensor  # [B,guards,2], likewise
+    heads: Tensor  # [B,terms]: the longest of each term's alternatives, which may be itself
 
     @staticmethod
     def start(
@@ -33,12 +34,15 @@ class Sentences(NamedTuple):
         prefixes: Tensor | None = None,
         terms: Tensor | None = None,
         guards: Tensor | None = None,
+        heads: Tensor | None = None,
     ) -> "Sentences":
         rows = torch.arange(len(caps), device=caps.device)
         prefixes = rows.new_zeros(len(rows), 0) if prefixes is None else prefixes
         terms = rows.new_zeros(len(rows), 0, 0) if terms is None else terms
         guards = rows.new_zeros(len(rows), 0, 2) if guards is None else guards
-        return Sentences(rows, caps.float(), text_mask, seeds, prefixes, terms, guards)
+        if heads is None:
+            heads = torch.arange(terms.size(1), device=caps.device).repeat(len(rows), 1)
+        return Sentences(rows, caps.float(), text_mask, seeds, prefixes, terms, guards, heads)
 
     def by_group(self, groups: int) -> "Sentences":
         """Each as many times as it has groups."""

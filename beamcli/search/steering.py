@@ -36,7 +36,7 @@ class Steering:
         self._settings, device = settings, sentences.rows.device
         self._forbidden = torch.tensor(settings.forbidden_ids, dtype=torch.long, device=device)
         batch, width = live.totals.shape
-        self.terms = Terms.start(sentences.terms, width) if sentences.terms.numel() else None
+        self.terms = Terms.start(sentences, width) if sentences.terms.numel() else None
         # [B,K]: those that have wanted to end, and so owe nothing but their missing terms
         self._overdue = torch.zeros_like(live.totals, dtype=torch.bool)
         states = (rule.start(sentences.rows[:1]) for rule in settings.rules)
@@ -206,7 +206,7 @@ def _restore(scores: Tensor, tokens: Tensor, values: Tensor, where: Tensor) -> N
 def _strike(scores: Tensor, tokens: Tensor) -> None:
     tokens = tokens.to(scores.device).expand(len(scores), -1)
     if tokens.dtype == torch.bool:  # an output layer may be padded beyond the vocabulary
-        scores[:, : tokens.size(1)].masked_fill_(tokens, -math.inf)
+        scores[:, : tokens.size(1)].masked_fill_(tokens[:, : scores.size(1)], -math.inf)
         return
     penalties = scores.new_zeros(tokens.shape).masked_fill_(tokens != NO_TOKEN, -math.inf)
     scores.scatter_add_(1, tokens.clamp(min=0), penalties)

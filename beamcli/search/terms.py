@@ -16,7 +16,7 @@ from torch.nn.functional import pad
 
 from beamcli.search.candidates import Extensions, best_extensions
 from beamcli.search.rules import NO_TOKEN
-from beamcli.search.state import entries
+from beamcli.search.state import Sentences, entries
 
 
 class Terms(NamedTuple):
@@ -24,12 +24,16 @@ class Terms(NamedTuple):
 
     ids: Tensor  # [B,M,L], padded with NO_TOKEN
     begun: Tensor  # [B,K,M,L]: whether the beam ends with the term's first 1, 2, ... tokens
-    met: Tensor  # [B,K,M]
+    met: Tensor  # [B,K,M]: by itself or by an alternative
+    heads: Tensor  # [B,M]: the longest of each term's alternatives
+    costs: Tensor  # [B,M]: a head's tokens, and 0 for the others
 
     @staticmethod
-    def start(ids: Tensor, width: int) -> "Terms":
+    def start(sentences: Sentences, width: int) -> "Terms":
+        ids, heads = sentences.terms, sentences.heads
         absent = (ids == NO_TOKEN)[:, None].repeat(1, width, 1, 1)
-        return Terms(ids, torch.zeros_like(absent), absent.all(3))
+        costs = (ids != NO_TOKEN).sum(2) * (heads == torch.arange(ids.size(1), device=ids.device))
+        return Terms(ids, torch.zeros_like(absent), absent.all(3), heads, costs)
 
     def keep(self, groups: Tensor | slice) -> "Terms":
         return Terms(*(tensor[groups] for tensor in self))
@@ -37,8 +41,11 @@ class Terms(NamedTuple):
     def extend(self, parents: Tensor, tokens: Tensor) -> "Terms":
         continued = pad(entries(self.begun, parents)[..., :-1], (1, 0), value=True)
         begun = continued & (self.ids[:, None] == tokens[:, :, None, None])
-        met = entries(self.met, parents) | (self._progress(begun) == self._lengths())
-        return Terms(self.ids, begun & ~met[..., None], met)
+        is_written = (self._progress(begun) == self._lengths()).float()
+        heads = self.heads[:, None].expand_as(is_written)
+        by_head = torch.zeros_like(is_written).scatter_add_(2, heads, is_written)
+        met = entries(self.met, parents) | (by_head.gather(2, heads) > 0)
+        return self._replace(begun=begun & ~met[..., None], met=met)
 
     def progress(self) -> Tensor:
         """The tokens of each unmet term that the beam ends with, [B,K,M]."""
@@ -46,7 +53,7 @@ class Terms(NamedTuple):
 
     def lacking(self) -> Tensor:
         """The fewest tokens that surely meet the rest, [B,K]."""
-        return (self._lengths() * ~self.met).sum(2) - self.progress().amax(2)
+        return (self.costs[:, None] * ~self.met).sum(2) - self.progress().amax(2)
 
     def next_tokens(self) -> Tensor:
         """What takes each term further, [B,K,M]. For a met term it is any token."""

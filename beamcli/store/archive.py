@@ -187,7 +187,12 @@ class _SafetensorsArchive(Archive):
         if not header.keys() >= {METADATA_FILE, "checksum"}:
             raise ModelError(f"{path} is one part of a checkpoint; give its folder")
         self.metadata = parse_metadata(header[METADATA_FILE].encode(), path)
-        identity = header["checksum"] + header[METADATA_FILE]
+        # Not where it came from: a new commit on the hub may change only the README.
+        settings = json.loads(header[METADATA_FILE])
+        settings = {
+            k: v for k, v in settings.items() if k not in ("name", "revision", "conversion")
+        }
+        identity = header["checksum"] + json.dumps(settings, sort_keys=True)
         self.hash = hashlib.sha256(identity.encode()).hexdigest()[:12]
 
     def load_module(self) -> nn.Module:

@@ -7,17 +7,20 @@ from typing import Any
 from beamcli.declaration import as_flags
 from beamcli.store.archive import Archive
 from beamcli.store.check import check_model
+from beamcli.store.recommended import recommendation
 from beamcli.text.tidying import printable
 
 _SHOWN_IF_SET = (
     *("forbidden_sequences", "special_ids", "source_pad_id", "revision", "generation"),
     *("before_source", "after_source", "before_target", "languages", "source_lang", "target_lang"),
+    *("prompts", "plain_punctuation", "conversion", "recommended_flags", "not_honoured"),
 )
 
 
 def describe(archive: Archive, check: bool = False) -> dict[str, Any]:
     """With `check`, "checks" holds "ok" or the problem for each check."""
     stored = asdict(archive.metadata)
+    options, unhonoured = recommendation(archive.metadata)
     record = {
         "name": stored.pop("name"),
         "path": archive.path and str(archive.path),
@@ -26,6 +29,8 @@ def describe(archive: Archive, check: bool = False) -> dict[str, Any]:
         "vocabulary": archive.tokenizer.fingerprint,
         "vocabulary_size": archive.tokenizer.size,
         **stored,
+        "recommended_flags": as_flags(options),
+        "not_honoured": unhonoured,
     }
     if check:
         record["checks"] = {name: problem or "ok" for name, problem in check_model(archive)}
@@ -39,7 +44,9 @@ def as_table(record: dict[str, Any]) -> str:
         "forbidden_ids": _runs(record["forbidden_ids"]),
         "languages": list(record["languages"]),
         "tuned": [as_flags({"method": name} | values) for name, values in record["tuned"].items()],
-        "recommended": as_flags(record["recommended"]),
+        "prompts": [f'"{prompt}"' for prompt in record["prompts"]],
+        "recommended": record["recommended_flags"],
+        "recommended_flags": None,
     }
     shown = {name: value for name, value in shown.items() if value or name not in _SHOWN_IF_SET}
     rows = [row for name, value in shown.items() for row in _rows(name, value)]

@@ -6,12 +6,12 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from beamcli.declaration import Name
+from beamcli.declaration import Name, flag_name, given_options
 from beamcli.errors import ModelError, UsageError
 from beamcli.io.files import check_writable
 from beamcli.options import ExportOptions
 from beamcli.store.archive import Archive
-from beamcli.store.locate import SAMPLE_PREFIX, is_checkpoint, open_archive
+from beamcli.store.locate import SAMPLE_PREFIX, check_tokenizer, is_checkpoint, open_archive
 from beamcli.store.torchscript import load_program
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ def export(
 ) -> None:
     path = Path(output)
     check_writable(path)
-    if options.tokenizer is not None:
+    if options.tokenizer is not None and not _is_checkpoint(source):
         _export_custom(source, path, options)
     elif not isinstance(source, str | os.PathLike):
         raise UsageError(_NEEDS_TOKENIZER)
@@ -35,7 +35,16 @@ def export(
         _check_input(archive.path, path)
         archive.save_as(path, archive.metadata, archive.load_predictor())
     else:
-        _export_checkpoint(os.fspath(source), path)
+        if custom := given_options(options).keys() - {"tokenizer"}:
+            raise UsageError(
+                f"{flag_name(min(custom))} is for your own model, not for a checkpoint"
+            )
+        _export_checkpoint(os.fspath(source), path, options.tokenizer and str(options.tokenizer))
+
+
+def _is_checkpoint(source: object) -> bool:
+    is_name = isinstance(source, str | os.PathLike)
+    return is_name and is_checkpoint(str(source)) and not str(source).endswith(".pt2")
 
 
 def live_archive(module: object, options: ExportOptions) -> Archive:
@@ -58,7 +67,8 @@ def _check_input(file: Name | None, output: Path | None = None, hint: str = "") 
         raise UsageError(f"{output} is also an input; write to another file")
 
 
-def _export_checkpoint(source: str, path: Path) -> None:
+def _export_checkpoint(source: str, path: Path, tokenizer: str | None) -> None:
+    check_tokenizer(tokenizer)
     if not is_checkpoint(source):
         raise ModelError(f"{source!r} is not a file, a Hugging Face name or a checkpoint's folder")
     is_taken = path.name == "model.safetensors" or (path.suffix != ".pt" and path.exists())
@@ -66,7 +76,7 @@ def _export_checkpoint(source: str, path: Path) -> None:
         raise UsageError(f"{path} is part of the checkpoint; choose another name")
     from beamcli.store.convert.checkpoints import convert_checkpoint
 
-    convert_checkpoint(source, path)
+    convert_checkpoint(source, path, tokenizer)
 
 
 def _export_custom(

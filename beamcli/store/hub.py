@@ -1,9 +1,10 @@
 """The Hugging Face hub. A name may end in @REVISION: a branch, a tag or a commit."""
 
+import errno
 import re
 from pathlib import Path
 
-from beamcli.errors import ModelError
+from beamcli.errors import BeamcliError, ModelError, RunError
 from beamcli.options import DEFAULT_MODEL
 
 NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*(@\w[\w./-]*)?", re.ASCII)
@@ -22,11 +23,25 @@ def download(name: str, patterns: list[str], commit: str | None = None) -> Path:
             )
         )
     except Exception as error:  # the hub's, its HTTP client's and the disk's share no base class
-        reason = str(error).strip().partition("\n")[0]
-        raise ModelError(
-            f"{name} is not a file or folder, and fetching it from Hugging Face failed; "
-            f"check the name (the bundled model is {DEFAULT_MODEL}) and the network. {reason}"
-        ) from error
+        raise _explained(name, error) from error
+
+
+def _explained(name: str, error: Exception) -> BeamcliError:
+    from huggingface_hub.errors import GatedRepoError
+
+    if any(isinstance(cause, GatedRepoError) for cause in (error, error.__cause__)):
+        return ModelError(
+            f"{name} is a gated model; accept its terms on its Hugging Face page, and log in with "
+            "`hf auth login` or set HF_TOKEN"
+        )
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return RunError(f"cannot download {name}: {error.strerror}; make room, or set HF_HOME")
+    reason = str(error).strip().partition("\n")[0]
+    return ModelError(
+        f"{name} is not a file or folder, and fetching it from Hugging Face failed; check the name "
+        f"(the bundled model is {DEFAULT_MODEL}) and the network, and log in if the model is "
+        f"private. {reason}"
+    )
 
 
 def has_moved_on(name: str, commit: str) -> bool:

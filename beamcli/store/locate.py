@@ -1,21 +1,27 @@
 """From what a user types after `-m` to an archive on disk. Imports torch only to convert."""
 
 import hashlib
+import logging
 import os
 from pathlib import Path
 
-from beamcli.errors import ModelError, RunError
+from beamcli.errors import ModelError, RunError, UsageError
 from beamcli.store import hub
 from beamcli.store.archive import Archive, read_archive, readable_archive
-from beamcli.store.metadata import FORMAT_VERSION
+from beamcli.store.metadata import CONVERSION, FORMAT_VERSION
+
+log = logging.getLogger(__name__)
 
 SAMPLE_PREFIX = "sample:"
-_FILE_SUFFIXES = (".pt", ".pth", ".ts", ".bin", ".zip", ".safetensors", ".ckpt")
+_FILE_SUFFIXES = (".pt", ".pth", ".ts", ".bin", ".zip", ".safetensors", ".ckpt", ".json", ".model")
 _CHECKPOINT_FILES = ("*.json", "*.model", "*.safetensors", "*.spm", "merges.txt", "pytorch_model*")
 
 
-def open_archive(model: str) -> Archive:
+def open_archive(model: str, tokenizer: str | None = None) -> Archive:
     """A checkpoint is converted on first use, and then found in the cache."""
+    if tokenizer is not None and (os.path.isfile(model) or model.startswith(SAMPLE_PREFIX)):
+        raise UsageError(f"{model} has its own tokenizer; --tokenizer is for a checkpoint")
+    check_tokenizer(tokenizer)
     if model.startswith(SAMPLE_PREFIX):
         return read_archive(_sample(model))
     if os.path.isfile(model):
@@ -27,23 +33,27 @@ def open_archive(model: str) -> Archive:
             f"there is no model at {model!r}; give an archive, a Hugging Face name or folder, "
             f"or {', '.join(_samples())}"
         )
-    path = _cache_folder() / _cache_name(model)
+    path = _cache_folder() / _cache_name(model, tokenizer)
     former_path = path.with_suffix(".pt")
-    archive = read_archive(path) if path.exists() else readable_archive(former_path)
+    archive = readable_archive(path) or readable_archive(former_path)
     is_folder = os.path.isdir(model)
     if not archive or (not is_folder and hub.has_moved_on(model, archive.metadata.revision)):
-        archive = _convert(model, path)
-    elif archive.path == former_path and os.access(path.parent, os.W_OK):
-        if is_folder:
-            archive = _convert(model, path)
-        else:  # the checkpoint itself may be gone, and the hub out of reach
-            archive.save_as(path, archive.metadata, None)
-            archive = read_archive(path)
+        archive = _convert(model, path, tokenizer)
+    elif archive.metadata.conversion < CONVERSION:
+        try:
+            archive = _convert(model, path, tokenizer)
+        except (ModelError, RunError) as error:  # the hub is out of reach, or the cache read-only
+            log.warning("using an older conversion of %s, since a new one failed: %s", model, error)
     archive.former_path = former_path
     return archive
 
 
-def _convert(model: str, path: Path) -> Archive:
+def check_tokenizer(tokenizer: str | None) -> None:
+    if tokenizer is not None and not os.path.isfile(tokenizer) and not is_checkpoint(tokenizer):
+        raise UsageError(f"--tokenizer {tokenizer} is not a file, a folder or a Hugging Face name")
+
+
+def _convert(model: str, path: Path, tokenizer: str | None) -> Archive:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -52,7 +62,7 @@ def _convert(model: str, path: Path) -> Archive:
         ) from error
     from beamcli.store.convert.checkpoints import convert_checkpoint
 
-    convert_checkpoint(model, path)
+    convert_checkpoint(model, path, tokenizer)
     return read_archive(path)
 
 
@@ -83,16 +93,17 @@ def _cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "beamcli")
 
 
-def _cache_name(model: str) -> str:
-    """A folder is converted again when it changes."""
-    identity: list[object] = [FORMAT_VERSION, model]
-    label = model.replace("/", "--")
-    if os.path.isdir(model):
-        folder = Path(model).resolve()
-        files = [
-            (file.name, file.stat().st_size, file.stat().st_mtime_ns)
-            for file in sorted(folder.iterdir())
-            if file.is_file() and any(map(file.match, _CHECKPOINT_FILES))
-        ]
-        identity, label = [FORMAT_VERSION, str(folder), files], folder.name
+def _cache_name(model: str, tokenizer: str | None) -> str:
+    identity = [FORMAT_VERSION, *_version(model), *(_version(tokenizer) if tokenizer else ())]
+    label = Path(model).resolve().name if os.path.isdir(model) else model.replace("/", "--")
     return f"{label[:60]}-{hashlib.sha256(ascii(identity).encode()).hexdigest()[:12]}.safetensors"
+
+
+def _version(source: str) -> list[object]:
+    """It changes with the files of a folder, so that the folder is converted again."""
+    if not os.path.exists(source):
+        return [source]
+    path = Path(source).resolve()
+    inside = sorted(path.iterdir()) if path.is_dir() else []
+    files = [f for f in inside if f.is_file() and any(map(f.match, _CHECKPOINT_FILES))] or [path]
+    return [str(path), [(f.name, f.stat().st_size, f.stat().st_mtime_ns) for f in files]]

@@ -12,6 +12,7 @@ from beamcli.text.tokenizers import TOKENIZERS
 FORMAT_VERSION = 1
 EXPORTED_VERSION = 2  # an archive that holds EXPORTED_FILE, a program of torch.export
 EXPORTED_FILE = "program.pt2"
+CONVERSION = 1  # raise it when a converter is mended, so that caches are converted again
 BUILT_IN = "transformer"  # the `architecture` of models/transformer.py
 METADATA_FILE = "beamcli.json"
 PREDICTOR_FILE = "length_predictor.safetensors"
@@ -43,19 +44,22 @@ class Metadata:
     max_source_length: int = 512
     max_target_length: int = 512
     prompt: str = ""
+    plain_punctuation: bool = False  # it was trained with ASCII for curly quotes and dashes
     length_ratio: float | None = None
     length_predictor: bool = False
     tuned: dict[str, dict[str, float]] = field(default_factory=dict)  # by method, then by option
     architecture: str | None = None  # a built-in one, which `config` rebuilds
     config: dict[str, Any] = field(default_factory=dict)
-    # For `info` alone:
+    prompts: list[str] = field(default_factory=list)  # those that its config lists
+    generation: dict[str, Any] = field(default_factory=dict)  # the checkpoint's own settings
+    recommended: dict[str, Any] = field(default_factory=dict)  # options that `calibrate` advises
+    # These change no output:
     name: str = ""
+    conversion: int = 0  # the CONVERSION that made it
     revision: str = ""  # the hub's commit, by which the cache also tells that it is current
-    generation: dict[str, Any] = field(default_factory=dict)  # the checkpoint's unused settings
     parameters: int | None = None
     weights_dtype: str | None = None
     methods: list[str] = field(default_factory=list)
-    recommended: dict[str, Any] = field(default_factory=dict)  # options that `calibrate` advises
 
     def __post_init__(self) -> None:
         ids: list[object] = [self.pad_id, self.start_id, self.end_id, self.unknown_id or 0]
@@ -75,9 +79,9 @@ class Metadata:
             raise ValueError("length_ratio must be between 0 and 1000")
         if not isinstance(self.tuned, dict) or not all(map(_are_numbers, self.tuned.values())):
             raise ValueError("tuned must give each method's options, as numbers within 1000 of 0")
-        if not isinstance(self.recommended, dict):
-            raise ValueError("recommended must hold options by name")
-        if not isinstance(self.prompt, str):
+        if not isinstance(self.recommended, dict) or not isinstance(self.generation, dict):
+            raise ValueError("recommended and generation must hold options by name")
+        if not all(isinstance(prompt, str) for prompt in (self.prompt, *self.prompts)):
             raise ValueError("prompt must be text")
         if self.tokenizer not in TOKENIZERS:
             raise ValueError(f"tokenizer must be one of {', '.join(TOKENIZERS)}")

@@ -5,10 +5,11 @@ from __future__ import annotations
 import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from io import BytesIO
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from beamcli.errors import ModelError, RunError, last_line
+from beamcli.errors import ModelError, last_line
 from beamcli.io.files import replacing
 
 if TYPE_CHECKING:
@@ -22,11 +23,10 @@ def save_program(
 
     with _without_deprecation_warnings():
         scripted = _compiled(module, methods)
-        try:
-            with replacing(path) as partial:
-                torch.jit.save(scripted, partial, _extra_files=files)
-        except RuntimeError as error:
-            raise RunError(f"cannot write {path}; is the disk full?") from error
+        # In memory first, because torch aborts the process when its own write fails.
+        torch.jit.save(scripted, data := BytesIO(), _extra_files=files)
+    with replacing(path) as partial:
+        partial.write_bytes(data.getbuffer())
 
 
 def _compiled(module: nn.Module, methods: list[str]) -> nn.Module:

@@ -1,6 +1,7 @@
 """From an input line to the token ids that the encoder reads."""
 
 import unicodedata
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from beamcli.errors import InputError, UsageError
@@ -16,13 +17,15 @@ class Source:
     text: str = ""  # without the prompt
     prefix: tuple[int, ...] = ()  # what its outputs begin with
     terms: tuple[tuple[int, ...], ...] = ()  # and what they hold
+    heads: tuple[int, ...] = ()  # for the first terms, the place of their longest alternative
     guards: tuple[tuple[int, int], ...] = ()  # see `Guards` in search/rules.py
     expected_length: float | None = None
     targets: tuple[list[int], ...] = ()  # to be scored, in place of a search
 
     @property
     def required_length(self) -> int:
-        return len(self.prefix) + sum(map(len, self.terms))
+        heads = {*self.heads, *range(len(self.heads), len(self.terms))}
+        return len(self.prefix) + sum(len(self.terms[head]) for head in heads)
 
 
 class SourceEncoder:
@@ -35,6 +38,7 @@ class SourceEncoder:
         marks: set[int],  # one of these at a line's start replaces those among `before`
         limit: int,
         truncate: bool,
+        normalise: Callable[[str], str] = str,
     ) -> None:
         if NOT_TEXT.search(prompt):
             raise UsageError("--prompt is not valid text; check your terminal's encoding")
@@ -42,7 +46,7 @@ class SourceEncoder:
         self._prompt = unicodedata.normalize("NFC", prompt)
         self._before, self._after, self._marks = before, after, marks
         self._limit = limit
-        self._truncate = truncate
+        self._truncate, self._normalise = truncate, normalise
         self._room = limit - len(before) - len(tokenizer.encode(self._prompt.rstrip()))
         if self._room <= len(after):
             raise UsageError(f"--prompt fills all {limit} tokens that the model reads; shorten it")
@@ -57,7 +61,7 @@ class SourceEncoder:
         return too_wide
 
     def encode(self, line: str, number: int, even_if_blank: bool = False) -> Source:
-        too_wide, sentence = self.check(line, number), line.strip()
+        too_wide, sentence = self.check(line, number), self._normalise(line.strip())
         try:
             line_ids = self._tokenizer.encode(sentence)
         except InputError as error:

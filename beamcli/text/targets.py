@@ -1,12 +1,14 @@
 """Between output token ids and one line of text."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 from beamcli.errors import InputError
 from beamcli.text.tidying import MAX_LINE_CHARACTERS, NOT_TEXT, NOT_TEXT_ADVICE
 from beamcli.text.tokenizers import Tokenizer
+from beamcli.text.words import is_unspaced
 
 # A tab, and all that `str.splitlines` breaks at: each would shift a reader's rows or columns.
 _SEPARATORS = re.compile("\r\n|[\t\n\v\f\r\x1c-\x1e\x85\u2028\u2029]")
@@ -62,6 +64,49 @@ class TargetDecoder:
             "" if token in self._silent_ids else self._tokenizer.decode([*anchor, token])[start:]
             for token in range(self._tokenizer.size)
         ]
+
+    def spelling(self, text: str, is_inner: bool) -> tuple[int, ...]:
+        """Tokens that write exactly this text, or none. `is_inner`: after other words."""
+        space = " " if is_inner and not is_unspaced(text[0]) else ""
+        ids = self._tokenizer.encode(space + text)
+        if is_inner and not space and self.text(ids[1:]) == text:
+            ids = ids[1:]  # the space that SentencePiece puts first
+        written = unicodedata.normalize("NFC", self.text(ids))
+        if "".join(written.split()) != "".join(text.split()):  # it is lost, as m² is in m2
+            return ()
+        anchor = self._tokenizer.encode("a")
+        is_apart = not space or self._tokenizer.decode(anchor + ids[:1]).startswith(
+            self._tokenizer.decode(anchor) + " "
+        )
+        if (written == text and is_apart) or self._has_whole_words:
+            return tuple(ids)
+        # Around an added token, a tokenizer puts spaces of its own, or drops them.
+        return self._fewest_tokens(space + text) or (tuple(ids) if written == text else ())
+
+    @cached_property
+    def _has_whole_words(self) -> bool:
+        """Or only characters. Either way, the spacing is not the model's to choose."""
+        return len({text.startswith(" ") for text in self.added_texts if text}) == 1
+
+    @cached_property
+    def _by_text(self) -> dict[str, int]:
+        return {text: token for token, text in reversed(list(enumerate(self.added_texts)))}
+
+    def _fewest_tokens(self, text: str) -> tuple[int, ...]:
+        longest = max(map(len, self._by_text))
+        best = {len(text): (0, 0, 0)}  # from each place: the count, a token, and where that ends
+        for start in reversed(range(len(text))):
+            ends = range(start + 1, min(start + longest, len(text)) + 1)
+            steps = ((end, self._by_text.get(text[start:end])) for end in ends if end in best)
+            if ways := [
+                (best[end][0] + 1, token, end) for end, token in steps if token is not None
+            ]:
+                best[start] = min(ways)
+        ids, place = [], 0
+        while 0 in best and place < len(text):
+            _, token, place = best[place]
+            ids.append(token)
+        return tuple(ids)
 
     def token_texts(self, ids: Sequence[int]) -> list[str]:
         """What each token adds to the text. A character split over tokens goes to the last."""

@@ -7,6 +7,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import groupby
 from typing import ClassVar, Self
 
 from beamcli.errors import InputError
@@ -130,6 +131,54 @@ class MappedTokenizer(Tokenizer):
         return self._pieces
 
 
+class ExtendedTokenizer(Tokenizer):
+    """A tokenizer with added tokens, which are found in the text before it is cut."""
+
+    file_name = "extended.json"
+
+    def __init__(self, data: bytes) -> None:
+        super().__init__(data)
+        stored = json.loads(data)
+        self._base, self._added = _unpacked(*stored["base"]), dict[str, int](stored["added"])
+        self._pieces = [*self._base.pieces()]
+        self._pieces += [""] * (max(self._added.values()) + 1 - len(self._pieces))
+        for text, token in self._added.items():
+            self._pieces[token] = text
+        self._added_ids = frozenset(self._added.values())
+        longest_first = sorted(self._added, key=len, reverse=True)
+        self._pattern = re.compile(f"({'|'.join(map(re.escape, longest_first))})")
+
+    @classmethod
+    def of(cls, base: Tokenizer, added: dict[str, int]) -> Self:
+        return cls(json.dumps({"base": _packed(base), "added": added}).encode())
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Records that were stored without the added tokens still mean the same."""
+        return self._base.fingerprint
+
+    def encode(self, text: str) -> list[int]:
+        ids: list[int] = []
+        for part in filter(None, self._pattern.split(text)):
+            ids += [self._added[part]] if part in self._added else self._base.encode(part)
+        return ids
+
+    def decode(self, ids: Sequence[int]) -> str:
+        text = ""
+        for is_added, group in groupby(ids, self._added_ids.__contains__):
+            run = list(group)
+            if is_added:
+                text += "".join(self._pieces[token] for token in run)
+            else:  # the base drops the space at the start of what it decodes
+                has_space = bool(text) and self._pieces[run[0]].startswith("▁")
+                part = self._base.decode(run)
+                text += f" {part.lstrip(' ')}" if has_space else part
+        return text
+
+    def pieces(self) -> list[str]:
+        return self._pieces
+
+
 class TokenizerPair(Tokenizer):
     """One for sources, and one for targets."""
 
@@ -137,16 +186,11 @@ class TokenizerPair(Tokenizer):
 
     def __init__(self, data: bytes) -> None:
         super().__init__(data)
-        self._source, self._target = (
-            TOKENIZERS[name](base64.b64decode(stored)) for name, stored in json.loads(data)
-        )
+        self._source, self._target = (_unpacked(*side) for side in json.loads(data))
 
     @classmethod
     def of(cls, source: Tokenizer, target: Tokenizer) -> Self:
-        sides = [
-            (side.file_name, base64.b64encode(side.data).decode()) for side in (source, target)
-        ]
-        return cls(json.dumps(sides).encode())
+        return cls(json.dumps([_packed(source), _packed(target)]).encode())
 
     @property
     def source(self) -> Tokenizer:
@@ -162,10 +206,18 @@ class TokenizerPair(Tokenizer):
         return self._target.pieces()
 
 
+_SIMPLE = SentencePieceTokenizer, HuggingFaceTokenizer, MappedTokenizer
 TOKENIZERS: dict[str, type[Tokenizer]] = {
-    kind.file_name: kind
-    for kind in (SentencePieceTokenizer, HuggingFaceTokenizer, MappedTokenizer, TokenizerPair)
+    kind.file_name: kind for kind in (*_SIMPLE, ExtendedTokenizer, TokenizerPair)
 }
+
+
+def _packed(tokenizer: Tokenizer) -> tuple[str, str]:
+    return tokenizer.file_name, base64.b64encode(tokenizer.data).decode()
+
+
+def _unpacked(file_name: str, data: str) -> Tokenizer:
+    return TOKENIZERS[file_name](base64.b64decode(data))
 
 
 class _Tokenised(Tokenizer):

@@ -39,7 +39,7 @@ def test_a_glossary_takes_the_longest_entry_from_the_left(scratch, entries, word
         match = max(
             (entry for entry in entries if rest[: len(entry)] == entry), key=len, default=()
         )
-        expected += ["+".join(match)] if match else []
+        expected += [("+".join(match),)] if match else []
         rest = rest[len(match) or 1 :]
     assert Glossary(scratch, "utf-8").terms_of(" ".join(line).upper()) == expected
 

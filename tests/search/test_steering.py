@@ -28,7 +28,7 @@ def holds(ids, phrase):
 
 
 def bans_of(sequences):
-    builder = BanBuilder([])
+    builder = BanBuilder([""] * 9)
     for ids in sequences:
         builder.add_sequence(ids)
     return builder.build()

@@ -20,7 +20,7 @@ from beamcli.evaluation.metrics.quality import (
     data_signature,
 )
 from beamcli.evaluation.report import FORMAT_VERSION, Report
-from beamcli.io.aligned import check_parallel, tidied
+from beamcli.io.aligned import checked_parallel
 from beamcli.io.files import check_writable
 from beamcli.options import DecodeOptions, DType
 from beamcli.progress import StageProgress
@@ -125,8 +125,7 @@ def calibrate(
         raise UsageError("calibrating runs on one device; give --device one")
     path = Path(output)
     check_writable(path)
-    check_parallel(sources, references)
-    sources, references = tidied(sources), [tidied(lines) for lines in references]
+    sources, references = checked_parallel(sources, references)
     tuning_pairs, held_pairs = split_pairs(sources, references, max_lines)
     with load(model, device=device, dtype=dtype, threads=threads) as decoder:
         archive = decoder.members[0]
@@ -150,7 +149,7 @@ def calibrate(
         length_ratio=round(fit.ratio, 4),
         length_predictor=fit.predictor is not None,
         tuned=tuning.tuned,
-        recommended=recommended,
+        recommended=recommended | {"beam": int(beam)},
     )
     archive.save_as(path, metadata, fit.predictor)
     signature = decoder.signature(options) | data_signature(

@@ -70,7 +70,7 @@ def diversity_stats(
             "n_best": n_best,
             "input": file.hash,
             "sources": f"{source_hashes[file] % 16**12:012x}" if source_hashes[file] else None,
-            "references": [lines.file.hash for lines in aligned],
+            "references": [lines.hash for lines in aligned],
             **meter.signatures(),
         }
         summary = meter.summary(max(other.longest for other in meters.values()))

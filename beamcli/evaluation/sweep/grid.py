@@ -21,6 +21,7 @@ from beamcli.options import (
     DEFAULT_DIVERSITY,
     DEFAULT_STRENGTH,
     MAX_BEAM,
+    STARTING_PRUNE,
     DecodeOptions,
     DiversityName,
     StopRule,
@@ -126,7 +127,8 @@ class Grid:
         (1, 5, 10, 50), "The beam sizes to try. Default: 1,5,10,50.", SEARCH, "--beams",
         convert=int)
     methods: Sequence[str] = _list(
-        ("raw", "bp-norm"), "The ranking methods to try. Default: raw,bp-norm.",
+        ("raw", "bp-norm"), "The ranking methods to try. Default: raw, bp-norm, and the model's "
+        "own default without and with pruning.",
         SEARCH, "--methods")
     stops: Sequence[StopRule | None] = _list(
         (None,), "The stop rules to try. `default` is each method's own rule.",
@@ -150,10 +152,12 @@ class Grid:
         None, "Measure n-best lists of this size. Default: the beam size, if any strategy but beam "
         "is tried.", names=("--n-best", "-n"))
     # fmt: on
+    # A model's default method, to be tried after the rest without and with pruning
+    default_method: str | None = None
 
     def __post_init__(self) -> None:
         for name, values in asdict(self).items():
-            if name != "n_best" and (
+            if name not in ("n_best", "default_method") and (
                 isinstance(values, str) or not isinstance(values, Sized) or not len(values)
             ):
                 raise UsageError(f"{name} must be a list of at least one value")
@@ -196,7 +200,11 @@ class Grid:
             for beam in sorted(self.beams)
             if beam % (setting.get("groups") or 1) == 0
         )
-        return list(dict.fromkeys(cells))
+        further: list[Cell] = []
+        if self.default_method:
+            lists: Any = {"methods": [self.default_method], "prunes": [None, STARTING_PRUNE]}
+            further = replace(self, **lists, default_method=None).cells()
+        return list(dict.fromkeys([*cells, *(c for c in further if c.beam > 1 or c.prune is None)]))
 
     def _strategies(self) -> list[StrategyName]:
         asked = any(value is not None for name in _DIVERSE_LISTS for value in getattr(self, name))

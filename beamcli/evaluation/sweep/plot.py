@@ -14,8 +14,10 @@ from beamcli.declaration import as_value
 from beamcli.errors import UsageError
 from beamcli.evaluation.metrics.diversity import Diversity
 from beamcli.evaluation.metrics.quality import Quality, References
+from beamcli.evaluation.sweep.comparison import by_cell
 from beamcli.evaluation.sweep.rows import Row, by_series
 from beamcli.io.files import check_writable, replacing
+from beamcli.text.tidying import printable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -54,6 +56,38 @@ def save_plot(
         else:
             _draw_by_beam(part, by_series(rows), references, tokenize)
         _finish(part)
+    with replacing(path) as partial:
+        figure.savefig(partial, format=path.suffix[1:].lower(), dpi=90)
+
+
+def save_comparison(path: Path, rows: Sequence[Row], labels: dict[str, str]) -> None:
+    """A panel for each figure, with the models along it and a line for each cell."""
+    from matplotlib.figure import Figure
+
+    names, cells = list(rows[0].figures), by_cell(rows)
+    figure = Figure(figsize=(11, 4 * -(-len(names) // 2)), layout="constrained")
+    part = figure.subfigures(1, squeeze=False)[0, 0]
+    for number, name in enumerate(names, 1):
+        axes = part.add_subplot(-(-len(names) // 2), min(len(names), 2), number, title=labels[name])
+        for index, (cell, models) in enumerate(cells.items()):
+            _line(
+                axes, index, range(len(models)), [row.figures[name] for row in models], cell.flags
+            )
+            for place, row in enumerate(models[1:], 1):
+                change, p = row.differences[name]
+                text = f"{change:+.3g}" + ("" if p is None else f"\np = {p:.3f}")
+                axes.annotate(
+                    text,
+                    (place, row.figures[name]),
+                    (0, 7),
+                    textcoords="offset points",
+                    ha="center",
+                    fontsize=8,
+                )
+        ticks = [printable(row.model or "").replace("$", r"\$") for row in models]
+        axes.set_xticks(range(len(models)), ticks, rotation=15, ha="right")
+        axes.margins(0.15, 0.25)
+    _finish(part)
     with replacing(path) as partial:
         figure.savefig(partial, format=path.suffix[1:].lower(), dpi=90)
 

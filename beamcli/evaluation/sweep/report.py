@@ -8,8 +8,10 @@ from typing import Any, ClassVar
 
 from beamcli.declaration import as_flags
 from beamcli.evaluation import evidence
+from beamcli.evaluation.metrics.measures import Measure
 from beamcli.evaluation.metrics.quality import DEFAULT_TOKENIZE, make_bleu
 from beamcli.evaluation.report import FORMAT_VERSION, Record, Report, Subject, data_of, numbers
+from beamcli.evaluation.sweep.comparison import labels_of
 from beamcli.evaluation.sweep.rows import Row
 from beamcli.io.tables import Rows
 
@@ -27,6 +29,7 @@ class SweepReport(Report):
     sources: Sequence[str] = field(default=(), repr=False)
     references: Sequence[Sequence[str]] = field(default=(), repr=False)
     tokenize: str = DEFAULT_TOKENIZE
+    measures: Sequence[Measure] = field(default=(), repr=False)
 
     def record(self) -> dict[str, Any]:
         return {
@@ -34,7 +37,7 @@ class SweepReport(Report):
             "signature": self.signature,
             "rows": self.flat_rows(),
             "verdict": self.verdict,
-            "outputs": [[output.text for output in row.outputs] for row in self.rows],
+            "outputs": [row.texts for row in self.rows],
         }
 
     def flat_rows(self) -> Rows:
@@ -43,7 +46,9 @@ class SweepReport(Report):
     def table(self, is_terminal: bool) -> str:
         from beamcli.evaluation.sweep.table import render_sweep  # rich is slow to import
 
-        return render_sweep(self.rows, self.signature_line(), self.verdict, is_terminal)
+        return render_sweep(
+            self.rows, labels_of(self.measures), self.signature_line(), self.verdict, is_terminal
+        )
 
     @staticmethod
     def subjects_of(record: Record) -> list[Subject]:
@@ -55,13 +60,21 @@ class SweepReport(Report):
                 raise ValueError("its outputs do not match its input")
             cell = {name: row.get(name) for name in _CELL} | {"beam": row["beam"]}
             key = as_flags(cell | {"strategy": None} if cell["strategy"] == "beam" else cell)
-            figures = numbers({name: row.get(name) for name in SweepReport.labels})
+            key += f" {as_flags({'model': row['model']})}" if row.get("model") else ""
+            names = [*SweepReport.labels, *signature.get("metrics", ())]
+            figures = numbers({name: row.get(name) for name in names})
             subjects.append(Subject(key, data, figures, key, notes=texts))
         return subjects
 
     def subjects(self) -> list[Subject]:
         pairs = zip(super().subjects(), self.rows, strict=True)
-        return [replace(subject, name=row.cell.flags) for subject, row in pairs]
+        return [replace(subject, name=row.model_flag + row.cell.flags) for subject, row in pairs]
+
+    def label_of(self, name: str) -> str:
+        return (self.labels | labels_of(self.measures)).get(name, name)
+
+    def is_lower_better(self, name: str) -> bool:
+        return any(m.name == name and not m.higher_is_better for m in self.measures)
 
     def evidence(self, name: str, now: Subject, saved: Subject | None, too_low: bool) -> list[str]:
         from sacrebleu.metrics import CHRF
@@ -70,6 +83,8 @@ class SweepReport(Report):
         by_line = enumerate(zip(*self.references, strict=True))
         references = {line: texts for line, texts in by_line if any(map(str.strip, texts))}
         quote = partial(self._quote, outputs, earlier)
+        if measure := next((m for m in self.measures if m.name == name), None):
+            return self._measured(measure, outputs, earlier, too_low)
         if name == "length_ratio":
             words = make_bleu(self.tokenize).tokenizer
             surplus = {
@@ -94,7 +109,25 @@ class SweepReport(Report):
         label, before = self.labels[name], scores(earlier) if earlier else None
         return [verdict, *evidence.worst_sentences(label, scores(outputs), before, too_low, quote)]
 
+    def _measured(
+        self, measure: Measure, outputs: list[str], earlier: list[str] | None, too_low: bool
+    ) -> list[str]:
+        now = next(row for row in self.rows if row.texts == outputs).scores[measure.name].by_line
+        if not now:
+            return ["significance needs a metric that scores each line"]
+        verdict, before = evidence.NO_BASELINE, None
+        if earlier:
+            before = measure.score(self.sources, earlier, self.references).by_line
+            p = evidence.bootstrap_p([(before[line], 1, now[line], 1) for line in now])
+            verdict = evidence.significance(p, "paired bootstrap")
+        quote = partial(self._quote, outputs, earlier)
+        return [verdict, *evidence.worst_sentences(measure.label, now, before, too_low, quote)]
+
     def _quote(self, outputs: list[str], earlier: list[str] | None, index: int) -> list[str]:
-        texts = {"source": self.sources, "reference": self.references[0], "baseline": earlier}
+        texts = {
+            "source": self.sources,
+            "reference": next(iter(self.references), None),
+            "baseline": earlier,
+        }
         shown = texts | {"output": outputs}
         return [f"{name + ':':10} {lines[index]}" for name, lines in shown.items() if lines]

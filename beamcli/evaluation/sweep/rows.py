@@ -1,17 +1,23 @@
 """A cell's outputs, and the figures that sum them up."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from statistics import fmean
 from typing import NamedTuple
 
+from beamcli.declaration import as_flags
 from beamcli.evaluation.metrics.diversity import Diversity, DiversityMeter
+from beamcli.evaluation.metrics.measures import Score
 from beamcli.evaluation.metrics.quality import Quality, References
 from beamcli.evaluation.sweep.grid import Cell
 from beamcli.results import EMPTY_HYPOTHESIS, END_STEPS, Result
 from beamcli.text.words import is_copy
 
 _PLAIN_CELL = ("method", "beam", "stop", "prune")
+RESERVED_COLUMNS = {
+    *(entry.name for kind in (Cell, Quality) for entry in fields(kind)),
+    *("model", "length", "logprob", "empty", "capped", "copied", "unique", "self_bleu"),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,6 +55,11 @@ class Winner:
         )
 
 
+class Difference(NamedTuple):
+    change: float
+    p: float | None  # None for a metric that scores only the whole corpus
+
+
 class Outranked(NamedTuple):
     """The lines on which the cell's method gives another text a higher score than the output."""
 
@@ -73,6 +84,24 @@ class Row:
     outputs: list[Winner] = field(repr=False)
     lists: Diversity | None = None  # None unless the cell measures lists
     outranked: Outranked | None = None
+    scores: dict[str, Score] = field(default_factory=dict, repr=False)  # of --metric, by name
+    model: str | None = None  # if several are compared
+    differences: dict[str, Difference] = field(default_factory=dict)  # from the first, by figure
+
+    @property
+    def figures(self) -> dict[str, float]:
+        """Those of quality, by name."""
+        quality = {"bleu": self.quality.bleu, "chrf": self.quality.chrf} if self.quality else {}
+        return quality | {name: score.value for name, score in self.scores.items()}
+
+    @property
+    def texts(self) -> list[str]:
+        return [output.text for output in self.outputs]
+
+    @property
+    def model_flag(self) -> str:
+        """With a space after it, or nothing."""
+        return f"{as_flags({'model': self.model})} " if self.model else ""
 
     @property
     def bleu(self) -> float | None:
@@ -87,6 +116,7 @@ class Row:
         """As the json, csv and markdown formats give it."""
         cell, quality = self.cell.record(), asdict(self.quality) if self.quality else {}
         return {
+            **({"model": self.model} if self.model else {}),
             **{name: cell[name] for name in _PLAIN_CELL},
             **{name: _rounded(quality.get(name), 2) for name in ("bleu", "chrf")},
             **{
@@ -102,6 +132,14 @@ class Row:
             "reference_outranks": self.outranked.by_reference if self.outranked else None,
             "empty_outranks": self.outranked.by_empty if self.outranked else None,
             **(_list_columns(self.cell, self.lists) if self.lists else {}),
+            **{name: round(score.value, 4) for name, score in self.scores.items()},
+            **{
+                f"{name}_{part}": _rounded(value, 4)
+                for name in (self.figures if self.model else ())
+                for part, value in zip(
+                    ("difference", "p"), self.differences.get(name, (None, None)), strict=True
+                )
+            },
         }
 
 
@@ -157,7 +195,7 @@ def by_series(rows: Iterable[Row]) -> dict[str, list[Row]]:
     """The rows that differ in their beam alone, narrowest first."""
     series: dict[str, list[Row]] = {}
     for row in rows:
-        series.setdefault(row.cell.series, []).append(row)
+        series.setdefault(row.model_flag + row.cell.series, []).append(row)
     return series
 
 

@@ -4,23 +4,29 @@ import os
 import time
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from beamcli.api import Decoder
+from beamcli.declaration import Name
 from beamcli.errors import UsageError
 from beamcli.evaluation.gate import Gate
+from beamcli.evaluation.metrics.measures import Measure, find_measures
 from beamcli.evaluation.metrics.quality import DEFAULT_TOKENIZE, References, data_signature
+from beamcli.evaluation.sweep.comparison import against, comparison_verdict
+from beamcli.evaluation.sweep.defaults import settled
 from beamcli.evaluation.sweep.grid import Cell, Grid, check_shared
 from beamcli.evaluation.sweep.report import SweepReport
 from beamcli.evaluation.sweep.rivals import Rivals
-from beamcli.evaluation.sweep.rows import Winner, summarise
+from beamcli.evaluation.sweep.rows import RESERVED_COLUMNS, Row, Winner, summarise
 from beamcli.evaluation.sweep.store import Store
 from beamcli.evaluation.sweep.verdict import verdict
-from beamcli.io.aligned import check_parallel, tidied
+from beamcli.io.aligned import checked_parallel
 from beamcli.io.lines import windows
 from beamcli.options import DecodeOptions
 from beamcli.progress import StageProgress, start_stage
+from beamcli.store.locate import open_archive
 
 _REPEATED_LINES = 32  # enough to tell one model from another
 
@@ -33,51 +39,121 @@ def sweep_beam(
     grid: Grid | None = None,
     options: DecodeOptions | None = None,
     tokenize: str = DEFAULT_TOKENIZE,
-    save: str | os.PathLike[str] | None = None,
+    save: Name | None = None,
     progress: StageProgress = lambda stage, done, total: None,
+    metrics: Sequence[Any] = (),
+    compare: Sequence[Name] = (),
 ) -> SweepReport:
-    """Decode `sources` in each cell of `grid`. A cell takes what it can use of `options`."""
-    check_parallel(sources, references)
-    sources, references = tidied(sources), [tidied(lines) for lines in references]
-    scorer = References(references, tokenize) if references else None
-    shared, cells = options or DecodeOptions(), (grid or Grid()).cells()
-    signature = decoder.signature(shared)
-    signature |= data_signature(sources, references, scorer)
+    """Decode `sources` in each cell of `grid`. A cell takes what it can use of `options`.
+
+    The models to `compare` are loaded one at a time, in the way that `decoder` was.
+    """
+    sources, references = checked_parallel(sources, references)
+    measures, shared = find_measures(metrics, bool(references)), options or DecodeOptions()
+    if grid is None or shared.recommended:
+        grid, shared = settled(decoder, vars(grid) if grid else {}, shared, compares=bool(compare))
+    sweep = _Sweep(sources, references, grid.cells(), shared, measures, tokenize, progress)
+    signature = decoder.signature(shared) | data_signature(sources, references, sweep.scorer)
+    signature |= {"metrics": [measure.name for measure in measures]} if measures else {}
 
     # Whatever can be refused is refused before the first cell is decoded.
-    check_shared(shared, cells)
-    for cell in cells:
-        decoder.prepare(cell.options(shared))
-    store = None if save is None else Store(Path(save), decoder, shared, str(signature["input"]))
+    check_shared(shared, sweep.cells)
+    if taken := {measure.name for measure in measures} & RESERVED_COLUMNS:
+        raise UsageError(f"the report already has a column {min(taken)}; set the metric's `name`")
+    others = _check_others(decoder, compare, bool(references or measures))
+    rows = sweep.rows(
+        decoder,
+        Path(save) if save else None,
+        "+".join(decoder.where.model or ()) if others else None,
+    )
+    firsts, hashes = list(rows), []
+    for name in others:
+        with decoder.load_alike(name) as other:
+            folder = Path(save, f"model-{other.model_hash}") if save else None
+            found = sweep.rows(other, folder, name)
+            hashes.append(other.model_hash)
+        rows += [against(*pair, references, tokenize) for pair in zip(firsts, found, strict=True)]
+    signature |= {"compared": hashes} if others else {}
+    summary = comparison_verdict(rows, measures) if others else verdict(rows, shared, measures)
+    return SweepReport(signature, rows, summary, sources, references, tokenize, measures)
 
-    def first_outputs(cell: Cell) -> list[Winner]:
-        return _decode(decoder, sources[:_REPEATED_LINES], cell, shared, "Checking", progress)[0]
 
-    saved = {cell: store.read(cell, first_outputs) if store else None for cell in cells}
+def _check_others(decoder: Decoder, compare: Sequence[Name], has_figures: bool) -> list[str]:
+    if not isinstance(compare, list | tuple):
+        raise UsageError("compare must be a list of models")
+    names = list(map(os.fspath, compare))
+    if names and not has_figures:
+        raise UsageError("--compare needs something to compare by; add --ref or --metric")
+    if names and decoder.where.ray is not None:
+        raise UsageError("--compare does not go with --ray; sweep each model, and use --baseline")
+    if len({"+".join(decoder.where.model or ()), *names}) <= len(names):
+        raise UsageError("--compare names a model twice")
+    for name in names:
+        open_archive(name, decoder.where.tokenizer)
+    return names
 
-    rivals = Rivals(decoder, sources, references, shared)
-    rows = []
-    for number, cell in enumerate(cells, 1):
-        done = saved[cell]
-        if done is None:
-            stage = f"{number}/{len(cells)} {cell.flags}"
-            done = _decode(decoder, sources, cell, shared, stage, progress)
-            if store:
-                store.write(cell, *done)
-        row = summarise(cell, *done, sources, scorer, tokenize)
-        rows.append(replace(row, outranked=rivals.count(cell, row.outputs, progress)))
-    return SweepReport(signature, rows, verdict(rows, shared), sources, references, tokenize)
+
+@dataclass
+class _Sweep:
+    """What is the same for every model."""
+
+    sources: list[str]
+    references: list[list[str]]
+    cells: list[Cell]
+    shared: DecodeOptions
+    measures: list[Measure]
+    tokenize: str
+    progress: StageProgress
+
+    def __post_init__(self) -> None:
+        self.scorer = References(self.references, self.tokenize) if self.references else None
+
+    def rows(self, decoder: Decoder, folder: Path | None, model: str | None) -> list[Row]:
+        sources, shared, progress = self.sources, self.shared, self.progress
+        for cell in self.cells:
+            decoder.prepare(cell.options(shared))
+        input_hash = data_signature(sources, (), None)["input"]
+        store = Store(folder, decoder, shared, input_hash) if folder else None
+
+        def first_outputs(cell: Cell) -> list[Winner]:
+            return _decode(decoder, sources[:_REPEATED_LINES], cell, shared, "Checking", progress)[
+                0
+            ]
+
+        saved = {cell: store.read(cell, first_outputs) if store else None for cell in self.cells}
+        rivals, rows = Rivals(decoder, sources, self.references, shared), []
+        for number, cell in enumerate(self.cells, 1):
+            if (done := saved[cell]) is None:
+                stage = f"{model or ''} {number}/{len(self.cells)} {cell.flags}".lstrip()
+                done = _decode(decoder, sources, cell, shared, stage, progress)
+                if store:
+                    store.write(cell, *done)
+            row = summarise(cell, *done, sources, self.scorer, self.tokenize)
+            scores = {m.name: m.score(sources, row.texts, self.references) for m in self.measures}
+            outranked = rivals.count(cell, row.outputs, progress)
+            rows.append(replace(row, outranked=outranked, scores=scores, model=model))
+        return rows
 
 
 def check_gate(
-    gate: Gate, grid: Grid, sources: list[str], references: list[list[str]], tokenize: str
+    gate: Gate,
+    grid: Grid,
+    sources: list[str],
+    references: list[list[str]],
+    tokenize: str,
+    measures: Sequence[Measure] = (),
+    models: Sequence[str] = (),
 ) -> None:
     """Refuse, before any decoding, a gate that could not judge this sweep."""
-    if gate.gates and not references:
+    known = {*(measure.name for measure in measures), *SweepReport.labels}
+    if unknown := {limit[4:] for limit in gate.gates.limits} - known:
+        raise UsageError(f"a gate names the metric {min(unknown)}, but no --metric has that name")
+    if gate.gates and not references and not measures:
         raise UsageError("gates need references; add --ref")
     if gate.gates.baseline:
-        signature = data_signature(sources, references, References(references, tokenize))
-        rows = [cell.record() for cell in grid.cells()]
+        scorer = References(references, tokenize) if references else None
+        rows = [cell.record() | {"model": m} for m in models or [None] for cell in grid.cells()]
+        signature = data_signature(sources, references, scorer)
         gate.match(SweepReport.subjects_of({"signature": signature, "rows": rows}))
 
 

@@ -1,7 +1,7 @@
 """A sweep for a person: a table per setting, a chart, and the verdict."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from rich.bar import Bar
 from rich.console import Console
@@ -9,38 +9,79 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from beamcli.evaluation.metrics.diversity import Diversity
+from beamcli.evaluation.sweep.comparison import by_cell
 from beamcli.evaluation.sweep.rows import Row, by_series
+from beamcli.text.tidying import printable
 
 _WIDTH = 80  # fixed, so that a log reads the same whatever the terminal
+Lines = list[dict[str, str]]  # of a table, each by column
 
 
-def render_sweep(rows: Sequence[Row], signature: str, verdict: str, is_terminal: bool) -> str:
+def render_sweep(
+    rows: Sequence[Row], labels: dict[str, str], signature: str, verdict: str, is_terminal: bool
+) -> str:
     console = Console(force_terminal=is_terminal, force_jupyter=False, width=_WIDTH)
     with console.capture() as capture:
-        for label, series in by_series(rows).items():
-            console.print(Text(label, "bold cyan"), soft_wrap=True)
-            console.print(_table([_figures(row) for row in series]), crop=False)
-            if lists := [_list_figures(row, row.lists) for row in series if row.lists]:
-                console.print(_table(lists), crop=False)
+        for title, tables in (_by_cell if rows[0].model else _by_series)(rows, labels):
+            console.print(Text(title, "bold cyan"), soft_wrap=True)
+            for table in filter(None, tables):
+                console.print(_table(table), crop=False)
             console.print()
-        console.print(*_chart(rows), "")
-        if outranked := _outranked(rows):
+        if len(rows) > 1 and not rows[0].model:
+            console.print(*_chart(rows), "")
+        if not rows[0].model and (outranked := _outranked(rows)):
             title = "Lines on which the reference, or the empty output, outranks the output"
             console.print(Text(title, "bold"), outranked, "")
         console.print(Text(signature, "dim"), "", sep="\n", soft_wrap=True)
-        console.print(Text(verdict, "bold"), soft_wrap=True)
+        console.print(Text(printable(verdict), "bold"), soft_wrap=True)
     return "".join(line.rstrip(" ") + "\n" for line in capture.get().splitlines())
+
+
+def _by_series(rows: Sequence[Row], labels: dict[str, str]) -> Iterator[tuple[str, list[Lines]]]:
+    for title, series in by_series(rows).items():
+        scores = [
+            {"beam": str(row.cell.beam)}
+            | {labels[n]: f"{s.value:.4g}" for n, s in row.scores.items()}
+            for row in series
+            if row.scores
+        ]
+        lists = [_list_figures(row, row.lists) for row in series if row.lists]
+        yield title, [list(map(_figures, series)), scores, lists]
+
+
+def _by_cell(rows: Sequence[Row], labels: dict[str, str]) -> Iterator[tuple[str, list[Lines]]]:
+    """The models side by side, with two figures to a table so that it fits."""
+    for cell, models in by_cell(rows).items():
+        names = list(models[0].figures)
+        pairs = (names[start : start + 2] for start in range(0, len(names), 2))
+        yield cell.flags, [[_compared(row, pair, labels) for row in models] for pair in pairs]
+
+
+def _compared(row: Row, names: Sequence[str], labels: dict[str, str]) -> dict[str, str]:
+    line = {"model": printable(row.model or "")}
+    for index, name in enumerate(names):
+        change, p = row.differences.get(name, (None, None))
+        digits, unique = (
+            2 if abs(row.figures[name]) >= 2 or name in ("bleu", "chrf") else 4,
+            " " * index,
+        )
+        line[f"  {labels[name]}"] = f"{row.figures[name]:.{digits}f}"
+        line[f"{unique}change"] = "" if change is None else f"{change:+.{digits}f}"
+        line[f"{unique}p"] = "" if p is None else f"{p:.3f}"
+    return line
 
 
 def _table(lines: Sequence[dict[str, str]]) -> Table:
     # No figure is ever cut: a table that needs more than the width takes it.
     widths = {name: max(len(name), *(len(line[name]) for line in lines)) for name in lines[0]}
-    columns = (Column(name, justify="right", min_width=width) for name, width in widths.items())
+    columns = (
+        Column(Text(name), justify="right", min_width=width) for name, width in widths.items()
+    )
     table = Table(
         *columns, box=None, padding=(0, 0, 0, 1), width=sum(widths.values()) + len(widths)
     )
     for line in lines:
-        table.add_row(*line.values())
+        table.add_row(*map(Text, line.values()))
     return table
 
 

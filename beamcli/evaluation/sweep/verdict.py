@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from beamcli.evaluation.metrics.measures import Measure
 from beamcli.evaluation.metrics.quality import UNRELATED_ADVICE, UNRELATED_BLEU
+from beamcli.evaluation.sweep.comparison import best_of, labels_of
 from beamcli.evaluation.sweep.rows import Row, by_series
 from beamcli.options import STARTING_PRUNE, DecodeOptions
 
@@ -58,8 +60,15 @@ class _Widening(NamedTuple):
         )
 
 
-def verdict(rows: Sequence[Row], shared: DecodeOptions) -> str:
+def verdict(rows: Sequence[Row], shared: DecodeOptions, measures: Sequence[Measure] = ()) -> str:
     series = list(by_series(rows).values())
+    is_unrelated = rows[0].quality and _bleu(rows[0]) < UNRELATED_BLEU and not measures
+    if len(rows) == 1 and rows[0].figures and not is_unrelated:
+        figures = (f"{value:.4g} {labels_of(measures)[n]}" for n, value in rows[0].figures.items())
+        return f"The outputs score {', '.join(figures)}."
+    if measures:
+        best, _, figure = best_of(rows, measures)
+        return f"Use {best.cell.decode_flags(shared)} ({figure})." + _on_lists(rows, shared)
     if not rows[0].quality:
         return _without_references(series)
     return _with_references(rows, series, shared) + _on_lists(rows, shared)

@@ -21,6 +21,7 @@ from beamcli.io.nbest.records import (
 
 _SHAPE = "a Moses line is `id ||| text ||| features ||| score`"
 _SEPARATOR = re.compile(r"(?<!\S)\|\|\|(?!\S)")
+_ID_AND_BARS = re.compile(r"^\s*([0-9]+)\|\|\|")  # with no space, as in Moses' own manual
 _ID = re.compile(r"[0-9]{1,18}")
 # A feature's name, a number or an alignment. Any other word is the rest of a text with bars.
 _FIGURE = re.compile(r"\S*[=:][-+0-9.,e]*|[-+0-9.,e]+|-?(nan|inf)", re.IGNORECASE)
@@ -41,7 +42,10 @@ def read_moses(lines: Iterable[Line]) -> Iterator[NBestList]:
 
 
 def _parse(line: Line) -> _Row:
-    fields = tuple(field.strip() for field in _SEPARATOR.split(line.text))
+    parts = _SEPARATOR.split(_ID_AND_BARS.sub(r"\1 ||| ", line.text))
+    if len(parts) < 4 and _ID_AND_BARS.match(line.text):  # no spaces around the other bars either
+        parts = line.text.split("|||")
+    fields = tuple(map(str.strip, parts))
     if len(fields) < 3 or not _ID.fullmatch(fields[0]):
         raise InputError(f"found {excerpt(line.text)}, but {_SHAPE}", line.number)
     *features, score = fields[2:]

@@ -20,11 +20,22 @@ def convert_bart(settings: dict[str, Any], weights: dict[str, Tensor]) -> Transf
     for name in list(weights):
         weights[name.removeprefix("model.")] = weights.pop(name)
     names, family = Renamer(weights, biased=True), settings["model_type"]
-    tables = "decoder.embed_tokens.weight", "shared.weight", "encoder.embed_tokens.weight"
-    embedding = names.first(*tables, "lm_head.weight")
+    source_table, target_table = (
+        f"{stack}.embed_tokens.weight" for stack in ("encoder", "decoder")
+    )
+    # A file may hold a stale copy of a table that its config ties, so the config decides.
+    is_tied = settings.get("tie_word_embeddings", True)
     if not settings.get("share_encoder_decoder_embeddings", True):
-        embedding = names.first(tables[0], "lm_head.weight")
-    source, output = (weights.get(name, embedding) for name in (tables[2], "lm_head.weight"))
+        embedding = names.first(target_table, "lm_head.weight")
+        source = weights.get(source_table, embedding)
+    elif is_tied:
+        source = embedding = names.first(
+            "shared.weight", target_table, source_table, "lm_head.weight"
+        )
+    else:
+        embedding = names.first(target_table, "shared.weight", source_table)
+        source = weights.get(source_table, embedding)
+    output = embedding if is_tied else weights.get("lm_head.weight", embedding)
     source_size = 0 if torch.equal(source, embedding) else len(source)
     config = _config(settings, len(embedding), source_size, torch.equal(output, embedding))
     bias = weights.get("final_logits_bias", output.new_zeros(len(output))).flatten()

@@ -1,6 +1,7 @@
 """Turning a Hugging Face name or folder into an archive."""
 
 import logging
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,10 +13,10 @@ from beamcli.models.layers import TransformerConfig
 from beamcli.models.transformer import Transformer
 from beamcli.store.convert import vocabularies
 from beamcli.store.convert.bart import convert_bart
-from beamcli.store.convert.folder import PICKLES, SAFETENSORS, SMALL_FILES, Folder
+from beamcli.store.convert.folder import PICKLES, SAFETENSORS, SMALL_FILES, Folder, MissingFile
 from beamcli.store.convert.t5 import convert_t5
 from beamcli.store.hub import download
-from beamcli.store.metadata import Metadata
+from beamcli.store.metadata import CONVERSION, Metadata
 from beamcli.store.saving import save_archive
 from beamcli.text.tokenizers import Tokenizer
 
@@ -36,17 +37,24 @@ FAMILIES = {
     "mbart": Family(convert_bart, vocabularies.mbart_vocabulary, (1, 2, 2)),
     "bart": Family(convert_bart, vocabularies.bart_vocabulary, (1, 2, 2)),
 }
-_SHOWN_SETTINGS = (
+# What a config.json of before generation_config.json may hold
+_SEARCH_SETTINGS = (
     *("num_beams", "length_penalty", "early_stopping", "no_repeat_ngram_size"),
     *("min_length", "max_length", "min_new_tokens", "max_new_tokens", "repetition_penalty"),
     *("do_sample", "temperature", "top_k", "top_p", "num_beam_groups", "diversity_penalty"),
     *("encoder_no_repeat_ngram_size", "renormalize_logits", "begin_suppress_tokens"),
 )
+# Generation settings that are built into the archive, or that have no bearing on the text
+_SETTLED = re.compile(
+    r"_|output_|return_|\w+_token_id$|bad_words|suppress_|use_cache|transformers_"
+)
+_TOKENIZER_CLASSES = re.compile("(M?T5|Bart|Roberta|Marian|M2M100|Nllb|MBart(50)?)Tokenizer(Fast)?")
 
 
-def convert_checkpoint(source: str, archive: Path) -> None:
+def convert_checkpoint(source: str, archive: Path, tokenizer_source: str | None = None) -> None:
+    """`tokenizer_source` is another checkpoint, or a tokenizer's file."""
     local = Path(source).is_dir()
-    # The config alone comes first, so that an unsupported model costs no long download.
+    # The weights come last, so that an unsupported model costs no long download.
     folder = Folder(Path(source) if local else download(source, ["config.json"]))
     revision = "" if local else folder.path.name
     try:
@@ -55,13 +63,17 @@ def convert_checkpoint(source: str, archive: Path) -> None:
         if str(model_type) not in FAMILIES:
             raise ModelError(f"its model type is {model_type!r}; supported: {', '.join(FAMILIES)}")
         family = FAMILIES[settings["model_type"]]
-        log.info("converting %s to %s", source, archive)
         if not local:
-            download(source, SMALL_FILES + SAFETENSORS, revision)
-            if not folder.matching(SAFETENSORS):
-                download(source, PICKLES, revision)
-        settings |= folder.settings("generation_config.json", optional=True)
-        tokenizer, fields = family.vocabulary(folder, settings)
+            download(source, SMALL_FILES, revision)
+        generation = folder.settings("generation_config.json", optional=True)
+        settings |= generation
+        tokenizer, fields = _vocabulary(family, _with_tokenizer(folder, tokenizer_source), settings)
+        log.info("converting %s to %s", source, archive)
+        for patterns in () if local else (SAFETENSORS, PICKLES):
+            if not folder.matching(SAFETENSORS) or patterns is SAFETENSORS:
+                download(source, patterns, revision)
+        names = [*_SEARCH_SETTINGS, *(name for name in generation if not _SETTLED.match(name))]
+        fields["generation"] = {name: settings[name] for name in names if name in settings}
         model = family.convert(settings, folder.weights())
         fields |= {"name": folder.path.resolve().name if local else source, "revision": revision}
         metadata = _metadata(settings, family, model.config, tokenizer, fields)
@@ -70,6 +82,32 @@ def convert_checkpoint(source: str, archive: Path) -> None:
     except (ModelError, RuntimeError, TypeError, ValueError) as error:
         raise ModelError(f"cannot convert {source}: {last_line(error)}") from error
     save_archive(archive, model, metadata, tokenizer)
+
+
+def _with_tokenizer(folder: Folder, source: str | None) -> Folder:
+    if source is None:
+        return folder
+    path = Path(source)
+    if path.is_file():
+        names = ["spiece.model", "sentencepiece.bpe.model"]
+        whole = {"tokenizer.json": path if path.suffix == ".json" else None}
+        return Folder(folder.path, whole | dict.fromkeys(names * (path.suffix != ".json"), path))
+    return Folder(path if path.is_dir() else download(source, SMALL_FILES))
+
+
+def _vocabulary(
+    family: Family, folder: Folder, settings: dict[str, Any]
+) -> vocabularies.Vocabulary:
+    try:
+        return family.vocabulary(folder, settings)
+    except MissingFile as error:
+        config = settings | folder.settings("tokenizer_config.json", optional=True)
+        if (kind := config.get("tokenizer_class")) and not _TOKENIZER_CLASSES.fullmatch(kind):
+            raise ModelError(f"its tokenizer is {kind}, which beamcli does not support") from None
+        raise ModelError(
+            f"{error}; name a checkpoint that has its tokenizer with --tokenizer, such as the one "
+            "that it was fine-tuned from"
+        ) from None
 
 
 def _metadata(
@@ -95,6 +133,7 @@ def _metadata(
     ]
     forbidden = {pad_id, *(ids[0] for ids in bad if len(ids) == 1), *range(len(pieces), size)}
     limit = config.positions or settings.get("n_positions", 512)  # T5 was trained on that length
+    tasks = dict(settings.get("task_specific_params", {})).values()
     return Metadata(
         tokenizer=tokenizer.file_name,
         pad_id=pad_id,
@@ -105,6 +144,7 @@ def _metadata(
         forbidden_sequences=[ids for ids in bad if len(ids) > 1],
         max_source_length=limit,
         max_target_length=limit + 1 - len(fields.get("before_target", [start_id])),
-        generation={name: settings[name] for name in _SHOWN_SETTINGS if name in settings},
+        prompts=[task["prefix"] for task in tasks if isinstance(task, dict) and "prefix" in task],
+        conversion=CONVERSION,
         **fields,
     )

@@ -2,7 +2,7 @@
 
 import json
 import pickle
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -17,24 +17,29 @@ from beamcli.errors import ModelError, last_line
 SMALL_FILES = [
     *("generation_config.json", "tokenizer_config.json", "tokenizer.json"),
     *("spiece.model", "sentencepiece.bpe.model", "source.spm", "target.spm"),
-    *("vocab.json", "target_vocab.json", "merges.txt"),
+    *("vocab.json", "target_vocab.json", "merges.txt", "added_tokens.json"),
 ]
 SAFETENSORS = ["model.safetensors", "model-*-of-*.safetensors"]
 PICKLES = ["pytorch_model.bin", "pytorch_model-*-of-*.bin"]
 
 
+class MissingFile(ModelError):
+    pass
+
+
 class Folder:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, elsewhere: Mapping[str, Path | None] = {}) -> None:
+        """`elsewhere` gives files that stand for the folder's own. None hides one."""
+        self.path, self._elsewhere = path, elsewhere
 
     def has(self, name: str) -> bool:
-        return (self.path / name).exists()
+        return (file := self._elsewhere.get(name, self.path / name)) is not None and file.exists()
 
     def read(self, name: str) -> bytes:
         if not self.has(name):
-            raise ModelError(f"it has no {name}; save the model and its tokenizer there")
+            raise MissingFile(f"it has no {name}")
         with naming(name):
-            return (self.path / name).read_bytes()
+            return (self._elsewhere.get(name) or self.path / name).read_bytes()
 
     def settings(self, name: str, optional: bool = False) -> dict[str, Any]:
         """A JSON object, less its nulls."""

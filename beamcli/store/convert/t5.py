@@ -13,9 +13,10 @@ from beamcli.store.convert.weights import Renamer, activation
 def convert_t5(settings: dict[str, Any], weights: dict[str, Tensor]) -> Transformer:
     """`settings` is the checkpoint's config.json."""
     names = Renamer(weights, biased=False)
-    embedding = names.first("shared.weight", "encoder.embed_tokens.weight")
-    # The weights tell: transformers 5 writes tie_word_embeddings as true for untied models too.
-    output = weights.get("lm_head.weight", embedding)
+    tables = "shared.weight", "encoder.embed_tokens.weight", "decoder.embed_tokens.weight"
+    is_tied = _was_trained_tied(settings)  # then a file's own output layer is a stale copy
+    embedding = names.first(*tables, *["lm_head.weight"] * is_tied)
+    output = embedding if is_tied else weights.get("lm_head.weight", embedding)
     config = _config(settings, len(embedding), tied_output=torch.equal(output, embedding))
     names.ours |= {"embedding": embedding, "output.weight": output}
 
@@ -40,12 +41,17 @@ def convert_t5(settings: dict[str, Any], weights: dict[str, Tensor]) -> Transfor
     return names.build(config)
 
 
+def _was_trained_tied(settings: dict[str, Any]) -> bool:
+    """transformers 5 writes tie_word_embeddings as true for untied models too."""
+    is_tied = settings.get("scale_decoder_outputs", settings.get("tie_word_embeddings", True))
+    return is_tied and settings["model_type"] != "mt5"
+
+
 def _config(settings: dict[str, Any], vocabulary_size: int, tied_output: bool) -> TransformerConfig:
     is_mt5 = settings["model_type"] == "mt5"
     feed_forward = settings.get("feed_forward_proj", "gated-gelu" if is_mt5 else "relu")
     # In T5 "gated-gelu" has always meant the tanh approximation.
     name = "gelu_new" if feed_forward == "gated-gelu" else feed_forward.removeprefix("gated-")
-    scaled = settings.get("scale_decoder_outputs", settings.get("tie_word_embeddings", True))
     return TransformerConfig(
         vocabulary_size=vocabulary_size,
         width=settings["d_model"],
@@ -57,7 +63,7 @@ def _config(settings: dict[str, Any], vocabulary_size: int, tied_output: bool) -
         activation=activation(name),
         gated=feed_forward.startswith("gated-"),
         tied_output=tied_output,
-        output_scale=settings["d_model"] ** -0.5 if scaled and not is_mt5 else 1.0,
+        output_scale=settings["d_model"] ** -0.5 if _was_trained_tied(settings) else 1.0,
         norm_epsilon=settings.get("layer_norm_epsilon", 1e-6),
         position_buckets=settings.get("relative_attention_num_buckets", 32),
         max_distance=settings.get("relative_attention_max_distance", 128),

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import tokenizers
@@ -11,6 +11,7 @@ from beamcli.errors import ModelError
 from beamcli.store.convert.folder import Folder, naming
 from beamcli.text.tokenizers import (
     LANGUAGE_TAG,
+    ExtendedTokenizer,
     HuggingFaceTokenizer,
     MappedTokenizer,
     SentencePieceTokenizer,
@@ -39,7 +40,11 @@ _WHOLE, _FAIRSEQ_PIECES = "tokenizer.json", "sentencepiece.bpe.model"
 def t5_vocabulary(folder: Folder, settings: dict[str, Any]) -> Vocabulary:
     if folder.has("spiece.model") and not folder.has(_WHOLE):  # the latter has the added tokens too
         with naming("spiece.model"):
-            return SentencePieceTokenizer(folder.read("spiece.model")), {}
+            base = SentencePieceTokenizer(folder.read("spiece.model"))
+        count = folder.settings("tokenizer_config.json", True).get("extra_ids", 100)
+        sentinels = {f"<extra_id_{n}>": base.size + count - 1 - n for n in range(count)}
+        fits = base.size + count <= settings["vocab_size"]
+        return _extended(folder, base, settings, sentinels if fits else {}), {}
     return _whole(folder, settings), {}
 
 
@@ -52,6 +57,7 @@ def bart_vocabulary(folder: Folder, settings: dict[str, Any]) -> Vocabulary:
             spaced = folder.settings("tokenizer_config.json", True).get("add_prefix_space", False)
             built = tokenizers.ByteLevelBPETokenizer(ids, merges, spaced)
             tokenizer = _within(json.loads(built.to_str()), settings)
+        tokenizer = _extended(folder, tokenizer, settings)
     else:
         tokenizer = _whole(folder, settings)
     begin = settings.get("bos_token_id", 0)
@@ -64,7 +70,10 @@ def marian_vocabulary(folder: Folder, settings: dict[str, Any]) -> Vocabulary:
     pieces = _listed(folder, "target_vocab.json") if separate else source.pieces()
     known = source.pieces()
     tags = {tag[1]: known.index(tag[0]) for tag in map(LANGUAGE_TAG.fullmatch, known) if tag}
-    return TokenizerPair.of(source, _mapped(folder, "target.spm", pieces)), {
+    target = _mapped(folder, "target.spm", pieces)
+    target = target if separate else _extended(folder, target, settings)
+    return TokenizerPair.of(_extended(folder, source, settings), target), {
+        "plain_punctuation": True,
         "languages": tags,
         "before_source": ["target_lang?"] if tags else [],  # a line may have its own tag
         "after_source": [known.index("</s>")],
@@ -82,6 +91,7 @@ def m2m_vocabulary(folder: Folder, settings: dict[str, Any]) -> Vocabulary:
         tokenizer: Tokenizer = _mapped(
             folder, _FAIRSEQ_PIECES, pieces + [f"__{c}__" for c in codes]
         )
+        tokenizer = _extended(folder, tokenizer, settings)
         languages = {code: index for index, code in enumerate(codes, len(pieces))}
     else:  # NLLB
         tokenizer = _whole(folder, settings)
@@ -105,7 +115,7 @@ def mbart_vocabulary(folder: Folder, settings: dict[str, Any]) -> Vocabulary:
             )
         is_50 = "50" in kind if kind else settings["vocab_size"] > len(pieces) + 50
         pieces += [*(_MBART_50 if is_50 else _MBART_25).split(), "<mask>"]
-        tokenizer = _mapped(folder, _FAIRSEQ_PIECES, pieces)
+        tokenizer = _extended(folder, _mapped(folder, _FAIRSEQ_PIECES, pieces), settings)
     codes = filter(re.compile("[a-z]{2}_[A-Z]{2}").fullmatch, tokenizer.pieces())
     fields = _multilingual(config, settings, _ids(tokenizer, codes), code_last=not is_50)
     return tokenizer, fields if is_50 else fields | {"before_target": ["target_lang"]}
@@ -121,6 +131,7 @@ def _multilingual(
     forced = settings.get("forced_bos_token_id", settings.get("decoder_start_token_id", end))
     source, target = config.get("src_lang"), by_id.get(forced, config.get("tgt_lang"))
     return {
+        "plain_punctuation": True,
         "languages": languages,
         "source_lang": source if source in languages else None,
         "target_lang": target if target in languages else None,
@@ -149,6 +160,22 @@ def _within(stored: dict[str, Any], settings: dict[str, Any]) -> Tokenizer:
     if isinstance(ids, dict) and ids.get("<mask>") == mask["id"]:
         del ids["<mask>"]
     return HuggingFaceTokenizer(json.dumps(stored).encode())
+
+
+def _extended(
+    folder: Folder, base: Tokenizer, settings: dict[str, Any], implied: Mapping[str, int] = {}
+) -> Tokenizer:
+    """With the added tokens that a checkpoint without tokenizer.json lists in other files."""
+    by_id = {token: text for text, token in implied.items()}
+    with naming("added_tokens.json"):
+        by_id |= {int(i): text for text, i in folder.settings("added_tokens.json", True).items()}
+    with naming("tokenizer_config.json"):
+        listed = folder.settings("tokenizer_config.json", True).get("added_tokens_decoder", {})
+        by_id |= {int(token): entry["content"] for token, entry in listed.items()}
+    # The base's own special tokens are listed too. One that the weights lack is never used.
+    new_ids = range(base.size, settings["vocab_size"])
+    added = {text: token for token, text in sorted(by_id.items()) if token in new_ids and text}
+    return ExtendedTokenizer.of(base, added) if added else base
 
 
 def _listed(folder: Folder, name: str) -> list[str]:
