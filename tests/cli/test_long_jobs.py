@@ -295,3 +295,32 @@ def test_a_signal_leaves_whole_lines_even_with_a_stalled_reader(echo, tmp_path, 
     assert err == b""
     assert all(map(json.loads, (first + out).splitlines()))
     assert out[-1:] == b"\n"
+
+
+@pytest.mark.parametrize("bad_line", [11, 15])
+def test_a_shard_is_not_resumed_once_its_borders_have_moved(decode, tmp_path, bad_line):
+    lines = ["a b\n"] * 20
+    flags = "--shard", "2/2", "--resume", "-o", tmp_path / "part"
+    before, after = "".join(lines[: bad_line - 1]), "".join(lines[bad_line:])
+    assert decode(f"{before}{'a ' * 30}\n{after}", *flags).code == 2
+    code, _, err = decode(before + after, *flags)
+    assert code == 2, err
+    assert "had 20 lines and now has 19" in err
+    code, _, err = decode(f"{before}\n{after}", *flags)
+    assert code == 0, err
+    assert (tmp_path / "part").read_text().count("\n") == 10
+
+
+@pytest.mark.slow
+def test_a_forked_child_loads_a_model_after_its_parent():
+    script = """
+import os, beamcli
+def translate():
+    print(next(beamcli.load(threads=2).decode(["I am tired."])).text, flush=True)
+translate()
+os.wait() if os.fork() else (translate(), os._exit(0))
+"""
+    environment = os.environ | {"OMP_NUM_THREADS": "2"}
+    command = ["timeout", "-s", "KILL", "60", sys.executable, "-c", script]
+    done = subprocess.run(command, capture_output=True, text=True, env=environment)
+    assert done.stdout == "Ich bin müde.\n" * 2, done.stderr

@@ -7,8 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from beamcli.pipeline.bans import BanBuilder
-from beamcli.search.rules import MinLength, NoRepeatNgram
+from beamcli.search.rules import MinLength, NoRepeatNgram, RuleStep
 from beamcli.search.strategies import Siblings
+from beamcli.text.words import boundaries
 from tests import oracle
 from tests.search.cases import Case, cases
 from tests.search.test_diverse import diverse
@@ -224,3 +225,27 @@ def test_the_unknown_token_hides_no_ban():
     builder.add_word("ab")
     assert builder.strikes([1, 0, 0, 2]) is True
     assert builder.strikes([1, 0, 1]) is False
+
+
+@given(
+    words=st.lists(st.text("ab 我", min_size=1, max_size=5).map(str.strip).filter(bool), max_size=6),
+    ids=st.lists(st.integers(0, 10), max_size=8),
+)
+def test_the_tables_forbid_what_would_spell_a_ban(words, ids):
+    """The oracle searches the text itself, after each token."""
+    texts = ["a", "b", " a", " b", "ab", " ab", "我", "我我", " ", "我a", "a a"]
+
+    def is_banned(ids):
+        text = "".join(texts[token] for token in ids)
+        edges, last = boundaries(text), len(text) - len(texts[ids[-1]])
+        return any(text[a:b] in words for a in edges for b in edges if b > last)
+
+    builder = BanBuilder(texts)
+    for word in words:
+        builder.add_word(word)
+    bans, position = builder.build(), torch.zeros(1, dtype=torch.long)
+    state = bans.start(position)[None]
+    for count in range(len(ids) + 1):
+        found = bans.forbidden(RuleStep(None, position, (), 0, state=state))[0].tolist()
+        assert found == [is_banned([*ids[:count], token]) for token in range(len(texts))], count
+        state = bans.follow(state, torch.tensor(ids[count : count + 1] or [0]))
