@@ -56,9 +56,14 @@ class Archive:
     def former_hash(self) -> str | None:
         """What resume state and saved cells from those releases know this checkpoint by."""
         former = readable_archive(self.former_path) if self.former_path else None
-        return (
-            former.hash if former and former.metadata.revision == self.metadata.revision else None
+        if not former or former.metadata.revision != self.metadata.revision:
+            return None
+        # A mended converter may have made another model of the same files.
+        is_alike = (
+            former.metadata.config.items() <= self.metadata.config.items()
+            and former.tokenizer.size == self.tokenizer.size
         )
+        return former.hash if is_alike else None
 
     @cached_property
     def tokenizer(self) -> Tokenizer:

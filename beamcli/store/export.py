@@ -39,12 +39,12 @@ def export(
             raise UsageError(
                 f"{flag_name(min(custom))} is for your own model, not for a checkpoint"
             )
-        _export_checkpoint(os.fspath(source), path, options.tokenizer and str(options.tokenizer))
+        tokenizer = None if options.tokenizer is None else os.fspath(options.tokenizer)
+        _export_checkpoint(os.fspath(source), path, tokenizer)
 
 
 def _is_checkpoint(source: object) -> bool:
-    is_name = isinstance(source, str | os.PathLike)
-    return is_name and is_checkpoint(str(source)) and not str(source).endswith(".pt2")
+    return isinstance(source, str | os.PathLike) and is_checkpoint(os.fspath(source))
 
 
 def live_archive(module: object, options: ExportOptions) -> Archive:
@@ -69,10 +69,13 @@ def _check_input(file: Name | None, output: Path | None = None, hint: str = "") 
 
 def _export_checkpoint(source: str, path: Path, tokenizer: str | None) -> None:
     check_tokenizer(tokenizer)
+    if tokenizer and os.path.isfile(tokenizer):
+        _check_input(tokenizer, path)
     if not is_checkpoint(source):
         raise ModelError(f"{source!r} is not a file, a Hugging Face name or a checkpoint's folder")
     is_taken = path.name == "model.safetensors" or (path.suffix != ".pt" and path.exists())
-    if is_taken and path.parent.resolve() == Path(source).resolve():
+    folders = [Path(name).resolve() for name in (source, tokenizer) if name]
+    if is_taken and path.parent.resolve() in folders:
         raise UsageError(f"{path} is part of the checkpoint; choose another name")
     from beamcli.store.convert.checkpoints import convert_checkpoint
 

@@ -54,9 +54,16 @@ def has_moved_on(name: str, commit: str) -> bool:
     if not commit:  # an archive that names none is of the commit that was last downloaded
         config = huggingface_hub.try_to_load_from_cache(repository, "config.json")
         commit = Path(config).parent.name if isinstance(config, str) else ""
+    return current_commit(name) not in (None, commit)
+
+
+def current_commit(name: str) -> str | None:
+    """None if the hub does not answer."""
+    import huggingface_hub
+
+    repository, _, revision = name.partition("@")
     try:
         url = huggingface_hub.hf_hub_url(repository, "config.json", revision=revision or None)
-        current = huggingface_hub.get_hf_file_metadata(url, timeout=_PATIENCE).commit_hash
+        return huggingface_hub.get_hf_file_metadata(url, timeout=_PATIENCE).commit_hash
     except Exception:  # as above
-        return False
-    return current not in (None, commit)
+        return None

@@ -13,7 +13,10 @@ from beamcli.store.metadata import CONVERSION, FORMAT_VERSION
 log = logging.getLogger(__name__)
 
 SAMPLE_PREFIX = "sample:"
-_FILE_SUFFIXES = (".pt", ".pth", ".ts", ".bin", ".zip", ".safetensors", ".ckpt", ".json", ".model")
+_FILE_SUFFIXES = (
+    *(".pt", ".pt2", ".pth", ".ts", ".bin", ".zip", ".safetensors", ".ckpt"),
+    *(".json", ".model", ".spm", ".txt"),
+)
 _CHECKPOINT_FILES = ("*.json", "*.model", "*.safetensors", "*.spm", "merges.txt", "pytorch_model*")
 
 
@@ -41,8 +44,8 @@ def open_archive(model: str, tokenizer: str | None = None) -> Archive:
         archive = _convert(model, path, tokenizer)
     elif archive.metadata.conversion < CONVERSION:
         try:
-            archive = _convert(model, path, tokenizer)
-        except (ModelError, RunError) as error:  # the hub is out of reach, or the cache read-only
+            archive = _convert_again(model, path, tokenizer)
+        except (ModelError, RunError) as error:
             log.warning("using an older conversion of %s, since a new one failed: %s", model, error)
     archive.former_path = former_path
     return archive
@@ -51,6 +54,16 @@ def open_archive(model: str, tokenizer: str | None = None) -> Archive:
 def check_tokenizer(tokenizer: str | None) -> None:
     if tokenizer is not None and not os.path.isfile(tokenizer) and not is_checkpoint(tokenizer):
         raise UsageError(f"--tokenizer {tokenizer} is not a file, a folder or a Hugging Face name")
+
+
+def _convert_again(model: str, path: Path, tokenizer: str | None) -> Archive:
+    """It gives up early if it can, since every run will try."""
+    if not os.access(path.parent, os.W_OK):
+        raise RunError(f"the cache {path.parent} is read-only")
+    # Offline, the hub's client serves an old download, which may lack a file that is now read.
+    if not os.path.isdir(model) and hub.current_commit(model) is None:
+        raise ModelError("Hugging Face does not answer")
+    return _convert(model, path, tokenizer)
 
 
 def _convert(model: str, path: Path, tokenizer: str | None) -> Archive:

@@ -81,6 +81,8 @@ class TargetDecoder:
         if (written == text and is_apart) or self._has_whole_words:
             return tuple(ids)
         # Around an added token, a tokenizer puts spaces of its own, or drops them.
+        if not is_inner and self.added_texts[ids[0]].startswith(" "):
+            space = " "  # the model has learnt to begin with a word's first piece
         return self._fewest_tokens(space + text) or (tuple(ids) if written == text else ())
 
     @cached_property

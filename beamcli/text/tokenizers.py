@@ -5,7 +5,7 @@ import hashlib
 import json
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import groupby
 from typing import ClassVar, Self
@@ -144,13 +144,23 @@ class ExtendedTokenizer(Tokenizer):
         self._pieces += [""] * (max(self._added.values()) + 1 - len(self._pieces))
         for text, token in self._added.items():
             self._pieces[token] = text
-        self._added_ids = frozenset(self._added.values())
+        self._lstrip, self._rstrip = (frozenset(stored[side]) for side in ("lstrip", "rstrip"))
+        # With any ids between the base's and the added ones, which write nothing
+        self._added_ids = {*self._added.values(), *range(self._base.size, len(self._pieces))}
         longest_first = sorted(self._added, key=len, reverse=True)
         self._pattern = re.compile(f"({'|'.join(map(re.escape, longest_first))})")
 
     @classmethod
-    def of(cls, base: Tokenizer, added: dict[str, int]) -> Self:
-        return cls(json.dumps({"base": _packed(base), "added": added}).encode())
+    def of(
+        cls,
+        base: Tokenizer,
+        added: dict[str, int],
+        lstrip: Iterable[str] = (),
+        rstrip: Iterable[str] = (),
+    ) -> Self:
+        """The tokens in `lstrip` take in the spaces before them, and those in `rstrip` after."""
+        strips = {"lstrip": sorted(lstrip), "rstrip": sorted(rstrip)}
+        return cls(json.dumps({"base": _packed(base), "added": added, **strips}).encode())
 
     @cached_property
     def fingerprint(self) -> str:
@@ -159,8 +169,12 @@ class ExtendedTokenizer(Tokenizer):
 
     def encode(self, text: str) -> list[int]:
         ids: list[int] = []
-        for part in filter(None, self._pattern.split(text)):
-            ids += [self._added[part]] if part in self._added else self._base.encode(part)
+        parts = ["", *self._pattern.split(text), ""]  # plain text, between added tokens
+        for before, plain, after in zip(parts[::2], parts[1::2], parts[2::2], strict=False):
+            plain = plain.lstrip() if before in self._rstrip else plain
+            plain = plain.rstrip() if after in self._lstrip else plain
+            ids += self._base.encode(plain) if plain else []
+            ids += [self._added[after]] if after else []
         return ids
 
     def decode(self, ids: Sequence[int]) -> str:
@@ -195,6 +209,10 @@ class TokenizerPair(Tokenizer):
     @property
     def source(self) -> Tokenizer:
         return self._source
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return self._target.fingerprint
 
     def encode(self, text: str) -> list[int]:
         return self._target.encode(text)

@@ -26,10 +26,10 @@ def convert_bart(settings: dict[str, Any], weights: dict[str, Tensor]) -> Transf
     # A file may hold a stale copy of a table that its config ties, so the config decides.
     is_tied = settings.get("tie_word_embeddings", True)
     if not settings.get("share_encoder_decoder_embeddings", True):
-        embedding = names.first(target_table, "lm_head.weight")
+        embedding = (names.tied if is_tied else names.first)(target_table, "lm_head.weight")
         source = weights.get(source_table, embedding)
     elif is_tied:
-        source = embedding = names.first(
+        source = embedding = names.tied(
             "shared.weight", target_table, source_table, "lm_head.weight"
         )
     else:

@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -48,7 +49,13 @@ _SEARCH_SETTINGS = (
 _SETTLED = re.compile(
     r"_|output_|return_|\w+_token_id$|bad_words|suppress_|use_cache|transformers_"
 )
-_TOKENIZER_CLASSES = re.compile("(M?T5|Bart|Roberta|Marian|M2M100|Nllb|MBart(50)?)Tokenizer(Fast)?")
+_TOKENIZER_CLASSES = re.compile(
+    "(M?T5|Bart|Roberta|Marian|M2M100|Nllb|MBart(50)?|PreTrained)Tokenizer(Fast)?|TokenizersBackend"
+)
+_ADVICE = (
+    "name a checkpoint that has its tokenizer with --tokenizer, such as the one that it was "
+    "fine-tuned from"
+)
 
 
 def convert_checkpoint(source: str, archive: Path, tokenizer_source: str | None = None) -> None:
@@ -67,11 +74,15 @@ def convert_checkpoint(source: str, archive: Path, tokenizer_source: str | None 
             download(source, SMALL_FILES, revision)
         generation = folder.settings("generation_config.json", optional=True)
         settings |= generation
-        tokenizer, fields = _vocabulary(family, _with_tokenizer(folder, tokenizer_source), settings)
+        if tokenizer_source is None:
+            tokenizer, fields = _vocabulary(family, folder, settings, _ADVICE)
+        else:
+            tokenizer, fields = _borrowed_vocabulary(family, folder, settings, tokenizer_source)
         log.info("converting %s to %s", source, archive)
-        for patterns in () if local else (SAFETENSORS, PICKLES):
-            if not folder.matching(SAFETENSORS) or patterns is SAFETENSORS:
-                download(source, patterns, revision)
+        if not local:
+            download(source, SAFETENSORS, revision)
+            if not folder.matching(SAFETENSORS):
+                download(source, PICKLES, revision)
         names = [*_SEARCH_SETTINGS, *(name for name in generation if not _SETTLED.match(name))]
         fields["generation"] = {name: settings[name] for name in names if name in settings}
         model = family.convert(settings, folder.weights())
@@ -84,19 +95,28 @@ def convert_checkpoint(source: str, archive: Path, tokenizer_source: str | None 
     save_archive(archive, model, metadata, tokenizer)
 
 
-def _with_tokenizer(folder: Folder, source: str | None) -> Folder:
-    if source is None:
-        return folder
-    path = Path(source)
-    if path.is_file():
+def _borrowed_vocabulary(
+    family: Family, folder: Folder, settings: dict[str, Any], source: str
+) -> vocabularies.Vocabulary:
+    path, advice = Path(source), "give the folder or name of a checkpoint of the same family"
+    try:
+        if not path.is_file():
+            lender = Folder(path if path.is_dir() else download(source, SMALL_FILES))
+            return _vocabulary(family, lender, settings, advice)
         names = ["spiece.model", "sentencepiece.bpe.model"]
-        whole = {"tokenizer.json": path if path.suffix == ".json" else None}
-        return Folder(folder.path, whole | dict.fromkeys(names * (path.suffix != ".json"), path))
-    return Folder(path if path.is_dir() else download(source, SMALL_FILES))
+        files = dict.fromkeys(["tokenizer.json"] if path.suffix == ".json" else names, path)
+        lender = Folder(folder.path, {"tokenizer.json": None, **files})
+        with suppress(MissingFile):
+            vocabulary = family.vocabulary(lender, settings)
+            if path in lender.files_read:  # and not only the checkpoint's own files
+                return vocabulary
+        raise ModelError(f"this model's tokenizer cannot be made from that file alone; {advice}")
+    except ModelError as error:
+        raise ModelError(f"--tokenizer {source}: {error}") from error
 
 
 def _vocabulary(
-    family: Family, folder: Folder, settings: dict[str, Any]
+    family: Family, folder: Folder, settings: dict[str, Any], advice: str
 ) -> vocabularies.Vocabulary:
     try:
         return family.vocabulary(folder, settings)
@@ -104,10 +124,7 @@ def _vocabulary(
         config = settings | folder.settings("tokenizer_config.json", optional=True)
         if (kind := config.get("tokenizer_class")) and not _TOKENIZER_CLASSES.fullmatch(kind):
             raise ModelError(f"its tokenizer is {kind}, which beamcli does not support") from None
-        raise ModelError(
-            f"{error}; name a checkpoint that has its tokenizer with --tokenizer, such as the one "
-            "that it was fine-tuned from"
-        ) from None
+        raise ModelError(f"{error}; {advice}") from None
 
 
 def _metadata(
@@ -131,7 +148,8 @@ def _metadata(
         *settings.get("bad_words_ids", []),
         *([token] for token in settings.get("suppress_tokens", [])),
     ]
-    forbidden = {pad_id, *(ids[0] for ids in bad if len(ids) == 1), *range(len(pieces), size)}
+    blank = (token for token in range(size) if token >= len(pieces) or not pieces[token])
+    forbidden = {pad_id, *(ids[0] for ids in bad if len(ids) == 1), *blank}
     limit = config.positions or settings.get("n_positions", 512)  # T5 was trained on that length
     tasks = dict(settings.get("task_specific_params", {})).values()
     return Metadata(

@@ -31,6 +31,7 @@ class Folder:
     def __init__(self, path: Path, elsewhere: Mapping[str, Path | None] = {}) -> None:
         """`elsewhere` gives files that stand for the folder's own. None hides one."""
         self.path, self._elsewhere = path, elsewhere
+        self.files_read: set[Path] = set()
 
     def has(self, name: str) -> bool:
         return (file := self._elsewhere.get(name, self.path / name)) is not None and file.exists()
@@ -38,8 +39,10 @@ class Folder:
     def read(self, name: str) -> bytes:
         if not self.has(name):
             raise MissingFile(f"it has no {name}")
+        file = self._elsewhere.get(name) or self.path / name
+        self.files_read.add(file)
         with naming(name):
-            return (self._elsewhere.get(name) or self.path / name).read_bytes()
+            return file.read_bytes()
 
     def settings(self, name: str, optional: bool = False) -> dict[str, Any]:
         """A JSON object, less its nulls."""

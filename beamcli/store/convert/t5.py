@@ -14,8 +14,8 @@ def convert_t5(settings: dict[str, Any], weights: dict[str, Tensor]) -> Transfor
     """`settings` is the checkpoint's config.json."""
     names = Renamer(weights, biased=False)
     tables = "shared.weight", "encoder.embed_tokens.weight", "decoder.embed_tokens.weight"
-    is_tied = _was_trained_tied(settings)  # then a file's own output layer is a stale copy
-    embedding = names.first(*tables, *["lm_head.weight"] * is_tied)
+    is_tied = _was_trained_tied(settings)
+    embedding = names.tied(*tables, *["lm_head.weight"] * is_tied)
     output = embedding if is_tied else weights.get("lm_head.weight", embedding)
     config = _config(settings, len(embedding), tied_output=torch.equal(output, embedding))
     names.ours |= {"embedding": embedding, "output.weight": output}

@@ -34,6 +34,10 @@ _M2M = {
     "wmt21": "en ha is ja cs ru zh de",
 }
 _FAIRSEQ_SPECIAL = ["<s>", "<pad>", "</s>", "<unk>"]
+_NLLB_CODE, _MBART_CODE = re.compile("[a-z]{2,3}_[A-Za-z]+"), re.compile("[a-z]{2}_[A-Z]{2}")
+# These frame a sentence, so they are not looked for in its text.
+_MARK = re.compile(rf"</?s>|<pad>|<unk>|__[a-z]+__|{_MBART_CODE.pattern}|{LANGUAGE_TAG.pattern}")
+_MASK = "<mask>"
 _WHOLE, _FAIRSEQ_PIECES = "tokenizer.json", "sentencepiece.bpe.model"
 
 
@@ -42,9 +46,9 @@ def t5_vocabulary(folder: Folder, settings: dict[str, Any]) -> Vocabulary:
         with naming("spiece.model"):
             base = SentencePieceTokenizer(folder.read("spiece.model"))
         count = folder.settings("tokenizer_config.json", True).get("extra_ids", 100)
-        sentinels = {f"<extra_id_{n}>": base.size + count - 1 - n for n in range(count)}
-        fits = base.size + count <= settings["vocab_size"]
-        return _extended(folder, base, settings, sentinels if fits else {}), {}
+        count = count if base.size + count <= settings["vocab_size"] else 0
+        sentinels = {base.size + count - 1 - n: f"<extra_id_{n}>" for n in range(count)}
+        return _extended(folder, base, settings, sentinels), {}
     return _whole(folder, settings), {}
 
 
@@ -93,13 +97,29 @@ def m2m_vocabulary(folder: Folder, settings: dict[str, Any]) -> Vocabulary:
         )
         tokenizer = _extended(folder, tokenizer, settings)
         languages = {code: index for index, code in enumerate(codes, len(pieces))}
-    else:  # NLLB
-        tokenizer = _whole(folder, settings)
-        added = (token["content"] for token in json.loads(tokenizer.data)["added_tokens"])
-        languages = _ids(tokenizer, filter(re.compile("[a-z]{2,3}_[A-Za-z]+").fullmatch, added))
+    else:
+        tokenizer, languages = _nllb(folder, settings)
     return tokenizer, _multilingual(
         config, settings, languages, config.get("legacy_behaviour", False)
     )
+
+
+def _nllb(folder: Folder, settings: dict[str, Any]) -> tuple[Tokenizer, dict[str, int]]:
+    """Its language codes are added tokens."""
+    listed = () if folder.has(_WHOLE) else _added_tokens(folder).values()
+    if codes := [token["content"] for token in listed if _NLLB_CODE.fullmatch(token["content"])]:
+        base = _mapped(folder, _FAIRSEQ_PIECES, _fairseq_pieces(folder))
+        tokenizer = _extended(folder, base, settings)
+    else:
+        tokenizer = _whole(folder, settings)
+        added = (token["content"] for token in json.loads(tokenizer.data)["added_tokens"])
+        codes = list(filter(_NLLB_CODE.fullmatch, added))
+    return tokenizer, _ids(tokenizer, codes)
+
+
+def _fairseq_pieces(folder: Folder) -> list[str]:
+    with naming(_FAIRSEQ_PIECES):
+        return _FAIRSEQ_SPECIAL + SentencePieceTokenizer(folder.read(_FAIRSEQ_PIECES)).pieces()[3:]
 
 
 def mbart_vocabulary(folder: Folder, settings: dict[str, Any]) -> Vocabulary:
@@ -109,14 +129,11 @@ def mbart_vocabulary(folder: Folder, settings: dict[str, Any]) -> Vocabulary:
         tokenizer = _whole(folder, settings)
         is_50 = "50" in kind if kind else "sl_SI" in tokenizer.pieces()
     else:
-        with naming(_FAIRSEQ_PIECES):
-            pieces = (
-                _FAIRSEQ_SPECIAL + SentencePieceTokenizer(folder.read(_FAIRSEQ_PIECES)).pieces()[3:]
-            )
+        pieces = _fairseq_pieces(folder)
         is_50 = "50" in kind if kind else settings["vocab_size"] > len(pieces) + 50
-        pieces += [*(_MBART_50 if is_50 else _MBART_25).split(), "<mask>"]
+        pieces += [*(_MBART_50 if is_50 else _MBART_25).split(), _MASK]
         tokenizer = _extended(folder, _mapped(folder, _FAIRSEQ_PIECES, pieces), settings)
-    codes = filter(re.compile("[a-z]{2}_[A-Z]{2}").fullmatch, tokenizer.pieces())
+    codes = filter(_MBART_CODE.fullmatch, tokenizer.pieces())
     fields = _multilingual(config, settings, _ids(tokenizer, codes), code_last=not is_50)
     return tokenizer, fields if is_50 else fields | {"before_target": ["target_lang"]}
 
@@ -152,30 +169,48 @@ def _whole(folder: Folder, settings: dict[str, Any]) -> Tokenizer:
 
 def _within(stored: dict[str, Any], settings: dict[str, Any]) -> Tokenizer:
     """Without a <mask> that the weights lack, as in the BARTs that summarise."""
-    mask = {"id": settings["vocab_size"], "content": "<mask>"}
+    mask = {"id": settings["vocab_size"], "content": _MASK}
     stored["added_tokens"] = [
         token for token in stored["added_tokens"] if mask.items() - [*token.items()]
     ]
     ids = stored["model"].get("vocab")
-    if isinstance(ids, dict) and ids.get("<mask>") == mask["id"]:
-        del ids["<mask>"]
+    if isinstance(ids, dict) and ids.get(_MASK) == mask["id"]:
+        del ids[_MASK]
     return HuggingFaceTokenizer(json.dumps(stored).encode())
 
 
 def _extended(
-    folder: Folder, base: Tokenizer, settings: dict[str, Any], implied: Mapping[str, int] = {}
+    folder: Folder, base: Tokenizer, settings: dict[str, Any], implied: Mapping[int, str] = {}
 ) -> Tokenizer:
     """With the added tokens that a checkpoint without tokenizer.json lists in other files."""
-    by_id = {token: text for text, token in implied.items()}
+    pieces = base.pieces()
+    entries: dict[int, dict[str, Any]] = {i: {"content": text} for i, text in implied.items()}
+    if _MASK in pieces:  # the tokenizers of BART and mBART add it without being told
+        entries[pieces.index(_MASK)] = {"content": _MASK, "lstrip": True}
+    entries |= _added_tokens(folder)
+
+    def is_usable(token: int, text: str) -> bool:
+        if 0 <= token < len(pieces):
+            return pieces[token] == text and not _MARK.fullmatch(text)
+        return 0 <= token < settings["vocab_size"]  # or else the weights lack it
+
+    texts = {i: entry["content"] for i, entry in sorted(entries.items())}
+    added = {text: token for token, text in texts.items() if text and is_usable(token, text)}
+    strips = ([t for t, i in added.items() if entries[i].get(s)] for s in ("lstrip", "rstrip"))
+    return ExtendedTokenizer.of(base, added, *strips) if added else base
+
+
+def _added_tokens(folder: Folder) -> dict[int, dict[str, Any]]:
+    """By id, each with its "content" and perhaps "lstrip" and "rstrip"."""
     with naming("added_tokens.json"):
-        by_id |= {int(i): text for text, i in folder.settings("added_tokens.json", True).items()}
+        ids = folder.settings("added_tokens.json", True)
+        entries = {int(token): {"content": text} for text, token in ids.items()}
     with naming("tokenizer_config.json"):
         listed = folder.settings("tokenizer_config.json", True).get("added_tokens_decoder", {})
-        by_id |= {int(token): entry["content"] for token, entry in listed.items()}
-    # The base's own special tokens are listed too. One that the weights lack is never used.
-    new_ids = range(base.size, settings["vocab_size"])
-    added = {text: token for token, text in sorted(by_id.items()) if token in new_ids and text}
-    return ExtendedTokenizer.of(base, added) if added else base
+        entries |= {int(token): dict(entry) for token, entry in dict(listed).items()}
+        if not all(isinstance(entry.get("content"), str) for entry in entries.values()):
+            raise ValueError("an added token has no text")
+    return entries
 
 
 def _listed(folder: Folder, name: str) -> list[str]:

@@ -1,11 +1,15 @@
 """A checkpoint's weights under the built-in Transformer's names."""
 
+import logging
+
 import torch
 from torch import Tensor
 
 from beamcli.errors import ModelError
 from beamcli.models.layers import TransformerConfig
 from beamcli.models.transformer import Transformer, build_transformer
+
+log = logging.getLogger(__name__)
 
 _ACTIVATIONS = {
     **{name: name for name in ("relu", "gelu", "silu")},
@@ -27,6 +31,18 @@ class Renamer:
     def first(self, *names: str) -> Tensor:
         """Of tied tensors, a file may keep any one."""
         return self._theirs[next((name for name in names if name in self._theirs), names[0])]
+
+    def tied(self, *names: str) -> Tensor:
+        """As `first`, for tensors that the config ties. A later one may be a stale copy."""
+        table = self.first(*names)
+        stored = [name for name in names if name in self._theirs]
+        if stale := [name for name in stored[1:] if not torch.equal(self._theirs[name], table)]:
+            log.warning(
+                "ignoring %s: the checkpoint's config ties it to %s, whose values differ",
+                " and ".join(stale),
+                stored[0],
+            )
+        return table
 
     def fuse(self, ours: str, theirs: str, *parts: str) -> None:
         """One layer from the parts of theirs. A lone part is not copied."""
