@@ -13,10 +13,10 @@ SIZES |= {f"{side}_attention_heads": 2 for side in ("encoder", "decoder")}
 SIZES |= {f"{side}_ffn_dim": 24 for side in ("encoder", "decoder")}
 
 
-def train_pieces(path, size=45, **settings):
+def train_pieces(path, size=45, texts=TEXTS, **settings):
     with open(path, "wb") as file:
         sentencepiece.SentencePieceTrainer.train(
-            sentence_iterator=iter(TEXTS * 3),
+            sentence_iterator=iter(texts * 3),
             model_writer=file,
             vocab_size=size,
             hard_vocab_limit=False,

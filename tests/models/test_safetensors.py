@@ -7,6 +7,7 @@ import subprocess
 import sys
 from dataclasses import replace
 from itertools import pairwise
+from types import SimpleNamespace
 
 import huggingface_hub
 import pytest
@@ -116,10 +117,14 @@ def test_a_cache_of_torchscript_serves_offline_and_keeps_its_hash(folder, tmp_pa
     assert first.is_converted
     assert first.former_hash is None
     former = tmp_path / "cache" / "someone--t5-7de7334c17b0.pt"  # as commit 9611090 names it
-    beamcli.export(first.path, former)
+    first.save_as(former, replace(first.metadata, conversion=0), None)
     first.path.unlink()
 
-    monkeypatch.setattr(huggingface_hub, "snapshot_download", offline)
+    served = open_archive("someone/t5")
+    assert served.hash == served.former_hash == open_archive(str(former)).hash
+
+    latest = SimpleNamespace(commit_hash=folder.name)
+    monkeypatch.setattr(huggingface_hub, "get_hf_file_metadata", lambda *_, **__: latest)
     migrated = open_archive("someone/t5")
     assert migrated.hash == first.hash
     assert migrated.former_hash == open_archive(str(former)).hash
