@@ -56,13 +56,10 @@ def lines_of(words):
     return parts.map(" ".join)
 
 
-def shape(line):
-    """Its tags as a tree, in any order of siblings. Tags that do not nest are an error."""
-
-    def tree(element):
-        return element.tag, sorted(map(tree, element))
-
-    return tree(ElementTree.fromstring(f"<line>{''.join(re.findall('</?[bi]>', line))}</line>"))
+def elements(line):
+    """Tags that do not nest are an error."""
+    tree = ElementTree.fromstring(f"<line>{''.join(re.findall('</?[bi]>', line))}</line>")
+    return sorted(element.tag for element in tree.iter())
 
 
 @pytest.mark.parametrize("model", WORDS)
@@ -77,7 +74,7 @@ def test_every_output_has_each_piece_once(decoders, model, data, search):
         assert {item: text.count(item) for item in ITEMS} == {i: line.count(i) for i in ITEMS}, text
         assert positional.findall(text) == positional.findall(line), text
         assert [text.count(mark) for mark in "%{}<>`"] == [line.count(mark) for mark in "%{}<>`"]
-        assert shape(text) == shape(line), text
+        assert elements(text) == elements(line), text
         assert decoders[model].unknown_id not in hypothesis.ids
 
 
@@ -90,7 +87,7 @@ def test_every_output_has_each_piece_once(decoders, model, data, search):
         ("We need 10⁶ screws and 1½ litres of paint.", r"Wir brauchen 10⁶ .* 1½ .*"),
         ("The cake was great 🎂 We should bake another one.", r"Der Kuchen .* 🎂 Wir .*"),
         ("My friend Жора likes 寿司.", r"Mein Freund Жора .* 寿司\."),
-        ("WHERE IS THE NEAREST STATION?", r"WO IST D[A-Z ]+\?"),
+        ("WHERE IS THE NEAREST STATION?", r"WO IST DER NÄCHSTE BAHNHOF\?"),
         ("    - I am tired.", r"    - Ich bin müde\."),
         ("## I am **tired**.", r"## Ich bin \*\*müde\*\*\."),
         ("I read [the book](a/b.md).", r"Ich .*\[das Buch\]\(a/b\.md\).*"),

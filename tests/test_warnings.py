@@ -1,12 +1,13 @@
 """What a user is told when an output has lost something, and that nothing else is."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
 import beamcli
 from beamcli.pipeline.symptoms import Symptoms
-from beamcli.results import Hypothesis
+from beamcli.results import EMPTY_HYPOTHESIS
 from beamcli.text.sources import Source
 from tests.toy_models import EchoModel, save_toy
 
@@ -74,7 +75,7 @@ def test_only_a_translation_is_called_a_copy(echo, tmp_path):
 def test_a_summary_is_not_too_short(decoder, prompt, codes):
     symptoms = Symptoms(decoder.pipeline.model, beamcli.DecodeOptions(prompt=prompt))
     source = Source(list(range(10, 40)), 30, text=PARAGRAPH)
-    summary = Hypothesis("Bye.", -1, -1, 3, True, (5, 6, 1), (0, 0, -1), 0)
+    summary = replace(EMPTY_HYPOTHESIS, text="Bye.", length=3, ids=(5, 6, 1))
     assert symptoms.of([(source, summary)]) == codes
 
 

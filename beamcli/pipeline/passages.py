@@ -171,7 +171,7 @@ class _Passage:
         translated: list[Span] = []
         for (start, end), cast, output in zip(self._spans, self._casts, outputs, strict=True):
             text = self._stand_ins.swapped_back(output, cast) if self._stand_ins else output.text
-            text = _ending_like(text, cast.sentence, masked.text[end : end + 1])
+            text = _ending_like(text, cast.sentence) if self._stand_ins else text
             text, gap = text.upper() if self._is_shouted else text, masked.text[taken:start]
             if translated and (not gap or (gap == " " and not masked.pairs)):
                 gap = _space_between(pieces[-1], text)
@@ -185,9 +185,9 @@ class _Passage:
         return masked.restored(joined)
 
 
-def _ending_like(output: str, source: str, following: str) -> str:
-    """Without a full stop that the model has added where the line goes on."""
-    is_open = following and not unicodedata.category(source[-1]).startswith("P")
+def _ending_like(output: str, source: str) -> str:
+    """Without a full stop that the model has added, as to a heading or a label."""
+    is_open = not unicodedata.category(source[-1]).startswith("P")
     return output[:-1] if is_open and output.endswith((".", ":")) else output
 
 

@@ -4,7 +4,6 @@ Each item is replaced by a *stand-in*: an ordinary word that is one token of the
 The search requires that token as a term and allows it once, and it is then swapped back by its id.
 """
 
-import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -20,8 +19,8 @@ from beamcli.text.sources import Source
 from beamcli.text.words import is_letter, is_unspaced
 
 # In the order in which they are used. Models copy these well, and inflect none of them.
-_WORDS = os.environ.get("STAND", "Tom John Peter Paul David").split()
-_WORDS += [*map(str, range(11, 100)), *map(str, range(2, 11)), *"XYZQKJVWFGHLMNPRSTBCD"]
+_WORDS = [*"XYZQK", "Tom", "John", "Peter", "Paul", "David", *map(str, range(11, 100))]
+_WORDS += [*map(str, range(2, 11)), *"JVWFGHLMNPRSTBCD"]
 MOST_ITEMS = 8  # of a sentence; more would crowd the beam, so the sentence is cut
 _OPENERS = "([\"'\u201c\u201e\u00ab\u00bb\u201a\u2018"
 
@@ -30,6 +29,7 @@ class StandIn(NamedTuple):
     word: str
     token: int
     look_alikes: tuple[int, ...]  # the other tokens that spell it
+    is_attached: bool = False  # its token has no space before it, as after an opening quote
 
 
 class Cast(NamedTuple):
@@ -41,12 +41,13 @@ class Cast(NamedTuple):
     ordered: list[bool]
 
     def text(self) -> str:
-        """What the model reads. A stand-in starts a word, so that it is always the same token."""
+        """What the model reads, spaced so that each stand-in is the token that is required."""
         words = dict(zip(self.items, self.stand_ins, strict=True))
 
         def word(item: re.Match[str]) -> str:
             before, after = self.sentence[: item.start()][-1:], self.sentence[item.end() :][:1]
-            left = "" if not before.strip() or is_unspaced(before) else " "
+            is_apart = not before.strip() or is_unspaced(before) or words[item[0]].is_attached
+            left = "" if is_apart else " "
             return left + words[item[0]].word + (" " if after and is_letter(after) else "")
 
         return ITEM.sub(word, self.sentence)
@@ -84,6 +85,10 @@ class StandIns:
         """`context` is all other text that its output must hold."""
         items = ITEM.findall(sentence)
         stand_ins = self.free_of(sentence + context)[: len(items)] if items else []
+        for index, item in enumerate(items):
+            word, token, others, _ = stand_ins[index]
+            if others and sentence[: sentence.index(item)].endswith(tuple(_OPENERS)):
+                stand_ins[index] = StandIn(word, others[-1], (token, *others[:-1]), True)
         return Cast(sentence, items, stand_ins, list(map(masked.keeps_order, items)))
 
     def swapped_back(self, output: Hypothesis, cast: Cast) -> str:
@@ -102,6 +107,8 @@ class StandIns:
             before = cast.sentence[: cast.sentence.index(item)][-1:]
             if _was_attached(result, before):
                 result = result[:-1]
+            elif result and is_letter(result[-1]):
+                result += " "
             taken = ends[index]
             result += item + (" " if text[taken:] and is_letter(text[taken]) else "")
         return result + text[taken:]

@@ -26,6 +26,7 @@ _PRINTF = r"[-+#0']*(?:\*(?:\d\$)?|\d+)?(?:\.(?:\*(?:\d\$)?|\d+))?(?:hh|ll|[hlLq
 _BRACES = r"\{[^{}]*(?:\{[^{}]*(?:\{[^{}]*\}[^{}]*)*\}[^{}]*)*\}"
 _BLOCK_TAGS = "p|div|br|hr|li|ul|ol|dl|dt|dd|t[dhr]|table|tbody|thead|h[1-6]|blockquote|summary"
 _ATTRIBUTES = r"""(?:\s(?:[^<>"]|"[^"<]*")*+)?"""
+_TARGET = r"(?:\((?:[^()]|\([^()]*\)){0,2000}+\)|\[[^\[\]]*\])"  # of a link
 _BY_ROLE = {
     "break": [
         r"^[ \t]*(?:```|~~~)[^`\n]*$",
@@ -39,6 +40,7 @@ _BY_ROLE = {
         r"(?<!`)(?P<ticks>`++).{1,2000}?(?<!`)(?P=ticks)(?!`)",
         r"<(?P<verbatim>(?i:code|pre|kbd|samp|script|style))\b.{0,5000}?</(?P=verbatim)>",
         r"<[\w.+-]+[:@][^\s<>]*>",
+        rf"!\[[^\[\]]{{0,2000}}+\]{_TARGET}",  # an image, whose text is no part of the sentence
         r"(?<![A-Za-z0-9])(?:[a-zA-Z][a-zA-Z0-9+]{1,15}://|www\.|mailto:)"
         r"(?:[^\s<>\"()\[\]\u3000-\u303f\uff00-\uffef]|\([^\s()]{0,99}\))*(?<![.,;:!?'*\u201d\u00bb])",
         r"(?<![A-Za-z0-9.+_-])[A-Za-z0-9][A-Za-z0-9.+_-]*+@[A-Za-z0-9-]+(?:\.[A-Za-z0-9-]+)*",
@@ -55,7 +57,7 @@ _BY_ROLE = {
     "tag": [
         rf"</?(?P<name>\w[\w:.-]*+){_ATTRIBUTES}/?>",
         r"!?\[",
-        r"\](?:\((?:[^()]|\([^()]*\)){0,2000}+\)|\[[^\[\]]*\])?",
+        rf"\]{_TARGET}?",
         r"\*{1,3}|_{1,3}|~~",
     ],
     "stray": [SYNTAX.pattern],

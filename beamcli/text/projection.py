@@ -11,10 +11,11 @@ from itertools import pairwise
 
 from beamcli.text.masking import ITEM, LETTER, Masked, Pair
 from beamcli.text.sentences import Span, trimmed
-from beamcli.text.words import boundaries
+from beamcli.text.words import boundaries, is_unspaced
 
 _STARTS_TRIED, _ENDS_TRIED = 40, 7
 _DRIFT = 0.5  # what it costs a match to lie a whole sentence away from where it was in the source
+_WORDS = 0.25  # and to have twice the source phrase's words
 
 
 def all_pairs(pairs: Sequence[Pair]) -> Iterator[Pair]:
@@ -92,6 +93,7 @@ class Projection:
         wanted = [_ngrams(translation), _ngrams(phrase)]
         items = set(ITEM.findall(source, first, last))
         ideal, size = self._moved(first), min(len(translation), 2 * len(phrase)) + 2 * len(items)
+        is_spaced = not any(map(is_unspaced, phrase[:1] + translation[:1]))
 
         def merit(span: Span) -> float:
             text = self._output[span[0] : span[1]]
@@ -100,7 +102,9 @@ class Projection:
                 2 * len(found & grams) / (len(found) + len(grams) + 1) for grams in wanted
             )
             drift = (abs(span[0] - ideal) + abs(len(text) - size)) / (high - low)
-            return likeness - _DRIFT * drift - len(items ^ set(ITEM.findall(text)))
+            surplus = abs(len(text.split()) - len(phrase.split()) - len(items)) / len(phrase.split() or " ")
+            cost = _DRIFT * drift + _WORDS * min(surplus, 2) * is_spaced
+            return likeness - cost - len(items ^ set(ITEM.findall(text)))
 
         spans = [
             (start, end)

@@ -119,7 +119,7 @@ def test_markdown_keeps_its_structure(translate):
     assert code == 0, err
     assert tree(out) == tree(MARKDOWN), out
     assert "left as it was" not in err
-    for line in "# Ich bin müde", "| `a \\| b` | Ich bin müde. |", "| Der Hund | Der Hund |":
+    for line in "# Ich bin müde\n", "| `a \\| b` | Ich bin müde. |", "| Der Hund | Der Hund |":
         assert line in out
     assert "> - [ ] " in out
     assert '[guide]: https://a.org/guide "The guide"' in out
@@ -140,7 +140,7 @@ def test_subtitles_keep_their_timings_and_two_lines_are_one_text(translate):
     before, after = (list(srt.parse(text)) for text in (SUBTITLES, out))
     assert [(s.index, s.start, s.end) for s in after] == [(s.index, s.start, s.end) for s in before]
     question, dialogue, music = (subtitle.content for subtitle in after)
-    assert question == "Wo ist\nder Bahnhof?"
+    assert question == "Wo ist der\nBahnhof?"
     assert dialogue.startswith("- <i>Ich bin müde.</i>\n- Geh")
     assert music == before[2].content
 
@@ -183,7 +183,7 @@ def test_a_document_as_editors_save_it_equals_the_clean_one(translate, kind):
         ("po", '"tired."', '"tired.', 15),
         ("po", 'msgstr "Jawohl"', "", 24),
         ("po", 'msgctxt "state"', "state", 12),
-        ("srt", "00:00:03,000 -->", "00:00:03,000 ->", 7),
+        ("srt", "00:00:03,000 -->", "00:00:03,000 ->", 6),
         ("srt", "1\n00:00:01,000 --> 00:00:02,500\n", "", 1),
         ("markdown", "Go home.", "Go\0home.", 9),
         ("markdown", "Open the window.", "word " * 500, 17),
