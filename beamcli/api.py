@@ -83,7 +83,7 @@ def _start_engine(archives: list[Archive], where: ModelOptions) -> Scheduler:
     from beamcli.engine.remote.ray_cluster import RayCluster
     from beamcli.engine.remote.scheduler import RemoteScheduler
 
-    paths = [archive.path for archive in archives if archive.path]
+    paths = [(archive.path, archive.hash) for archive in archives if archive.path]
     if len(paths) < len(archives):
         raise UsageError("worker processes load a file; `beamcli.export` the module first")
     if where.ray is None:
@@ -131,7 +131,7 @@ class Decoder:
 
     @property
     def model_hash(self) -> str:
-        """Changes with the archive's weights, code, vocabulary or settings."""
+        """Changes with the model's weights, vocabulary or settings, and an archive's code."""
         return "+".join(member.hash for member in self.members)
 
     def signature(self, options: DecodeOptions | ScoreOptions | None = None) -> dict[str, object]:

@@ -1,15 +1,21 @@
 """A user's own ranking method, rule or reranker: an object, or its name as pkg.module:Name."""
 
+import hashlib
 import os
 import pkgutil
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
-from beamcli.errors import BeamcliError, RunError, UsageError, last_line
+from beamcli.errors import BeamcliError, RunError, UsageError, is_out_of_memory, last_line
+
+
+class PluginError(RunError):
+    """It stops a job even with --on-error skip, which would otherwise leave every line blank."""
 
 
 def is_plugin(value: object) -> bool:
@@ -48,7 +54,7 @@ def running_plugins() -> Iterator[None]:
     """A failure names the line of the user's code, since a command shows no traceback."""
     try:
         yield
-    except (BeamcliError, CancelledError):
+    except CancelledError:
         raise
     except Exception as error:
         frames = traceback.walk_tb(error.__traceback__)
@@ -58,28 +64,46 @@ def running_plugins() -> Iterator[None]:
             if frame.f_globals.get("__name__", "").partition(".")[0]
             not in ("beamcli", "contextlib")
         ]
+        # One of ours passes, unless it is from a decoder that the user's code has called.
+        if (isinstance(error, BeamcliError) and not places) or is_out_of_memory(error):
+            raise
         cause = f"{type(error).__name__}: {last_line(error)}"
-        raise RunError(
+        raise PluginError(
             f"your method, rule or reranker failed{''.join(places[:1])} ({cause})"
         ) from error
 
 
 def describe(value: Any) -> Any:
-    """For signatures and identities: its name, with any attributes that are plain values."""
+    """For signatures and identities: its name, with the attributes that hold data."""
     if isinstance(value, tuple):
         return tuple(map(describe, value))
     if isinstance(value, str):
         return value
     if hasattr(value, "__qualname__"):  # a class or a function
         return f"{value.__module__}:{value.__qualname__}"
-    attributes = getattr(value, "__dict__", {}).items()
-    plain = [f"{name}={held!r}" for name, held in attributes if name[0] != "_" and _is_plain(held)]
-    return describe(type(value)) + (f"({', '.join(plain)})" if plain else "")
+    kind: Any
+    kind, attributes = type(value), getattr(value, "__dict__", {})
+    if isinstance(value, partial):
+        kind, attributes = value.func, {"args": value.args, **value.keywords}
+    listed = ", ".join(map("=".join, data_attributes(attributes)))
+    return describe(kind) + (f"({listed})" if listed else "")
 
 
-def _is_plain(value: object) -> bool:
-    return (
-        all(map(_is_plain, value))
-        if isinstance(value, list | tuple)
-        else isinstance(value, str | int | float)
-    )
+def data_attributes(attributes: Mapping[str, Any]) -> list[tuple[str, str]]:
+    """The public ones that are numbers, texts, tensors or collections of those."""
+    texts = ((name, _as_text(held)) for name, held in attributes.items() if name[0] != "_")
+    return [
+        (name, text if len(text) <= 60 else hashlib.sha256(text.encode()).hexdigest()[:12])
+        for name, text in texts
+        if text is not None
+    ]
+
+
+def _as_text(value: Any) -> str | None:
+    if hasattr(value, "tolist"):
+        return repr(value.tolist())
+    if isinstance(value, list | tuple | set | frozenset | dict):
+        parts = list(map(_as_text, value.items() if isinstance(value, dict) else value))
+        order = list if isinstance(value, list | tuple) else sorted
+        return None if None in parts else f"[{', '.join(order(map(str, parts)))}]"
+    return repr(value) if isinstance(value, str | int | float) else None

@@ -4,6 +4,7 @@ import json
 import math
 import sys
 from dataclasses import dataclass, replace
+from functools import partial
 
 import pytest
 import torch
@@ -11,6 +12,7 @@ import torch
 import beamcli
 from beamcli import DecodeOptions
 from beamcli.engine.capture import Recorder
+from beamcli.plugins import describe
 from tests.engine.test_graphs import Counting, with_graphs
 from tests.toy_models import END, WORDS
 
@@ -18,6 +20,10 @@ LINES = ["a b c", "", "d d", "c a é b"]
 MODULE = """
 from dataclasses import dataclass
 import beamcli
+from beamcli.plugins import describe
+import torch
+from functools import partial
+from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Norm(beamcli.Method):
@@ -248,3 +254,33 @@ def test_a_mistake_in_a_plugin_is_named(decoder):
         decoded(decoder, rule=[Reward(9999, 1.0)])
     with pytest.raises(beamcli.RunError, match=r"test_plugins.py, line \d+ \(KeyError"):
         decoded(decoder, select=lambda sources, lists: {}["x"])
+
+
+@dataclass
+class Bias(beamcli.SoftRule):
+    values: torch.Tensor
+
+    def adjust(self, scores, step):
+        return scores.double() + self.values.sum()
+
+
+class Typo(beamcli.HardRule):
+    def forbidden(self, step):
+        return step.writen
+
+
+def test_rules_that_hold_tensors_are_told_apart(decoder):
+    for values in torch.zeros(3), -torch.ones(3):
+        options = beamcli.DecodeOptions(rule=[Bias(values)])
+        assert next(decoder.decode(["a b"], options)).text
+
+
+def test_a_bug_in_a_rule_is_not_skipped(decoder):
+    with pytest.raises(beamcli.RunError, match="AttributeError"):
+        list(decoder.decode(["a b"], beamcli.DecodeOptions(rule=[Typo()], on_error="skip")))
+
+
+def test_a_plugins_data_are_part_of_its_identity():
+    data = [{12: 0}, {12: 50}, {"a"}, {"b"}, torch.zeros(99), torch.ones(99)]
+    plugins = [*map(Bias, data), partial(max, default=1), partial(max, default=-1)]
+    assert len(set(map(describe, plugins))) == len(plugins)

@@ -344,3 +344,13 @@ def test_several_threads_share_a_decoder(transformer, threads):
         ThreadPoolExecutor(len(calls)) as pool,
     ):
         assert list(pool.map(with_the_others, calls)) == expected
+
+
+def test_judge_neither_overwrites_its_baseline_nor_passes_without_one(decoder):
+    report = score_summary(decoder)
+    Path("baseline").write_text(saved := report.render("json"))
+    with pytest.raises(beamcli.UsageError, match="is also the baseline"):
+        beamcli.judge(report, Gates(baseline="baseline", junit="baseline"))
+    assert written("baseline") == saved
+    with pytest.raises(beamcli.UsageError, match="needs --baseline"):
+        beamcli.judge(report, Gates(max_drop=1))

@@ -23,6 +23,7 @@ from beamcli.cli.reporting import on_terminal, reporting
 from beamcli.declaration import GENERAL, GROUPS, flag_name, given_files
 from beamcli.errors import UsageError
 from beamcli.options import DEFAULT_MODEL, MODEL_VARIABLE, DecodeOptions, ModelOptions
+from beamcli.store.metadata import EXPORTED_VERSION
 
 _FEW = 15  # options that need no groups
 
@@ -64,6 +65,8 @@ class Call:
         finally:
             gc.freeze()
             gc.enable()
+        if any(member.metadata.format_version == EXPORTED_VERSION for member in decoder.members):
+            gc.unfreeze()  # or torch.export's bindings report leaks at exit
         return self._context.with_resource(decoder)
 
     def with_files(self, options: DecodeOptions, encoding: str) -> DecodeOptions:

@@ -133,6 +133,7 @@ class Batch:
     def _no_output(self, cause: str = "gave no output a probability") -> RunError:
         wide = self._backend.dtype == torch.float32
         advice = "check its weights" if wide else "try --dtype float32"
+        advice += ", and your method or rule" if self.plan.has_plugins else ""
         return RunError(f"the model returned NaN or {cause}; {advice}")
 
 

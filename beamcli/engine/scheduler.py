@@ -20,7 +20,7 @@ from beamcli.engine.batch import Batch
 from beamcli.engine.batching import make_batches
 from beamcli.engine.interface import Batches, Plan
 from beamcli.errors import RunError, is_out_of_memory, last_line
-from beamcli.plugins import running_plugins
+from beamcli.plugins import PluginError, running_plugins
 from beamcli.text.sources import Source
 
 Work = Callable[[Batch], Sequence[Any]]  # -> an answer or a RunError for each source
@@ -105,7 +105,7 @@ class LocalScheduler:
                     return work(Batch(self.backend, plan, sources, between_steps))
             except (MemoryError, RunError, RuntimeError) as error:
                 too_large = is_out_of_memory(error)
-                if not too_large and not isinstance(error, RunError):
+                if isinstance(error, PluginError) or not (too_large or isinstance(error, RunError)):
                     raise
                 if len(sources) == 1:
                     return [RunError(_DOES_NOT_FIT if too_large else last_line(error))]

@@ -9,7 +9,7 @@ from typing import Any
 from beamcli.declaration import GATES, Name, Options, flag_name, given_options, option
 from beamcli.errors import InputError, UsageError
 from beamcli.evaluation.report import FORMAT_VERSION, Report, Subject
-from beamcli.io.output import open_output
+from beamcli.io.output import InUse, open_output
 from beamcli.io.versioned import reading_versioned
 from beamcli.text.tidying import printable
 
@@ -76,6 +76,8 @@ class Check:
 
 def judge(report: Report, gates: Gates) -> list[Check]:
     """A check for each gate and each cell or file. One that passed has no `failure`."""
+    if gates.max_drop is not None and gates.baseline is None:
+        raise UsageError("--max-drop needs --baseline")
     return Gate(gates, type(report)).judge(report)
 
 
@@ -126,7 +128,8 @@ class Gate:
         pairs = zip(subjects, self.match(subjects), strict=True)
         checks = [check for pair in pairs for check in self._checks(report, *pair)]
         if self.gates.junit is not None:
-            with open_output(self.gates.junit, {}) as sink:
+            in_use: InUse = {Path(self.gates.baseline): "baseline"} if self.gates.baseline else {}
+            with open_output(self.gates.junit, in_use) as sink:
                 sink.write(_as_junit(report, checks))
         return checks
 

@@ -30,7 +30,8 @@ class Pipeline:
 
     def prepare(self, options: DecodeOptions | ScoreOptions) -> FrontEnd:
         """Check the options and read their files, unless that was done for a recent call."""
-        key = options, list(map(_version, given_files(options).values()))
+        files = list(map(_version, given_files(options).values()))
+        key = _identities(options), files, options
         for known, front_end in list(self._prepared):
             if known == key:
                 return front_end
@@ -116,6 +117,16 @@ def _one_ahead(items: Iterator[Item]) -> Iterator[Item]:
             yield held[0]
             raise
         yield held.pop(0)
+
+
+def _identities(options: DecodeOptions | ScoreOptions) -> list[int]:
+    """Of a user's objects. They are compared first, since == may not work on what they hold."""
+    plugins = (
+        options.method,
+        getattr(options, "select", None),
+        *(getattr(options, "rule", None) or ()),
+    )
+    return [0 if isinstance(plugin, str) else id(plugin) for plugin in plugins]
 
 
 def _version(path: str) -> object:

@@ -176,9 +176,9 @@ def _tensor_from(rule: Rule, answer: object) -> Tensor:
 def _adjusted(scores: Tensor, steps: list[tuple[Rule, RuleStep]]) -> Tensor:
     for rule, step in steps:
         if isinstance(rule, SoftRule):
-            scores = _tensor_from(rule, rule.adjust(scores, step))
+            scores = _tensor_from(rule, rule.adjust(scores, step)).float()
     # The top-k and the stop rules count on a total never rising, so a reward lowers the others.
-    return scores.float() - scores.amax(1, keepdim=True).clamp(min=0)
+    return scores - scores.amax(1, keepdim=True).clamp(min=0)
 
 
 def _likeliest(scores: Tensor, tokens: Tensor, excluded: Tensor) -> tuple[Tensor, Tensor]:

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from beamcli.errors import ModelError, last_line
 from beamcli.models.adapter import with_contract
 from beamcli.models.contract import OPTIONAL_METHODS, REQUIRED_METHODS
+from beamcli.plugins import data_attributes
 from beamcli.store.archive import Archive
 from beamcli.store.metadata import Metadata
 from beamcli.store.saving import check_compilable, checksum, with_module_facts
@@ -34,6 +35,10 @@ class LiveArchive(Archive):
     def hash(self) -> str:  # type: ignore[override]
         kind, tensors = type(self._model), dict(_named_tensors(self._model))
         identity = f"{kind.__qualname__} {self._time_first} {self.metadata.to_json()}"
+        parts = self._model.modules() if isinstance(self._model, nn.Module) else [self._model]
+        for part in parts:
+            settings = {n: v for n, v in getattr(part, "__dict__", {}).items() if n not in tensors}
+            identity += str(data_attributes(settings | {"training": False}))
         data = (identity + checksum(tensors)).encode() + self.tokenizer.data
         return hashlib.sha256(data).hexdigest()[:12]
 
@@ -56,8 +61,9 @@ class _PlainModel(nn.Module):
         super().__init__()
         if not all(hasattr(model, name) for name in REQUIRED_METHODS):
             raise ModelError(
-                f"a {type(model).__name__} is no model: give an object with `encode` and `step`, "
-                "or an nn.Module with `forward(source, target)`"
+                f"this {type(model).__name__} is no model: give an object with `encode` and `step`, "
+                "or an nn.Module with `forward(source, target)`. Export a torch.export program "
+                "first"
             )
         self.parts = nn.ModuleList(_modules_of(model).values())
         for name in REQUIRED_METHODS + OPTIONAL_METHODS:

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 from weakref import WeakKeyDictionary
@@ -59,7 +60,9 @@ class _Task(NamedTuple):
 class RemoteScheduler:
     """A thread for each place keeps a worker there, and feeds it from one queue."""
 
-    def __init__(self, launcher: Launcher, archives: Sequence[Path], dtype: DType) -> None:
+    def __init__(
+        self, launcher: Launcher, archives: Sequence[tuple[Path, str]], dtype: DType
+    ) -> None:
         self._launcher, self._closed = launcher, False
         self._tasks: queue.SimpleQueue[_Task | None] = queue.SimpleQueue()
         self._lock = threading.RLock()
@@ -69,9 +72,10 @@ class RemoteScheduler:
         self._failure: BeamcliError | None = None
         self._first: Future[Capabilities] = Future()  # of the first worker to start
         self._watchdog = self._start_watchdog()
-        files = [launcher.share(archive) for archive in archives]
+        files, hashes = [launcher.share(path) for path, _ in archives], [h for _, h in archives]
+        order = partial(StartOrder, files, hashes, dtype)
         self._threads = [
-            threading.Thread(None, self._keep, args=(i, StartOrder(files, dtype, *at)), daemon=True)
+            threading.Thread(None, self._keep, args=(i, order(*at)), daemon=True)
             for i, at in enumerate(launcher.places)
         ]
         try:

@@ -21,6 +21,7 @@ SharedFile = Callable[[Path], Path]  # given a scratch folder -> the file, on th
 
 class StartOrder(NamedTuple):
     archives: Sequence[SharedFile]
+    hashes: list[str]
     dtype: DType
     device: str
     threads: int | None
@@ -59,6 +60,8 @@ class Worker:
         try:
             with tempfile.TemporaryDirectory(prefix="beamcli-") as folder:
                 archives = [open_archive(str(fetch(Path(folder)))) for fetch in order.archives]
+                if [archive.hash for archive in archives] != order.hashes:
+                    raise RunError("the model's file has changed since the job began")
                 backend = Backend(archives, order.device, order.dtype, order.threads)
         except BeamcliError as error:
             return error

@@ -16,6 +16,7 @@ import pytest
 import beamcli
 from beamcli.engine.interface import Capabilities
 from beamcli.engine.remote.scheduler import RemoteScheduler, WorkerLost
+from beamcli.engine.remote.worker import StartOrder, Worker
 from tests.cli.test_long_jobs import BEAMCLI, sentences
 
 LINES, GREEDY = sentences(1500), beamcli.DecodeOptions(beam=1)
@@ -152,3 +153,8 @@ def test_a_live_pipe_is_answered_and_no_worker_outlives_the_command(echo, stop):
     while any(map(is_running, children)) and time.monotonic() < deadline:
         time.sleep(0.05)
     assert not any(map(is_running, children))
+
+
+def test_a_worker_refuses_a_file_that_has_changed(echo):
+    order = StartOrder([lambda folder: echo], ["another hash"], "auto", "cpu", 1)
+    assert "has changed since the job began" in str(Worker().start(order))
