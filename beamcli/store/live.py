@@ -61,9 +61,9 @@ class _PlainModel(nn.Module):
         super().__init__()
         if not all(hasattr(model, name) for name in REQUIRED_METHODS):
             raise ModelError(
-                f"this {type(model).__name__} is no model: give an object with `encode` and `step`, "
-                "or an nn.Module with `forward(source, target)`. Export a torch.export program "
-                "first"
+                f"this {type(model).__name__} is no model: give an object with `encode` and "
+                "`step`, or an nn.Module with `forward(source, target)`. Export a torch.export "
+                "program first"
             )
         self.parts = nn.ModuleList(_modules_of(model).values())
         for name in REQUIRED_METHODS + OPTIONAL_METHODS:
