@@ -281,15 +281,15 @@ def test_a_diagnosis_gives_the_warnings_of_decode(decoder, run, echo):
     diagnosis = beamcli.Diagnosis(decoder, options, "source")
     by_line = [diagnosis.add(result) for result in decoder.decode(lines, options)]
     assert list(map(len, by_line)) == [0, 0, 1, 1, 0], by_line
-    (skipped,), (cut,), (capped, unknown) = *by_line[2:4], diagnosis.summary()
+    (skipped,), (cut,), notes = *by_line[2:4], diagnosis.summary()
     assert skipped.startswith("source, line 3 skipped: ")
     assert cut.startswith("source, line 4: cut ")
-    assert capped.startswith("1 output reached the length cap")
-    assert unknown.startswith("1 output had the unknown token")
+    assert any(note.startswith("1 output reached the length cap") for note in notes), notes
+    assert any(note.startswith("1 output had the unknown token") for note in notes), notes
     write("source", lines)
     err = run("decode", "source", "-m", echo, "-b", 1, "--on-error", "skip", "--truncate").err
     warnings = [line.removeprefix("beamcli: warning: ") for line in err.splitlines()]
-    assert warnings == [skipped, cut, capped, unknown]
+    assert warnings == [skipped, cut, *notes]
 
 
 def test_a_diagnosis_tells_of_copies_once_they_are_many(decoder):

@@ -12,13 +12,14 @@ from beamcli.engine.interface import Outcome
 from beamcli.options import DecodeInput, DecodeOptions
 from beamcli.pipeline.constraints import Constraints
 from beamcli.pipeline.model import TextModel
-from beamcli.pipeline.stand_ins import Cast, StandIns
+from beamcli.pipeline.stand_ins import MOST_ITEMS, Cast, StandIns
 from beamcli.results import EMPTY_HYPOTHESIS, Hypothesis
 from beamcli.text.masking import BREAK, ITEM, LETTER, Masked, mask
 from beamcli.text.projection import Projection, all_pairs, phrase_of
 from beamcli.text.sentences import Span, sentence_spans, trimmed
 from beamcli.text.sources import Source, SourceEncoder
 from beamcli.text.tokenizers import LANGUAGE_TAG
+from beamcli.text.words import is_unspaced
 
 # In "%s: cannot open the file: %m" the two ends are no part of the sentence.
 _LABEL, _DETAIL = re.compile(rf"(?:{ITEM.pattern}:\s+)+"), re.compile(rf":\s*{ITEM.pattern}\.?\Z")
@@ -142,7 +143,8 @@ class _Passage:
         start = label.end() if (label := _LABEL.match(text, start, end)) else start
         end = detail.start() if (detail := _DETAIL.search(text, start, end)) else end
         items = [item.span() for item in ITEM.finditer(text, start, end)]
-        room = len(self._stand_ins.free_of(text[start:end] + self._context)) if items else 0
+        free = self._stand_ins.free_of(text[start:end] + self._context) if items else []
+        room = min(len(free), MOST_ITEMS)
         for (_, first), (last, _) in pairwise([(0, start), *items[room :: room + 1], (end, 0)]):
             if LETTER.search(text, first, last):
                 yield trimmed(text, first, last)
@@ -154,8 +156,10 @@ class _Passage:
         readable = _in_ordinary_case(sentence) if self._is_shouted else sentence
         return cast._replace(sentence=self._shared.losses.with_plain_typography(readable))
 
-    def _encoded(self, cast: Cast) -> Source:
+    def _encoded(self, cast: Cast, is_sentence: bool = False) -> Source:
         text = cast.text() if cast.items else cast.sentence
+        if is_sentence and self._stand_ins and text[-1].isalnum() and not is_unspaced(text[-1]):
+            text += "."  # models translate a label better as a sentence; see `_ending_like`
         return self._shared.encoder.encode(self._tag + text, self._number, even_if_blank=True)
 
     def _source(self, index: int, terms: Sequence[str]) -> Source:
@@ -164,14 +168,15 @@ class _Passage:
         share = (end - start) / sum(last - first for first, last in self._spans) if length else 0
         prefix = None if index else self._line.prefix
         part = DecodeInput(cast.sentence, prefix, terms, length and length * share)
-        return self._shared.constraints.add_to(cast.required_of(self._encoded(cast)), part)
+        source = cast.required_of(self._encoded(cast, is_sentence=True))
+        return self._shared.constraints.add_to(source, part)
 
     def _joined(self, outputs: Sequence[Hypothesis], phrases: dict[str, str]) -> str:
         masked, pieces, size, taken = self._masked, [], 0, 0
         translated: list[Span] = []
         for (start, end), cast, output in zip(self._spans, self._casts, outputs, strict=True):
             text = self._stand_ins.swapped_back(output, cast) if self._stand_ins else output.text
-            text = _ending_like(text, cast.sentence) if self._stand_ins else text
+            text = self._ending_like(text, cast.sentence) if self._stand_ins else text
             text, gap = text.upper() if self._is_shouted else text, masked.text[taken:start]
             if translated and (not gap or (gap == " " and not masked.pairs)):
                 gap = _space_between(pieces[-1], text)
@@ -184,11 +189,12 @@ class _Passage:
             joined = Projection(masked, joined, *spans, phrases).tagged()
         return masked.restored(joined)
 
-
-def _ending_like(output: str, source: str) -> str:
-    """Without a full stop that the model has added, as to a heading or a label."""
-    is_open = not unicodedata.category(source[-1]).startswith("P")
-    return output[:-1] if is_open and output.endswith((".", ":")) else output
+    def _ending_like(self, output: str, source: str) -> str:
+        """Without a full stop that the source lacks, as a heading or a label does."""
+        is_open = not unicodedata.category(source[-1]).startswith("P")
+        is_required = output.endswith((self._line.prefix or "\n", *(self._line.terms or ())))
+        is_added = is_open and not is_required and output.endswith((".", ":", "\u3002"))
+        return output[:-1] if is_added else output
 
 
 def _space_between(before: str, after: str) -> str:

@@ -19,8 +19,10 @@ from beamcli.text.sources import Source
 from beamcli.text.words import is_letter, is_unspaced
 
 # In the order in which they are used. Models copy these well, and inflect none of them.
-_WORDS = [*"XYZQK", "Tom", "John", "Peter", "Paul", "David", *map(str, range(11, 100))]
-_WORDS += [*map(str, range(2, 11)), *"JVWFGHLMNPRSTBCD"]
+_WORDS = ["Tom", "John", "Peter", "Paul", "David", *map(str, range(11, 100))]
+_WORDS += [*map(str, range(2, 11)), *"XYZQKJVWFGHLMNPRSTBCD"]
+# An item that is read as a number gets a number, so that the words around it agree with it.
+_NUMBER = re.compile(r"%[\d$.lhz]*[diuf]|\{+ ?(?:n|count|total) ?\}+|\W?[\d¼-¾][\W\d¹²³⁰-⁹¼-¾]*")
 MOST_ITEMS = 8  # of a sentence; more would crowd the beam, so the sentence is cut
 _OPENERS = "([\"'\u201c\u201e\u00ab\u00bb\u201a\u2018"
 
@@ -79,16 +81,19 @@ class StandIns:
 
     def free_of(self, text: str) -> list[StandIn]:
         """Those that cannot be mistaken for a part of this text."""
-        return [stand_in for stand_in in self._all if stand_in.word not in text][:MOST_ITEMS]
+        return [stand_in for stand_in in self._all if stand_in.word not in text]
 
     def cast(self, sentence: str, masked: Masked, context: str) -> Cast:
         """`context` is all other text that its output must hold."""
         items = ITEM.findall(sentence)
-        stand_ins = self.free_of(sentence + context)[: len(items)] if items else []
-        for index, item in enumerate(items):
-            word, token, others, _ = stand_ins[index]
+        free, stand_ins = self.free_of(sentence + context) if items else [], []
+        for item in items:
+            is_number = bool(_NUMBER.fullmatch(masked.restored(item)))
+            free.remove(chosen := next((s for s in free if s.word.isdigit() == is_number), free[0]))
+            word, token, others, _ = chosen
             if others and sentence[: sentence.index(item)].endswith(tuple(_OPENERS)):
-                stand_ins[index] = StandIn(word, others[-1], (token, *others[:-1]), True)
+                chosen = StandIn(word, others[-1], (token, *others[:-1]), True)
+            stand_ins.append(chosen)
         return Cast(sentence, items, stand_ins, list(map(masked.keeps_order, items)))
 
     def swapped_back(self, output: Hypothesis, cast: Cast) -> str:

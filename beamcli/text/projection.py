@@ -93,6 +93,7 @@ class Projection:
         wanted = [_ngrams(translation), _ngrams(phrase)]
         items = set(ITEM.findall(source, first, last))
         ideal, size = self._moved(first), min(len(translation), 2 * len(phrase)) + 2 * len(items)
+        words = len(phrase.split()) or 1
         is_spaced = not any(map(is_unspaced, phrase[:1] + translation[:1]))
 
         def merit(span: Span) -> float:
@@ -102,7 +103,7 @@ class Projection:
                 2 * len(found & grams) / (len(found) + len(grams) + 1) for grams in wanted
             )
             drift = (abs(span[0] - ideal) + abs(len(text) - size)) / (high - low)
-            surplus = abs(len(text.split()) - len(phrase.split()) - len(items)) / len(phrase.split() or " ")
+            surplus = abs(len(text.split()) - words - len(items)) / words
             cost = _DRIFT * drift + _WORDS * min(surplus, 2) * is_spaced
             return likeness - cost - len(items ^ set(ITEM.findall(text)))
 

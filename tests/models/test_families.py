@@ -224,8 +224,8 @@ def test_a_pickle_gives_its_weights_and_never_runs(tmp_path, run):
 
 def test_protect_keeps_its_pieces_whatever_the_model_writes(checkpoint):
     options = replace(checkpoint.options, protect=True, beam=3, n_best=3)
-    (result,) = checkpoint.decoder.decode(["the %s cat <b>sat</b> on %d 🎂 mats"], options)
+    (result,) = checkpoint.decoder.decode(["the %s cat <b>sat</b> on %d {soft} mats"], options)
     for hypothesis in result.hypotheses:
         assert re.findall("%.?", hypothesis.text) == ["%s", "%d"]
         assert re.findall("<.*?>", hypothesis.text) == ["<b>", "</b>"]
-        assert hypothesis.text.count("🎂") == 1
+        assert hypothesis.text.count("{soft}") == 1
