@@ -281,15 +281,15 @@ def test_a_diagnosis_gives_the_warnings_of_decode(decoder, run, echo):
     diagnosis = beamcli.Diagnosis(decoder, options, "source")
     by_line = [diagnosis.add(result) for result in decoder.decode(lines, options)]
     assert list(map(len, by_line)) == [0, 0, 1, 1, 0], by_line
-    (skipped,), (cut,), (capped, unknown) = *by_line[2:4], diagnosis.summary()
+    (skipped,), (cut,), notes = *by_line[2:4], diagnosis.summary()
     assert skipped.startswith("source, line 3 skipped: ")
     assert cut.startswith("source, line 4: cut ")
-    assert capped.startswith("1 output reached the length cap")
-    assert unknown.startswith("1 output had the unknown token")
+    assert any(note.startswith("1 output reached the length cap") for note in notes), notes
+    assert any(note.startswith("1 output had the unknown token") for note in notes), notes
     write("source", lines)
     err = run("decode", "source", "-m", echo, "-b", 1, "--on-error", "skip", "--truncate").err
     warnings = [line.removeprefix("beamcli: warning: ") for line in err.splitlines()]
-    assert warnings == [skipped, cut, capped, unknown]
+    assert warnings == [skipped, cut, *notes]
 
 
 def test_a_diagnosis_tells_of_copies_once_they_are_many(decoder):
@@ -344,3 +344,13 @@ def test_several_threads_share_a_decoder(transformer, threads):
         ThreadPoolExecutor(len(calls)) as pool,
     ):
         assert list(pool.map(with_the_others, calls)) == expected
+
+
+def test_judge_neither_overwrites_its_baseline_nor_passes_without_one(decoder):
+    report = score_summary(decoder)
+    Path("baseline").write_text(saved := report.render("json"))
+    with pytest.raises(beamcli.UsageError, match="is also the baseline"):
+        beamcli.judge(report, Gates(baseline="baseline", junit="baseline"))
+    assert written("baseline") == saved
+    with pytest.raises(beamcli.UsageError, match="needs --baseline"):
+        beamcli.judge(report, Gates(max_drop=1))

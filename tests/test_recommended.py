@@ -113,7 +113,9 @@ def test_the_commands_name_and_apply_the_settings(run, decode, tmp_path):
 
     _, out, err = decode("a b c\n", model=model)
     assert out == "a b c\n"
-    assert err == f"beamcli: this model has its own settings; --recommended applies them ({flags})\n"
+    assert (
+        err == f"beamcli: this model has its own settings; --recommended applies them ({flags})\n"
+    )
     assert decode("a b c\n", "-b", 5, model=model).err == ""
     _, out, err = decode("a b c\n", "--recommended", model=model)
     assert out == decode("a b c\n", *flags.split(), model=model).out != "a b c\n"

@@ -59,7 +59,9 @@ def test_each_model_has_its_own_figures_and_sacrebleus_p_value(sweep):
         assert row["bleu"] == json.loads(sweep(flags).out)["rows"][0]["bleu"]
     assert (first["bleu_difference"], first["bleu_p"]) == (None, None)
     assert second["bleu_difference"] == pytest.approx(100 - first["bleu"], abs=0.01)
-    _, results = PairedTest(list(zip("ab", outputs, strict=True)), {"BLEU": BLEU()}, [LINES], "bs")()
+    _, results = PairedTest(
+        list(zip("ab", outputs, strict=True)), {"BLEU": BLEU()}, [LINES], "bs"
+    )()
     assert second["bleu_p"] == pytest.approx(results["BLEU"][1].p_value, abs=1e-4)
     assert second["rouge_l_p"] < 0.05
     assert report["verdict"].startswith("The best is good.pt")
@@ -124,7 +126,10 @@ def test_metrics_are_reported_and_gated(sweep):
     assert "size rose by 40" in err
     assert "words is 7.4 against the baseline's 5.4 (+2)" in err
     assert "there is no rouge_1, but the baseline has one" in err
-    assert "one for each of the 10" in sweep(f"-m good.pt {ONE_CELL} --metric my_metrics:broken", 3).err
+    assert (
+        "one for each of the 10"
+        in sweep(f"-m good.pt {ONE_CELL} --metric my_metrics:broken", 3).err
+    )
 
 
 def test_a_metric_in_python_needs_no_references(echo):

@@ -66,7 +66,9 @@ def test_compressed_input_is_named(decode, name, packer):
 
 @pytest.mark.parametrize("line", ["0||| a b ||| d: 0 lm: -2.5 ||| -3", "0|||a b|||F0= -3|||-3"])
 def test_a_moses_list_needs_no_spaces_around_its_bars(run, file, line):
-    clean, tight = (file(name, f"{text}\n") for name, text in [("a", "0 ||| a b ||| ||| -3"), ("b", line)])
+    clean, tight = (
+        file(name, f"{text}\n") for name, text in [("a", "0 ||| a b ||| ||| -3"), ("b", line)]
+    )
     assert beamcli.diversity_stats(tight).record()["outputs"] == 1
     assert (
         beamcli.diversity_stats(tight).record()["distinct"]
@@ -85,7 +87,10 @@ def test_a_moses_list_needs_no_spaces_around_its_bars(run, file, line):
 )
 def test_blank_lines_at_a_references_end_change_nothing(run, echo, file, line):
     def output(ending):
-        paths = {"SOURCE": file("source", "a b\nc\n"), "REFERENCE": file("ref", f"a b\nd\n{ending}")}
+        paths = {
+            "SOURCE": file("source", "a b\nc\n"),
+            "REFERENCE": file("ref", f"a b\nd\n{ending}"),
+        }
         model = [] if line.startswith("diversity") else ["-m", echo]
         code, out, err = run(*(paths.get(word, word) for word in line.split()), *model)
         return code, out.partition('"sentences_per_second"')[0]

@@ -228,7 +228,9 @@ def test_the_unknown_token_hides_no_ban():
 
 
 @given(
-    words=st.lists(st.text("ab 我", min_size=1, max_size=5).map(str.strip).filter(bool), max_size=6),
+    words=st.lists(
+        st.text("ab 我", min_size=1, max_size=5).map(str.strip).filter(bool), max_size=6
+    ),
     ids=st.lists(st.integers(0, 10), max_size=8),
 )
 def test_the_tables_forbid_what_would_spell_a_ban(words, ids):
