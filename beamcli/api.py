@@ -72,7 +72,7 @@ def _load(model: Any, where: ModelOptions, custom: ExportOptions) -> Decoder:
     elif for_modules := given_options(custom).keys() - {"tokenizer"}:
         raise UsageError(f"`{min(for_modules)}` is for a live module, not for a model's file")
     else:
-        where = replace(where, tokenizer=custom.tokenizer and str(custom.tokenizer))
+        where = replace(where, tokenizer=str(custom.tokenizer) if custom.tokenizer else None)
         names = [os.fspath(n) for n in ([model] if isinstance(model, str | os.PathLike) else model)]
         opened = [open_archive(name, where.tokenizer) for name in names]
     text_model = TextModel(

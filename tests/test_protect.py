@@ -95,7 +95,7 @@ def test_every_output_has_each_piece_once(decoders, model, data, search):
     ],
 )
 def test_pieces_come_out_at_a_sensible_place(translate, line, pattern):
-    assert re.fullmatch(pattern, translate(line))
+    assert re.fullmatch(pattern, translate(line, beam=5))
 
 
 @pytest.mark.parametrize("line", ["```python", "%s: %d", "  https://a.org ", "12:30", "---", "🎂"])

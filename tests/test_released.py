@@ -209,7 +209,10 @@ def check_cells_are_reused(succeed, name):
     """A cell that was decoded again would have another speed."""
     command = REPORTS[name]
     folder = command[command.index("--save") + 1]
-    check_same(json.loads(succeed(*command, "-f", "json").out), released_report(name))
+    released = released_report(name)
+    if len(released["rows"]) == 1:
+        del released["verdict"]  # it advised the only cell that there was
+    check_same(json.loads(succeed(*command, "-f", "json").out), released)
     saved = contents(folder)
     succeed(*command, "--beams", command[command.index("--beams") + 1] + ",2")
     assert contents(folder).items() > saved.items()

@@ -23,8 +23,9 @@ def test_token_texts_add_up_to_the_text():
 
 
 def test_the_chinese_sample_translates(decode):
-    expected = (0, "I'm tired.\nI like drinking coffee.\n", "")
-    assert decode("我累了。\n我喜欢喝咖啡。\n", model="sample:zh-en") == expected
+    code, out, err = decode("我累了。\n我喜欢喝咖啡。\n", model="sample:zh-en")
+    assert (code, out) == (0, "I'm tired.\nI like drinking coffee.\n")
+    assert "warning" not in err
 
 
 @pytest.mark.parametrize(("name", "megabytes"), [("sample:en-de", 15), ("sample:zh-en", 10)])

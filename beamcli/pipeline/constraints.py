@@ -62,7 +62,8 @@ class Constraints:
 
     def add_to(self, source: Source, line: DecodeInput) -> Source:
         # Each is a term's alternatives, the longest first.
-        choices = [(self._term_ids(t),) for t in map(one_spacing, line.terms or ()) if t]
+        texts = filter(None, map(one_spacing, line.terms or ()))
+        choices: list[tuple[tuple[int, ...], ...]] = [(self._term_ids(text),) for text in texts]
         if self._glossary:
             choices += map(self._usable, self._glossary.terms_of(self._as_read(source, line)))
         choices = list(dict.fromkeys(filter(None, [*choices, *((ids,) for ids in source.terms)])))

@@ -33,7 +33,7 @@ def recommendation(metadata: Metadata) -> Recommendation:
     if not settings:
         return Recommendation({}, {})
     options: dict[str, Any] = {"beam": 1}
-    unhonoured = {}
+    unhonoured: dict[str, Any] = {}
     for name, value in settings.items():
         try:
             found = _as_options(name, value, settings, metadata)

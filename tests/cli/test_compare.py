@@ -58,7 +58,7 @@ def test_each_model_has_its_own_figures_and_sacrebleus_p_value(sweep):
         flags = f"-m {row['model']} --beams 5 --methods length-norm -f json"
         assert row["bleu"] == json.loads(sweep(flags).out)["rows"][0]["bleu"]
     assert (first["bleu_difference"], first["bleu_p"]) == (None, None)
-    assert second["bleu_difference"] == pytest.approx(100 - first["bleu"], abs=0.01)
+    assert second["bleu_difference"] == pytest.approx(second["bleu"] - first["bleu"], abs=0.01)
     _, results = PairedTest(
         list(zip("ab", outputs, strict=True)), {"BLEU": BLEU()}, [LINES], "bs"
     )()

@@ -92,7 +92,7 @@ def test_blank_lines_at_a_references_end_change_nothing(run, echo, file, line):
             "REFERENCE": file("ref", f"a b\nd\n{ending}"),
         }
         model = [] if line.startswith("diversity") else ["-m", echo]
-        code, out, err = run(*(paths.get(word, word) for word in line.split()), *model)
+        code, out, _ = run(*(paths.get(word, word) for word in line.split()), *model)
         return code, out.partition('"sentences_per_second"')[0]
 
     assert output("\n \r\n") == output("")

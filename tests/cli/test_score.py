@@ -215,7 +215,7 @@ def test_a_cut_target_is_marked(score):
     ("targets", "sources", "message"),
     [
         ("a\nb\n", "a\n", "input, line 2: source ends before this line"),
-        ("a\n", "a\n\n", "source, line 2: input ends before this blank line"),
+        ("a\n", "a\n\nb\n", "source, line 3: input ends before this line"),
     ],
 )
 def test_files_of_unequal_length_are_refused(score, targets, sources, message):

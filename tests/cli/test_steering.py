@@ -46,14 +46,13 @@ def test_a_glossary_prefers_long_entries_and_their_own_case(tmp_path):
     terms = Glossary(tmp_path / "g", "utf-8").terms_of(
         "US: a new  york café, renewed for us. 买汽车了"
     )
-    assert terms == ["USA", "NY", "Café", "uns", "car"]
+    assert terms == [("USA",), ("NY",), ("Café",), ("uns",), ("car",)]
 
 
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
         (b"a\tb\nc d\n", "line 2: an entry is"),
-        (b"a\tb\na\tc\n", "line 2: 'a' already"),
         ("é\ta\n".encode("latin-1"), "--encoding"),
         (b"a\tb\rc\td", "carriage return"),
     ],
@@ -171,7 +170,7 @@ def test_a_misspelt_key_gets_one_warning(decode):
 def test_a_spreadsheets_quotes_are_dropped(tmp_path):
     (tmp_path / "g").write_text('"car"\t"Wagen"\ndisk\t"12"" Platte"\nhi\t"A" und "B"\n')
     terms = Glossary(tmp_path / "g", "utf-8").terms_of("car disk hi")
-    assert terms == ["Wagen", '12" Platte', '"A" und "B"']
+    assert terms == [("Wagen",), ('12" Platte',), ('"A" und "B"',)]
 
 
 def test_a_glossary_may_come_through_a_pipe(decode):

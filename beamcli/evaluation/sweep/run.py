@@ -152,7 +152,8 @@ def check_gate(
         raise UsageError("gates need references; add --ref")
     if gate.gates.baseline:
         scorer = References(references, tokenize) if references else None
-        rows = [cell.record() | {"model": m} for m in models or [None] for cell in grid.cells()]
+        names: Sequence[str | None] = models or (None,)
+        rows = [cell.record() | {"model": name} for name in names for cell in grid.cells()]
         signature = data_signature(sources, references, scorer)
         gate.match(SweepReport.subjects_of({"signature": signature, "rows": rows}))
 
