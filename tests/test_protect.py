@@ -91,6 +91,13 @@ def test_every_output_has_each_piece_once(decoders, model, data, search):
         ("    - I am tired.", r"    - Ich bin müde\."),
         ("## I am **tired**.", r"## Ich bin \*\*müde\*\*\."),
         ("I read [the book](a/b.md).", r"Ich .*\[das Buch\]\(a/b\.md\).*"),
+        ("It costs $1,200.50 today.", r"[^\d]*\$1,200\.50[^\d]*"),
+        ("It costs ₹1,200.50 today.", r"[^\d]*₹1,200\.50[^\d]*"),
+        ("<i>Tomorrow we leave.", r"<i>[^<]*[Mm]orgen.*"),
+        ("The house[^1] is red.", r"Das Haus.*\[\^1\].*"),
+        ("I don&#39;t know.", r"Ich weiß .*nicht\."),
+        ("I have %<PRIu64> dogs and % d cats.", r".* %<PRIu64> .* % d .*"),
+        ("I know %(first name)s.", r"Ich kenne %\(first name\)s\."),
         ("<p>I am tired.</p><p>Go home.</p>", r"<p>Ich bin müde\.</p><p>Geh.*</p>"),
     ],
 )
@@ -106,6 +113,16 @@ def test_a_line_with_nothing_to_translate_passes_through(translate, line):
 def test_a_pattern_adds_pieces_and_implies_the_flag(translate):
     text = translate("I like Green Tea Deluxe.", protect=False, protect_pattern=[r"Green \w+ \w+"])
     assert re.fullmatch(r"Ich \w+ Green Tea Deluxe\.", text)
+
+
+def test_a_pattern_leaves_a_larger_piece_whole(translate):
+    text = translate("Write to tom@ACME.org about ACME.", protect_pattern=["ACME"])
+    assert (text.count("tom@ACME.org"), text.count("ACME")) == (1, 2)
+
+
+def test_a_term_keeps_its_case_among_capitals(translate):
+    text = translate("I HAVE A CAT.", term=["Katze"])
+    assert text == "ICH HABE EINE Katze."
 
 
 def test_more_pieces_than_stand_ins_all_come_in_order(translate):

@@ -14,6 +14,7 @@ from beamcli.text.words import is_copy
 _MANY_SHARE, _MANY_LINES = 0.1, 5
 _NAMED_LINES = 3
 _OPTIONS = flags_of(DecodeOptions).keys()
+_DOCUMENTS = {"md": "markdown", "srt": "srt", "po": "po", "pot": "po"}  # by suffix
 # By code, the worst last: what is counted, and what happened to it
 _NOTES = {
     "capped": ("output", "reached the length cap and may be cut short"),
@@ -80,12 +81,16 @@ class Diagnosis:
     def summary(self) -> list[str]:
         """The warnings about all lines so far."""
         is_many = self._empty + self._copied >= max(_MANY_LINES, _MANY_SHARE * self._searched)
-        warnings = [self._note(code) for code in _NOTES if self._counts[code]]
+        codes = [code for code in _NOTES if self._counts[code] and not (is_many and code == "copy")]
+        warnings = list(map(self._note, codes))
         if is_many:
             warnings.append(
                 f"of {self._searched} outputs, {self._empty} are empty and {self._copied} mostly "
                 f"copy their source; {self._remedy()}"
             )
+        kind = _DOCUMENTS.get(self._name.rpartition(".")[2])
+        if warnings and kind and not self._options.protects:
+            warnings.append(f"to translate {self._name} as a document, give --input-format {kind}")
         return warnings
 
     def _note(self, code: str) -> str:

@@ -26,7 +26,7 @@ def decode_document(
     decoder: Decoder, job: DecodeJob, options: DecodeOptions, progress: Progress, in_use: InUse
 ) -> None:
     if options.n_best > 1:
-        raise UsageError(f"a {job.input_format} document has room for one output; leave out -n")
+        raise UsageError("a document has room for one output; leave out -n")
     check_output(job.output, in_use)
     document = _read(job)
     patterns = [*(options.protect_pattern or ()), *document.patterns]

@@ -86,7 +86,7 @@ class DecodeJob(Job):
     def check(self) -> InUse:
         if self.input_format in DOCUMENTS and (self.resume or self.shard or self.format != "text"):
             raise UsageError(
-                f"a {self.input_format} document is written whole and in its own format; "
+                "a document is written whole and in its own format; "
                 "leave out --format, --resume and --shard"
             )
         return super().check()

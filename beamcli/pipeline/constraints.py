@@ -82,8 +82,9 @@ class Constraints:
             raise InputError(f"the terms are over the limit of {MAX_TERM_TOKENS} tokens for a line")
         limit = self._options.max_length or self._model.metadata.max_target_length
         if source.required_length >= limit:
+            what = "prefix, terms and protected pieces" if source.guards else "prefix and terms"
             raise InputError(
-                f"the prefix and terms take {source.required_length + 1} tokens with the end "
+                f"the {what} take {source.required_length + 1} tokens with the end "
                 f"token, but an output may have {limit}; see --max-length"
             )
         return source

@@ -24,6 +24,12 @@ from beamcli.text.words import is_unspaced
 # In "%s: cannot open the file: %m" the two ends are no part of the sentence.
 _LABEL, _DETAIL = re.compile(rf"(?:{ITEM.pattern}:\s+)+"), re.compile(rf":\s*{ITEM.pattern}\.?\Z")
 _SEPARATORS = re.compile("[\t\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
+# The three-letter codes whose first two letters are not the two-letter code
+_IRREGULAR_CODES = {
+    **{"ben": "bn", "bul": "bg", "ces": "cs", "est": "et", "fil": "tl", "jpn": "ja", "kan": "kn"},
+    **{"kaz": "kk", "mal": "ml", "mar": "mr", "pol": "pl", "por": "pt", "slk": "sk", "spa": "es"},
+    **{"swe": "sv", "tur": "tr"},
+}
 
 
 class Decoded(NamedTuple):
@@ -110,7 +116,8 @@ class _Passage:
                 (term, index): best[index].logprob - outcome.hypotheses[0].logprob
                 for (term, index), outcome in zip(trials, outcomes, strict=True)
             }
-            homes |= dict(sorted(costs, key=costs.__getitem__, reverse=True))  # the last wins
+            for term in {term for term, _ in trials}:
+                homes[term] = min((costs[term, index], index) for index in places)[1]
         chosen = sorted({index for index in homes.values() if index is not None})
         sources = [self._source(i, [term for term in terms if homes[term] == i]) for i in chosen]
         outcomes = yield sources
@@ -145,7 +152,8 @@ class _Passage:
         items = [item.span() for item in ITEM.finditer(text, start, end)]
         free = self._stand_ins.free_of(text[start:end] + self._context) if items else []
         room = min(len(free), MOST_ITEMS)
-        for (_, first), (last, _) in pairwise([(0, start), *items[room :: room + 1], (end, 0)]):
+        cuts = items[room :: room + 1]  # so that `room` items lie between two cuts
+        for (_, first), (last, _) in pairwise([(0, start), *cuts, (end, 0)]):
             if LETTER.search(text, first, last):
                 yield trimmed(text, first, last)
 
@@ -177,7 +185,10 @@ class _Passage:
         for (start, end), cast, output in zip(self._spans, self._casts, outputs, strict=True):
             text = self._stand_ins.swapped_back(output, cast) if self._stand_ins else output.text
             text = self._ending_like(text, cast.sentence) if self._stand_ins else text
-            text, gap = text.upper() if self._is_shouted else text, masked.text[taken:start]
+            text, gap = (
+                self._in_capitals(text) if self._is_shouted else text,
+                masked.text[taken:start],
+            )
             if translated and (not gap or (gap == " " and not masked.pairs)):
                 gap = _space_between(pieces[-1], text)
             translated.append((size + len(gap), size := size + len(gap) + len(text)))
@@ -188,6 +199,12 @@ class _Passage:
             spans = (self._spans, translated) if translated else ([(0, 0)], [(0, 0)])
             joined = Projection(masked, joined, *spans, phrases).tagged()
         return masked.restored(joined)
+
+    def _in_capitals(self, output: str) -> str:
+        """But for the prefix and the terms, which stay as they were given."""
+        given = sorted(filter(None, [self._line.prefix, *(self._line.terms or ())]), key=len)
+        parts = re.split(f"({'|'.join(map(re.escape, given[::-1])) or '(?!)'})", output)
+        return "".join(part if index % 2 else part.upper() for index, part in enumerate(parts))
 
     def _ending_like(self, output: str, source: str) -> str:
         """Without a full stop that the source lacks, as a heading or a label does."""
@@ -209,8 +226,7 @@ def _in_ordinary_case(sentence: str) -> str:
 
 def _two_letters(code: str | None) -> str | None:
     """Of de, de_DE or deu_Latn. The splitter takes what it does not know for English."""
-    irregular = {"spa": "es", "por": "pt", "pol": "pl", "jpn": "ja", "swe": "sv", "bul": "bg"}
-    return code and irregular.get(code[:3], code[:2])
+    return code and _IRREGULAR_CODES.get(code[:3], code[:2])
 
 
 def _summed(parts: Sequence[Hypothesis], text: str) -> Hypothesis:

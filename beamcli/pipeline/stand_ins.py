@@ -59,6 +59,7 @@ class Cast(NamedTuple):
         in_order = [token for token, ordered in zip(tokens, self.ordered, strict=True) if ordered]
         follows = {later: earlier for earlier, later in pairwise(in_order)}
         guards = [(token, follows.get(token, NO_TOKEN)) for token in tokens]
+        # A token that must follow itself can never be written.
         guards += [(twin, twin) for stand_in in self.stand_ins for twin in stand_in.look_alikes]
         terms = source.terms + tuple((token,) for token in tokens)
         return replace(source, terms=terms, guards=tuple(guards))

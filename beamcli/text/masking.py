@@ -5,8 +5,10 @@ a place in its sentence like a word. A *break*, such as a list marker or <br>, l
 sentences. A *pair*, such as <b> and </b>, leaves the text, and is noted by the range it enclosed.
 """
 
+import html
 import re
 import unicodedata
+from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -22,7 +24,11 @@ LETTER = re.compile(r"[^\W\d_]")
 # What could begin a placeholder or markup. None is left in a masked line, so none may be written.
 SYNTAX = re.compile(r"[%{}<>$`*_\[\]|\\~]")
 
-_PRINTF = r"[-+#0']*(?:\*(?:\d\$)?|\d+)?(?:\.(?:\*(?:\d\$)?|\d+))?(?:hh|ll|[hlLqjzt])?[A-Za-z@]"
+_PRINTF = (
+    r"[-+#0']*(?:\*(?:\d\$)?|\d+)?(?:\.(?:\*(?:\d\$)?|\d+))?"
+    r"(?:<PRI\w+>|(?:hh|ll|[hlLqjzt])?[A-Za-z@])"
+)
+_DIGITS = re.compile(r"(?:(?:(?<=\d)[.,])?\d)*")  # as in 1,200.50
 _BRACES = r"\{[^{}]*(?:\{[^{}]*(?:\{[^{}]*\}[^{}]*)*\}[^{}]*)*\}"
 _BLOCK_TAGS = "p|div|br|hr|li|ul|ol|dl|dt|dd|t[dhr]|table|tbody|thead|h[1-6]|blockquote|summary"
 _ATTRIBUTES = r"""(?:\s(?:[^<>"]|"[^"<]*")*+)?"""
@@ -47,12 +53,13 @@ _BY_ROLE = {
         r"(?<![\w.])\d{1,3}(?:\.\d{1,3}){3}(?::\d+)?\b",
         r"(?<![\w/.~<])(?:~|\.{1,2})?(?:/[\w.-]*\w)+/?",  # a path
         r"(?<![\w./-])[A-Za-z][A-Za-z0-9_/-]++(?:\.[a-z][a-z0-9]++)+(?:/[\w/.-]*\w)?\b",  # a.txt
-        rf"%%|%[A-Z_]{{2,}}%|%(?:\([\w.]+\)|\d+\$)?{_PRINTF}|%\d+",
-        rf"[$%#]?{_BRACES}|\$\([^()]*\)|\$(?:\w+|[@*#?!$])",
-        r"&(?:\w+|#\w+);|\\.",
+        rf"%%|%[A-Z_]{{2,}}%|%(?:\([\w. -]+\)|\d+\$)?{_PRINTF}|%\d+",
+        r"(?<!\d)(?<!\d )% \d*(?:\.\d+)?l*[df]\b",  # printf's space flag, but not "5 % d'eau"
+        rf"[$%#]?{_BRACES}|\$\([^()]*\)|\$(?:\w+{_DIGITS.pattern}|[@*#?!$])",
+        r"(?P<in_word>(?<=[^\W\d_])&(?!amp|lt|gt)#?\w+;(?=[^\W\d_]))|&#?\w+;|\\.",
         r"(?<![\w-])--?[a-zA-Z][\w-]*|(?<![\w&])[@#][A-Za-z0-9]\w*",
         r"\b__[a-z_]+__\b|(?<![A-Za-z0-9])[A-Za-z0-9]++(?:_++[A-Za-z0-9]++)+",
-        r"\[[^\s\[\]]*\](?![(\[])",
+        r"(?!(?<!\w)\[[a-z]{3,}\])\[[^\s\[\]]*\](?![(\[])",  # a[0] or [FILE], but not [laughs]
     ],
     "tag": [
         rf"</?(?P<name>\w[\w:.-]*+){_ATTRIBUTES}/?>",
@@ -66,10 +73,12 @@ _PIECE = re.compile(
     "|".join(f"(?P<{role}>{'|'.join(patterns)})" for role, patterns in _BY_ROLE.items()), re.M
 )
 # Those that a program fills by position, and tags whose other half is on another line
-_POSITIONAL = re.compile(rf"%{_PRINTF}|\{{(?:[:!][^{{}}]*)?\}}|</?\w")
+_POSITIONAL = re.compile(rf"% ?{_PRINTF}|\{{(?:[:!][^{{}}]*)?\}}|</?\w")
 _RUN = re.compile(  # as %s.%s or file%d
-    rf"(?:(?<![A-Za-z0-9])[A-Za-z0-9]++)?{ITEM.pattern}(?:[!-~]{{0,3}}{ITEM.pattern})*[A-Za-z0-9]*"
+    rf"((?<![A-Za-z0-9])[A-Za-z0-9]++|)({ITEM.pattern}(?:[!-~]{{0,3}}{ITEM.pattern})*)([A-Za-z0-9]*)"
 )
+_BESIDE_WORDS = re.compile(r"</?\w[^<>]*>|&#?\w+;|\[\^\w+\]|[*_]+")  # markup, no part of a word
+_AT_EDGE = re.compile(rf"(?:^|(?<={BREAK.pattern})){ITEM.pattern}|{ITEM.pattern}$")
 _ENCLOSED = re.compile(
     "|".join(
         f"{re.escape(left)}{ITEM.pattern}{re.escape(right)}"
@@ -123,15 +132,39 @@ def mask(
 
     line = re.sub("[\U000f0000-\U0010ffff]+", verbatim, line)
     for pattern in patterns:
-        line = pattern.sub(lambda match: match[0] and masked.hidden(match[0]), line)
+        line = _without_matches(line, pattern, masked)
     tags: list[str] = []
     text = _paired(line, masked, tags)
-    for pattern in (_RUN, _ENCLOSED, _RUN):
-        text = pattern.sub(lambda run: masked.hidden(run[0]) if run[0][1:] else run[0], text)
+
+    def is_markup(items: str) -> bool:
+        return bool(_BESIDE_WORDS.fullmatch(masked.restored(items)))
+
+    def as_break(edge: re.Match[str]) -> str:  # such as a tag that closes on a later line
+        return masked.hidden(edge[0], _FIRST_BREAK) if is_markup(edge[0]) else edge[0]
+
+    def as_item(run: re.Match[str]) -> str:
+        return run[0] if len(run[0]) == 1 or is_markup(run[2]) else masked.hidden(run[0])
+
+    text = _RUN.sub(as_item, _AT_EDGE.sub(as_break, text))
+    text = _RUN.sub(as_item, _ENCLOSED.sub(lambda enclosed: masked.hidden(enclosed[0]), text))
     if losses:
         text = _without_losses(text, masked, losses)
     _take_out_pairs(text, masked, set() if keep_pairs else set(tags))
     return masked
+
+
+def _without_matches(line: str, pattern: re.Pattern[str], masked: Masked) -> str:
+    """A match inside an item, such as a name in a URL, is left to that item."""
+    if not pattern.search(line):
+        return line
+    items = [piece.span() for piece in _PIECE.finditer(line) if piece["item"]]
+
+    def hidden(match: re.Match[str]) -> str:
+        index = bisect_right(items, (match.start(), len(line)))
+        is_inside = index and match.end() <= items[index - 1][1]
+        return masked.hidden(match[0]) if match[0] and not is_inside else match[0]
+
+    return pattern.sub(hidden, line)
 
 
 def _paired(line: str, masked: Masked, tags: list[str]) -> str:
@@ -143,6 +176,9 @@ def _paired(line: str, masked: Masked, tags: list[str]) -> str:
         parts.append(line[taken : match.start()])
         last_letters = len(parts) - 1 if LETTER.search(parts[-1]) else last_letters
         taken, is_break = match.end(), match["break"] is not None
+        if match["in_word"] and not SYNTAX.search(letter := html.unescape(match[0])):
+            parts.append(letter)  # as in don&#39;t, which the model must read whole
+            continue
         parts.append(masked.hidden(match[0], _FIRST_BREAK if is_break else _FIRST_ITEM))
         if match["tag"] is None:
             continue
@@ -179,8 +215,7 @@ def _without_losses(text: str, masked: Masked, losses: Losses) -> str:
     spans: list[list[int]] = []
     visible = BREAK.sub(" ", ITEM.sub(" ", losses.with_plain_typography(text)))
     for (start, end), _ in losses.find(visible):
-        while text[end : end + 1].isdecimal():  # as in ₹500
-            end += 1
+        end += len(digits[0]) if (digits := _DIGITS.match(text, end)) else 0  # as in ₹500
         if spans and spans[-1][1] >= start:
             spans[-1][1] = max(end, spans[-1][1])
         else:

@@ -17,17 +17,20 @@ from beamcli.io.documents.document import Passage
 _STRING_LINE = re.compile(
     r'\s*(?:msg(?:ctxt|id|id_plural|str(?:\[\d+\])?)\s+)?"(?:[^"\\]|\\.)*"\s*'
 )
+# polib would turn these into text, so a private character takes their backslash's place.
+_BACKSLASH, _RARE_ESCAPE = "\ue000", r"(?:a|(?:[0-7]{1,3}|x[0-9a-fA-F]{2})(?:\[[\d;]*m)?)"
 _SHAPE = 'an entry has lines like msgid "Hello" and msgstr ""'
 
 
 class Catalogue:
-    patterns = ()
+    patterns = (rf"{_BACKSLASH}{_RARE_ESCAPE}",)
 
     def __init__(self, lines: list[str]) -> None:
         self._lines = lines
         _check_syntax(lines)
         try:  # its splitlines would also break at these, inside a string
             text = re.sub("[\v\f\x1c-\x1e\x85\u2028\u2029]", " ", "\n".join(lines))
+            text = re.sub(rf"(\\\\)|\\(?={_RARE_ESCAPE})", lambda m: m[1] or _BACKSLASH, text)
             entries = polib.pofile(f"{text}\n", encoding="utf-8")
         except OSError as error:
             line = re.search(r"\(line (\d+)\)", str(error))
@@ -48,7 +51,7 @@ class Catalogue:
 
     def filled(self, translations: Sequence[str | None]) -> str:
         lines = [
-            [re.sub(r'^("Content-Type:.*charset=)[\w-]+', r"\g<1>UTF-8", line)]
+            [re.sub(r'^((?:msgstr )?".*Content-Type:.*charset=)[\w-]+', r"\g<1>UTF-8", line)]
             for line in self._lines
         ]
         remaining = iter(translations)
@@ -65,13 +68,15 @@ class Catalogue:
         fields = {"msgstr": texts[0]}
         if entry.msgid_plural:
             forms = self._plural_forms or len(entry.msgstr_plural) or 2
-            fields = {f"msgstr[{n}]": texts[n > 0 or forms == 1] for n in range(forms)}
+            singular, plural = texts
+            fields = {f"msgstr[{n}]": plural if n or forms == 1 else singular for n in range(forms)}
         first = self._find(entry, "msgstr")
         for number in count(first):
             if number == len(lines) or not re.match(r'\s*(msgstr|")', self._lines[number]):
                 break
             lines[number] = []
-        lines[first] = [f'{name} "{polib.escape(text)}"' for name, text in fields.items()]
+        escaped = (polib.escape(text).replace(_BACKSLASH, "\\") for text in fields.values())
+        lines[first] = [f'{name} "{text}"' for name, text in zip(fields, escaped, strict=True)]
         if not entry.fuzzy:
             number = self._find(entry, r"#,|#\||msgctxt|msgid")
             line = self._lines[number]

@@ -1,4 +1,4 @@
-"""Markdown, as CommonMark with tables, strikethrough and front matter.
+"""Markdown, as CommonMark with tables, strikethrough, footnotes, formulas and front matter.
 
 The parser only finds the text. The translation is spliced into the file's own lines, so that
 nothing else is reformatted.
@@ -12,6 +12,8 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from markdown_it import MarkdownIt
+from mdit_py_plugins.dollarmath import dollarmath_plugin
+from mdit_py_plugins.footnote import footnote_plugin
 from mdit_py_plugins.front_matter import front_matter_plugin
 
 from beamcli.io.documents.document import Passage, rewrapped
@@ -19,6 +21,8 @@ from beamcli.io.documents.document import Passage, rewrapped
 log = logging.getLogger(__name__)
 
 _BLOCK_MARKER = re.compile(r"^(\d+)(?=[.)](\s|$))|^(?=[-+#=]+(\s|$))")  # where a backslash goes
+_DIRECTIVE = re.compile(r"\[![A-Za-z]+\]$|:::|(?:!!!|\?\?\?\+?) ")  # opens an alert or container
+_FORMULA = r"(?<![\\\d])\$(?=[^\s$])[^$]{1,2000}(?<!\s)\$(?!\d)"
 
 
 class _Place(NamedTuple):
@@ -30,7 +34,8 @@ class _Place(NamedTuple):
 class Markdown:
     def __init__(self, lines: list[str]) -> None:
         self._parser = MarkdownIt("commonmark").enable(["table", "strikethrough"])
-        self._parser.use(front_matter_plugin)
+        self._parser.use(front_matter_plugin).use(footnote_plugin, inline=False, move_to_end=False)
+        self._parser.use(dollarmath_plugin, allow_space=False, allow_digits=False)
         self._lines, self._env = lines, dict[str, Any]()
         self._places: list[list[_Place]] = []  # of each passage, which may span several lines
         tokens = self._parser.parse("\n".join(_without_toml(lines)) + "\n", self._env)
@@ -43,7 +48,8 @@ class Markdown:
         ]
         # The text of a link like [label] is also its key.
         labels = "|".join(map(re.escape, self._env.get("references", ())))
-        self.patterns = [rf"(?i)(?<!\])!?\[(?:{labels})\](?:\[\]|(?![(\[]))"] if labels else []
+        link = rf"(?i)(?<!\])!?\[(?:{labels})\](?:\[\]|(?![(\[]))"
+        self.patterns = [_FORMULA, link] if labels else [_FORMULA]
 
     def filled(self, translations: Sequence[str | None]) -> str:
         lines: list[str | None] = list(self._lines)
@@ -80,6 +86,9 @@ class Markdown:
             is_last = number == first + len(parts) - 1
             has_backslash = not is_last and (len(part) - len(part.rstrip("\\"))) % 2 == 1
             text = (part[:-1] if has_backslash else part).strip()
+            if _DIRECTIVE.match(text):
+                is_new = True
+                continue
             start = self._lines[number].rfind(text)
             self._places += [[]] if is_new else []
             self._places[-1].append(_Place(number, start, start + len(text)))

@@ -1,5 +1,6 @@
 """A translated document is held to its source by the format's parser, and by msgfmt."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -145,6 +146,34 @@ def test_subtitles_keep_their_timings_and_two_lines_are_one_text(translate):
     assert music == before[2].content
 
 
+@pytest.mark.parametrize(
+    "layout",
+    [
+        "> [!NOTE]\n> {0}\n",
+        "::: warning\n{0}\n:::\n",
+        "[^1]: {0}\n[^note]: {0}\n",
+        "$$\nx = a + b\n$$\n\n{0} $x + y$\n",
+    ],
+)
+def test_the_common_extensions_of_markdown_are_kept(translate, layout):
+    assert translate(layout.format("I am tired."), "markdown").out == layout.format("Ich bin müde.")
+
+
+@pytest.mark.parametrize(
+    "layout", ["-{0}\n-{0}", "{{\\an8}}- {0}\n<i>- {0}</i>", "TOM: {0}\nANN: {0}"]
+)
+def test_each_speaker_keeps_a_line(translate, layout):
+    layout = f"1\n00:00:01,000 --> 00:00:02,500\n{layout}\n\n"
+    assert translate(layout.format("I am tired."), "srt").out == layout.format("Ich bin müde.")
+
+
+def test_a_catalogue_keeps_rare_escapes_and_names_its_new_charset(translate):
+    header = 'msgid ""\nmsgstr "Content-Type: text/plain; charset=ISO-8859-1\\n"\n'
+    out = translate(header + r'msgid "\aI see \033[1m in C:\\apps."' + '\nmsgstr ""\n', "po").out
+    assert "charset=UTF-8" in out
+    assert re.findall(r"\\+\w", out.splitlines()[-1]) == [r"\a", r"\0", r"\\a"], out
+
+
 def test_only_empty_entries_are_filled_and_marked_fuzzy(translate):
     code, out, err = translate(CATALOGUE, "po")
     assert code == 0, err
@@ -185,6 +214,7 @@ def test_a_document_as_editors_save_it_equals_the_clean_one(translate, kind):
         ("po", 'msgctxt "state"', "state", 12),
         ("srt", "00:00:03,000 -->", "00:00:03,000 ->", 6),
         ("srt", "1\n00:00:01,000 --> 00:00:02,500\n", "", 1),
+        ("srt", "00:00:03,000 --> 00:00:04,000\n", "", 6),
         ("markdown", "Go home.", "Go\0home.", 9),
         ("markdown", "Open the window.", "word " * 500, 17),
     ],
