@@ -6,7 +6,7 @@ pieces. So the words form a trie of characters, which has an edge for each token
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from itertools import accumulate, combinations
+from itertools import accumulate, combinations, product
 from math import gcd
 from typing import Any
 
@@ -33,12 +33,12 @@ class BanBuilder:
         # By whether a word may begin here, and token
         self._starts: dict[tuple[bool, int], set[int]] = defaultdict(set)
         self._bans: list[Sequence[str | int]] = []
-        # A stretch between boundaries -> its tokens, and whether it cuts each on either side
-        self._stretches: dict[str, list[tuple[int, bool, bool]]] = defaultdict(list)
+        # A stretch between boundaries, and whether its token goes on before and after it -> tokens
+        self._stretches: dict[tuple[str, bool, bool], list[int]] = defaultdict(list)
         for token, text in enumerate(texts):
             for start, end in combinations(boundaries(text), 2):
-                self._stretches[text[start:end]].append((token, start > 0, end < len(text)))
-        self._beginnings = {part for text in self._stretches for part in accumulate(text)}
+                self._stretches[text[start:end], start > 0, end < len(text)].append(token)
+        self._beginnings = {part for text, *_ in self._stretches for part in accumulate(text)}
 
     def add_word(self, word: str) -> None:
         nodes = self._path(word)
@@ -49,8 +49,9 @@ class BanBuilder:
             for end in range(start + 1, len(word) + 1):
                 if (part := word[start:end]) not in self._beginnings:
                     break
-                for token, cut_before, cut_after in self._stretches.get(part, ()):
-                    if (start == 0 or not cut_before) and (end == len(word) or not cut_after):
+                # A token can reach beyond the part only at the word's two ends.
+                for cut_before, cut_after in product({False, not start}, {False, end == len(word)}):
+                    for token in self._stretches.get((part, cut_before, cut_after), ()):
                         is_anywhere = cut_before or not is_letter(word[0])
                         self._add_edge(nodes[start], token, nodes[end], is_anywhere)
 
