@@ -68,6 +68,7 @@ def _isolated_environment(tmp_path, monkeypatch):
     monkeypatch.setenv("BEAMCLI_CACHE", str(tmp_path / "cache"))
     for name in ("BEAMCLI_MODEL", "NO_COLOR", "FORCE_COLOR"):
         monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", None)  # no test reaches the real hub
 
 
 @pytest.fixture(scope="session")

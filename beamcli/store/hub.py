@@ -2,6 +2,7 @@
 
 import errno
 import re
+from contextlib import suppress
 from pathlib import Path
 
 from beamcli.errors import BeamcliError, ModelError, RunError
@@ -16,6 +17,14 @@ def download(name: str, patterns: list[str], commit: str | None = None) -> Path:
     import huggingface_hub
 
     repository, _, revision = name.partition("@")
+    if not commit:
+        # The commit that serves config.json, as in `current_commit`: a mirror may name another in
+        # its listing. If this fails, so does the call below, which is explained.
+        with suppress(Exception):
+            config = huggingface_hub.hf_hub_download(
+                repository, "config.json", revision=revision or None
+            )
+            commit = Path(config).parent.name
     try:
         return Path(
             huggingface_hub.snapshot_download(

@@ -75,11 +75,14 @@ def save_comparison(path: Path, rows: Sequence[Row], labels: dict[str, str]) -> 
             )
             for place, row in enumerate(models[1:], 1):
                 change, p = row.differences[name]
-                text = f"{change:+.3g}" + ("" if p is None else f"\np = {p:.3f}")
+                text = f"{change:+.3g}" + ("" if p is None else f", p = {p:.3f}")
+                # Stacked above the model's highest point, since its points may lie close together
+                top = max(others[place].figures[name] for others in cells.values())
                 axes.annotate(
                     text,
-                    (place, row.figures[name]),
-                    (0, 7),
+                    (place, top),
+                    (0, 7 + 10 * (len(cells) - 1 - index)),
+                    color=axes.lines[-1].get_color(),
                     textcoords="offset points",
                     ha="center",
                     fontsize=8,
