@@ -1,5 +1,6 @@
 """A model or an ensemble on its device, and the one choice of how it is run there."""
 
+import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import cached_property, partial
@@ -13,14 +14,17 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from beamcli.engine.batching import choose_budget, window_size
 from beamcli.engine.capture import CudaRecorder
 from beamcli.engine.device import checked_gpu_kernels, choose_device, choose_dtype
+from beamcli.engine.encodings import EncodedSources, Encoding
 from beamcli.engine.graphs import Graphs
 from beamcli.engine.interface import Capabilities, Plan
 from beamcli.errors import RunError, last_line
 from beamcli.kernels.cpu import cpu_kernels
+from beamcli.kernels.plain import Kernels
 from beamcli.models import contract
 from beamcli.models.contract import Stepper
+from beamcli.models.language_model import LanguageModel
 from beamcli.models.native import use_kernels
-from beamcli.models.slots import SlotStepper
+from beamcli.models.prompts import PromptReader
 from beamcli.models.steppers import Ensemble, Primed, mean_probability
 from beamcli.models.transformer import Transformer
 from beamcli.options import DEFAULT_DIVERSITY, DEFAULT_STRENGTH, DType, as_schedule
@@ -34,7 +38,9 @@ from beamcli.search.strategies import Beam, Siblings, Strategy
 from beamcli.store.archive import Archive
 from beamcli.store.torchscript import interpreted
 
-Encoded = list[tuple[list[Tensor], list[Tensor]]]  # each model's memory and initial state
+log = logging.getLogger(__name__)
+
+Encoded = list[Encoding]  # by each model
 # Not cuDNN's attention, which plans anew for each shape, and every batch has its own.
 _GPU_ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
@@ -50,7 +56,6 @@ class Backend:
         # torch's own default counts physical cores, and honours OMP_NUM_THREADS.
         self.cores, on_cpu = threads or torch.get_num_threads(), self.device.type == "cpu"
         gpu_bytes = None if on_cpu else torch.cuda.get_device_properties(self.device).total_memory
-        self.budget = choose_budget(gpu_bytes, archives[0].tokenizer.size)
         self.pad_id = archives[0].metadata.padding_of_sources
         predictor = archives[0].load_predictor()
         self.predictor = predictor.to(self.device) if predictor else None
@@ -58,7 +63,10 @@ class Backend:
         has_kernels = on_cpu and self.dtype in (torch.float32, torch.int8)
         self._kernels = cpu_kernels() if has_kernels else None
         self.modules = [self._place(archive) for archive in archives]
-        built_in = all(isinstance(module, Transformer) for module in self.modules)
+        built_in = all(isinstance(module, Transformer | LanguageModel) for module in self.modules)
+        self._readers = [PromptReader(m) for m in self.modules if isinstance(m, LanguageModel)]
+        slot_size = self.modules[0].config.slot_size if self._readers else 0
+        self.budget = choose_budget(gpu_bytes, archives[0].tokenizer.size, slot_size)
         self.is_elastic = built_in and bool(self._kernels)  # its bits do not depend on its threads
         self.graphs: Graphs | None = None
         if built_in and not on_cpu and len(archives) == 1:
@@ -70,6 +78,7 @@ class Backend:
         methods = {m for m in ("embeddings", "encoder_states") if hasattr(self.modules[0], m)}
         for method in ("attention", "teacher_force"):
             methods |= {method} if all(hasattr(m, method) for m in self.modules) else set()
+        methods |= {"teacher_force"} if self._readers else set()
         names = str(self.device), str(self.dtype).removeprefix("torch.")
         size = window_size(on_cpu, self.cores)
         self.capabilities = Capabilities(*names, on_cpu, size, frozenset(methods))
@@ -82,7 +91,14 @@ class Backend:
             yield
 
     def encode(self, source: Tensor, mask: Tensor) -> Encoded:
-        return [contract.encode(module, source, mask) for module in self.modules]
+        if self._readers:
+            rows = zip(source.tolist(), mask.sum(1).tolist(), strict=True)
+            prompts = [ids[:length] for ids, length in rows]
+            return [reader.read(prompts, self._prompt_kernels) for reader in self._readers]
+        return [
+            EncodedSources(module, self._kernels, *contract.encode(module, source, mask))
+            for module in self.modules
+        ]
 
     def search(
         self,
@@ -97,26 +113,33 @@ class Backend:
             self._strategies[plan] = self._strategy(plan)
         arguments = plan.search, self._strategies[plan], sentences, rankings, before_step
         graphs = None if plan.has_plugins else self.graphs
-        if graphs and (answers := graphs.search(encoded[0][0], *arguments)):
+        if graphs and (answers := graphs.search(encoded[0], *arguments)):
             return answers
         return beam_search(self.start_stepper(encoded, plan), *arguments)
 
     def start_stepper(self, encoded: Encoded, plan: Plan) -> Stepper:
         normalise = len(self.modules) > 1 or not plan.search.has_soft_rules
-        steppers = [
-            SlotStepper(module, self._kernels, memory, normalise)
-            if self._kernels and isinstance(module, Transformer)
-            else contract.start_stepper(module, memory, state, normalise)
-            for module, (memory, state) in zip(self.modules, encoded, strict=True)
-        ]
+        steppers = [encoding.stepper(normalise) for encoding in encoded]
         return Primed(Ensemble(steppers) if steppers[1:] else steppers[0], plan.search.lead_ids)
 
     def teacher_force(self, encoded: Encoded, tokens: Tensor, mask: Tensor) -> Tensor:
-        members = zip(self.modules, encoded, strict=True)
-        return mean_probability([contract.teacher_force(m, tokens, mask, *e) for m, e in members])
+        return mean_probability([encoding.teacher_force(tokens, mask) for encoding in encoded])
+
+    @cached_property
+    def _prompt_kernels(self) -> Kernels:
+        if not self.capabilities.on_cpu:
+            try:
+                return checked_gpu_kernels(self.device, self.dtype)
+            except Exception as error:  # as in graphs.py
+                log.warning("attending without Triton, which is slower: %s", last_line(error))
+        return self._kernels or Kernels()
 
     def _place(self, archive: Archive) -> Any:
         module, int8 = archive.load_module(), self.dtype == torch.int8
+        if self._kernels and isinstance(module, LanguageModel):
+            # Each layer is widened as it is packed, so the whole model never exists twice.
+            use_kernels(module, self._kernels, int8)
+            return module
         try:
             module.to(self.device, torch.float32 if int8 else self.dtype)
         except RuntimeError as error:

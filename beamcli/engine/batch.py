@@ -16,6 +16,7 @@ from torch import Tensor
 
 from beamcli.engine.backend import Backend
 from beamcli.engine.batching import bucket_above
+from beamcli.engine.encodings import EncodedSources
 from beamcli.engine.forcing import Forcing
 from beamcli.engine.interface import Outcome, Plan
 from beamcli.errors import RunError
@@ -40,8 +41,11 @@ class Batch:
         ends = self._tensor([len(source.ids) for source in sources])[:, None]
         places = torch.arange(width, device=backend.device)
         mask = places < ends
-        self._text_mask = mask & (places >= ends - self._tensor(self._lengths)[:, None])
-        self._encoded = backend.encode(self._tensor(rows), mask)
+        ends = ends - self._tensor([source.tail for source in sources])[:, None]
+        self._text_mask = (places < ends) & (places >= ends - self._tensor(self._lengths)[:, None])
+        ids = self._tensor(rows)
+        self._prompts = ids.where(mask, NO_TOKEN) if plan.context_limit else ids[:, :0]
+        self._encoded = backend.encode(ids, mask)
 
     def answer(self) -> list[Outcome | RunError]:
         """The sources' targets with their scores, if they have any, and else their outputs."""
@@ -75,7 +79,7 @@ class Batch:
         answers = self._backend.search(
             self._encoded,
             plan,
-            Sentences.start(caps, self._text_mask, seeds, *self._required()),
+            Sentences.start(caps, self._text_mask, seeds, *self._required(), self._prompts),
             [(ranking, self._tensor(expected)) for ranking, expected in rankings],
             self._before_step,
         )
@@ -83,8 +87,9 @@ class Batch:
 
     def mean_states(self) -> Tensor:
         """[B,D], over each source's own tokens: the prompt is the same for all."""
-        (memory, _), mask = self._encoded[0], self._text_mask
-        states = contract.encoder_states(self._backend.modules[0], memory, mask)
+        encoding, mask = self._encoded[0], self._text_mask
+        assert isinstance(encoding, EncodedSources)
+        states = contract.encoder_states(encoding.model, encoding.memory, mask)
         return states.where(mask[:, :, None], 0).sum(1) / mask[:, :, None].sum(1)
 
     def _expected_lengths(self) -> list[float]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -13,6 +13,7 @@ class Budget:
     tokens: int  # rows x source length in a batch: bounds the caches
     forced_tokens: int  # of the targets that are scored in one pass
     bucketed: bool = False  # a batch is padded to the next bucket, so it should fill one
+    shares_prompts: bool = False  # `tokens` then counts a source once, and a common start not at all
 
 
 def window_size(on_cpu: bool, threads: int) -> int:
@@ -20,7 +21,14 @@ def window_size(on_cpu: bool, threads: int) -> int:
     return 256 * threads if on_cpu else 4096
 
 
-def choose_budget(gpu_bytes: int | None, vocabulary_size: int) -> Budget:
+def choose_budget(gpu_bytes: int | None, vocabulary_size: int, slot_size: int = 0) -> Budget:
+    """`slot_size` is the numbers that a language model caches for each token."""
+    if slot_size:
+        # A tenth of a GPU for prompts, and a quarter for outputs of the default length
+        slots = gpu_bytes // (2 * slot_size) if gpu_bytes else 2**29 // slot_size * 10
+        usual = choose_budget(gpu_bytes, vocabulary_size)
+        rows = min(usual.rows, slots // 1024) if gpu_bytes else max(usual.rows, 64)
+        return replace(usual, rows=rows, tokens=min(usual.tokens, slots // 10), shares_prompts=True)
     if gpu_bytes is None:
         # Past 32 MB, glibc gives each step's logits fresh pages, and the faults cost a tenth.
         return Budget(rows=8_000_000 // vocabulary_size, tokens=7_000, forced_tokens=1_500)
@@ -60,7 +68,8 @@ def make_batches(
     for index in sorted(range(len(lengths)), key=lambda index: -lengths[index]):
         if room <= 0:
             batches.append([])
-            rows = min(budget.rows, budget.tokens // lengths[index])
+            fitting = budget.tokens // lengths[index] * (beam if budget.shares_prompts else 1)
+            rows = min(budget.rows, fitting)
             size = bucket_below(rows // beam) if budget.bucketed else rows // beam
             room = min(batch_size or size, math.ceil(share / lengths[index]))
         batches[-1].append(index)

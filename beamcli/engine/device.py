@@ -7,7 +7,7 @@ import torch
 
 from beamcli.errors import UsageError
 from beamcli.kernels.cpu import cpu_kernels
-from beamcli.kernels.plain import Kernels
+from beamcli.kernels.plain import Context, Kernels
 from beamcli.options import DType
 
 
@@ -67,13 +67,16 @@ def checked_gpu_kernels(device: torch.device, dtype: torch.dtype) -> Kernels:
         (query, values, bias, torch.arange(3, device=device), 0.5),
         values.view(2, -1),
     )
-    if not torch.allclose(
-        kernels.log_softmax(logits), plain.log_softmax(logits), atol=1e-3
-    ) or not all(
-        torch.allclose(
-            kernels.attend(*attention, listed), plain.attend(*attention, listed), atol=0.02
-        )
-        for listed in (slots, None)
+    spans = slots.new_tensor([[5, 32, 8, 40], [5, 32, 0, 1], [0, 0, 36, 0]])
+    causal = query, values[0], values[0], Context(spans, slots), 0.05, 34, 2.0
+    trials: list[tuple[str, tuple[object, ...], float]] = [
+        ("log_softmax", (logits,), 1e-3),
+        *(("attend", (*attention, listed), 0.02) for listed in (slots, None)),
+        ("attend_causal", causal, 0.02),
+    ]
+    if not all(
+        getattr(kernels, name)(*case).allclose(getattr(plain, name)(*case), atol=tolerance)
+        for name, case, tolerance in trials
     ):
         raise RuntimeError("the Triton kernels give wrong results on this device")
     return kernels

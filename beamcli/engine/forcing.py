@@ -12,7 +12,6 @@ from torch.nn.functional import pad
 
 from beamcli.engine.backend import Backend, Encoded
 from beamcli.engine.interface import Plan
-from beamcli.models.contract import select_rows
 from beamcli.results import Hypothesis
 from beamcli.search.bonuses import coverage
 
@@ -36,9 +35,9 @@ class Forcing:
         """Each source's targets, in chunks of similar length."""
         flat = [(owner, ids) for owner, listed in enumerate(targets) for ids in listed]
         order = sorted(range(len(flat)), key=lambda index: -len(flat[index][1]))
-        # Each target has its own copy of its source's memory.
-        sizes = [max(len(flat[index][1]), self.text_mask.size(1)) for index in order]
         budget, found = self.backend.budget, dict[int, Hypothesis]()
+        copied = 0 if budget.shares_prompts else self.text_mask.size(1)  # for each target
+        sizes = [max(len(flat[index][1]), copied) for index in order]
         for chunk in chunks(sizes, budget.forced_tokens if self._in_one_pass else budget.tokens):
             before_chunk()
             owners, ids = zip(*(flat[index] for index in order[chunk]), strict=True)
@@ -50,7 +49,7 @@ class Forcing:
         """The longest target comes first."""
         device, width, start = self.backend.device, len(targets[0]), self.plan.search.start_id
         rows = torch.tensor(owners, device=device)
-        encoded = [(select_rows(m, rows), select_rows(state, rows)) for m, state in self.encoded]
+        encoded = [encoding.select(rows) for encoding in self.encoded]
         padded = [[start, *ids] + [start] * (width - len(ids)) for ids in targets]
         tokens = torch.tensor(padded, device=device)  # [N,T+1]
         lengths = torch.tensor(list(map(len, targets)), device=device)

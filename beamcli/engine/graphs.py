@@ -7,17 +7,19 @@ from functools import partial
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
 from torch.nn.functional import pad
 
 from beamcli.engine.batching import bucket_above
 from beamcli.engine.capture import Recorder, overwrite, step_in_place, tensors_of
+from beamcli.engine.encodings import Encoding
 from beamcli.errors import is_out_of_memory, last_line
 from beamcli.kernels.plain import Kernels
-from beamcli.models.contract import select_rows
+from beamcli.models.language_model import LanguageModel
+from beamcli.models.prompts import FixedPromptStepper, Prompts
 from beamcli.models.slots import Buckets, FixedStepper
 from beamcli.models.transformer import Transformer
-from beamcli.search.loop import FixedSearch
+from beamcli.search.loop import FixedSearch, FullStepper
+from beamcli.search.rules import NO_TOKEN
 from beamcli.search.settings import SearchSettings
 from beamcli.search.state import Sentences
 from beamcli.search.step import Rankings, Searched
@@ -28,7 +30,7 @@ log = logging.getLogger(__name__)
 _STEPS_UNWATCHED = 4  # asking whether all are done makes the GPU wait for the host
 _STEPS_CHECKED = 2  # the second shows whether the first left its results in place
 _MOST_GRAPHS = 64
-_LEAST_TOKENS = 16
+_LEAST_TOKENS, _LEAST_SLOTS = 16, 256
 
 
 class _Graph(NamedTuple):
@@ -40,16 +42,16 @@ class Graphs:
     """For one thread at a time."""
 
     def __init__(
-        self, model: Transformer, load_kernels: Callable[[], Kernels], recorder: Recorder
+        self, model: Transformer | LanguageModel, load_kernels: Callable[[], Kernels], recorder: Recorder
     ) -> None:
-        self._model, self._load_kernels, self._recorder = model, load_kernels, recorder
+        self._load_kernels, self._recorder = load_kernels, recorder
         self._graphs: dict[Hashable, _Graph] = {}
         self._arena = model.embedding.new_empty(0)
         self._broken = False
 
     def search(
         self,
-        memory: list[Tensor],
+        encoding: Encoding,
         settings: SearchSettings,
         strategy: Strategy,
         sentences: Sentences,
@@ -61,7 +63,7 @@ class Graphs:
             return None
         try:
             with self._recorder.active():
-                graph = self._load(memory, settings, strategy, sentences, rankings)
+                graph = self._load(encoding, settings, strategy, sentences, rankings)
                 while not graph.state.done.all():
                     before_step()
                     for _ in range(_STEPS_UNWATCHED):
@@ -81,7 +83,7 @@ class Graphs:
 
     def _load(
         self,
-        memory: list[Tensor],
+        encoding: Encoding,
         settings: SearchSettings,
         strategy: Strategy,
         sentences: Sentences,
@@ -92,11 +94,15 @@ class Graphs:
         steps = int(sentences.caps.max()) + len(settings.lead_ids)
         lengths = (bucket_above(max(count, _LEAST_TOKENS)) for count in (length, steps))
         sizes = Buckets(bucket_above(batch), settings.beam, *lengths)
+        if isinstance(encoding, Prompts):
+            sizes = sizes._replace(prompts=bucket_above(max(encoding.cache.size(3), _LEAST_SLOTS)))
+            needed = FixedPromptStepper.arena_size(encoding.model, sizes)
+        else:
+            needed = FixedStepper.arena_size(encoding.model, sizes)
         required = tuple(
             part.shape[1:] for part in (sentences.prefixes, sentences.terms, sentences.guards)
         )
         key = (sizes, required, settings, strategy, *(ranking for ranking, _ in rankings))
-        needed = FixedStepper.arena_size(self._model, sizes)
         if needed > len(self._arena):
             self._start_afresh(needed + needed // 4)
         elif len(self._graphs) >= _MOST_GRAPHS and key not in self._graphs:
@@ -105,19 +111,12 @@ class Graphs:
         rows = torch.arange(sizes.sentences, device=self._arena.device).clamp(max=batch - 1)
 
         def start() -> FixedSearch:
-            kernels, padded_memory = self._load_kernels(), select_rows(memory, rows)
-            padded = sentences.keep(rows)
-            padded = padded._replace(text_mask=pad(padded.text_mask, (0, sizes.source - length)))
+            padded, padding = sentences.keep(rows), (0, sizes.source - length)
+            padded = padded._replace(text_mask=pad(padded.text_mask, padding))
+            if sizes.prompts:
+                padded = padded._replace(prompts=pad(padded.prompts, padding, value=NO_TOKEN))
             return FixedSearch(
-                FixedStepper(
-                    self._model,
-                    kernels,
-                    padded_memory,
-                    sizes,
-                    self._arena,
-                    settings.lead_ids,
-                    not settings.has_soft_rules,
-                ),
+                self._stepper(encoding.select(rows), sizes, settings),
                 settings,
                 strategy,
                 Sentences.start(*padded[1:]),
@@ -129,6 +128,13 @@ class Graphs:
             self._graphs[key] = self._record(start)
         overwrite(tensors_of(self._graphs[key].state), start())
         return self._graphs[key]
+
+    def _stepper(self, encoding: Encoding, sizes: Buckets, settings: SearchSettings) -> FullStepper:
+        normalise = not settings.has_soft_rules
+        if isinstance(encoding, Prompts):
+            return FixedPromptStepper(encoding, sizes, self._arena, normalise)
+        arguments = encoding.memory, sizes, self._arena, settings.lead_ids, normalise
+        return FixedStepper(encoding.model, self._load_kernels(), *arguments)
 
     def _record(self, start: Callable[[], FixedSearch]) -> _Graph:
         uncaptured, state = start(), start()

@@ -32,10 +32,14 @@ class Plan:
     rows: int  # how many a source typically gives the model
     has_plugins: bool = False  # a user's code, which a CUDA graph might not repeat faithfully
     vectors: Any = None  # the array of --embeddings
+    context_limit: int = 0  # on a language model's prompt and output together
+    usual_cap: int = 0  # if it does not depend on the source's length
 
     def cap(self, source: Source) -> int:
-        usual = max(3 * source.length + source.required_length, self.options.min_length or 0) + 10
-        return self.options.max_length or min(usual, self.model_limit)
+        usual = (self.usual_cap or 3 * source.length + 10) + source.required_length
+        usual = max(usual, self.options.min_length + 10 if self.options.min_length else 0)
+        cap = self.options.max_length or min(usual, self.model_limit)
+        return min(cap, self.context_limit + 1 - len(source.ids)) if self.context_limit else cap
 
 
 class Outcome(NamedTuple):

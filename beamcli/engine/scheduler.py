@@ -20,6 +20,7 @@ from beamcli.engine.batch import Batch
 from beamcli.engine.batching import make_batches
 from beamcli.engine.interface import Batches, Plan
 from beamcli.errors import RunError, is_out_of_memory, last_line
+from beamcli.models.prompts import common_length
 from beamcli.plugins import PluginError, running_plugins
 from beamcli.text.sources import Source
 
@@ -50,6 +51,9 @@ class LocalScheduler:
     ) -> Batches:
         sources = [source for line in lines for source in line]
         lengths, limit = [len(source.ids) for source in sources], plan.options.batch_size
+        if self.backend.budget.shares_prompts:
+            shared = common_length([source.ids[:-1] for source in sources])
+            lengths = [length - shared for length in lengths]
         batches = make_batches(lengths, plan.rows, self.backend.budget, self._workers, limit)
         run = partial(self._run, plan, work, abandoned, len(batches), torch.get_num_threads())
         with self._lock:

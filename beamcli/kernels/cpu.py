@@ -2,7 +2,7 @@
 
 import ctypes
 from contextlib import suppress
-from ctypes import POINTER, c_float, c_int64, c_void_p
+from ctypes import POINTER, c_bool, c_float, c_int64, c_void_p
 from functools import cache
 from pathlib import Path
 
@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from beamcli.kernels.libraries import usable_libraries
-from beamcli.kernels.plain import Kernels
+from beamcli.kernels.plain import KEY_BLOCK, Context, Kernels
 
 
 class _Layer(ctypes.Structure):
@@ -35,7 +35,22 @@ class _Attention(ctypes.Structure):
     )
 
 
+class _Causal(ctypes.Structure):
+    _fields_ = (
+        *((name, c_int64) for name in ("rows", "heads", "groups", "width")),
+        *((name, c_int64) for name in ("prompt_capacity", "output_capacity", "length", "window")),
+        ("query", c_void_p),
+        ("query_stride", c_int64),
+        *((name, c_void_p) for name in ("prompts", "outputs", "spans", "slots")),
+        *((name, c_float) for name in ("scale", "cap")),
+        ("output", c_void_p),
+        ("longest", c_int64),
+        ("failed", c_bool),
+    )
+
+
 _ARGUMENTS = {
+    "attend_causal": [POINTER(_Causal)],
     "packed_bytes": [POINTER(_Layer)],
     "scratch_floats": [POINTER(_Layer), c_int64],
     "pack": [POINTER(_Layer), c_void_p],
@@ -124,6 +139,36 @@ class CpuKernels(Kernels):
             *(_address(places, torch.long), _address(slots, torch.long), scale, output.data_ptr()),
         )
         self._library.attend(task)
+        return output
+
+    def store_prompt(self, prompts: Tensor, slots: Tensor, keys: Tensor, values: Tensor) -> None:
+        groups, width = keys.shape[1:]
+        blocks = prompts[0].view(groups, -1, width, KEY_BLOCK)
+        blocks[:, slots // KEY_BLOCK, :, slots % KEY_BLOCK] = keys
+        prompts[1].index_copy_(1, slots, values.transpose(0, 1))
+
+    def attend_causal(
+        self,
+        query: Tensor,
+        prompts: Tensor,
+        outputs: Tensor,
+        context: Context,
+        scale: float,
+        window: int,
+        cap: float,
+    ) -> Tensor:
+        (rows, heads, width), (_, groups, capacity, _) = query.shape, prompts.shape
+        assert query.dtype == torch.float32
+        output = query.new_empty((rows, heads * width))
+        task = _Causal(
+            *(rows, heads, groups, width, capacity, outputs.size(2), context.slots.size(1), window),
+            *(query.data_ptr(), query.stride(0), _address(prompts), _address(outputs)),
+            *(_address(part, torch.long) for part in context),
+            *(scale, cap, output.data_ptr()),
+        )
+        self._library.attend_causal(task)
+        if task.failed:
+            raise MemoryError
         return output
 
     def log_softmax(self, logits: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from beamcli.kernels.plain import Kernels
+from beamcli.kernels.plain import Context, Kernels
 
 _KEYS_AT_ONCE, _LOGITS_AT_ONCE = 32, 2048
 
@@ -50,6 +50,49 @@ def attend_kernel(
 
 
 @triton.jit
+def causal_kernel(
+    query, prompts, outputs, spans, slots, output,
+    query_stride, prompt_capacity, output_capacity, length, scale, window, cap,
+    HEADS: tl.constexpr, GROUPS: tl.constexpr, WIDTH: tl.constexpr,
+    PADDED_WIDTH: tl.constexpr, BLOCK: tl.constexpr,
+):  # fmt: skip
+    """As `attend_kernel`. A key comes from the prompts or the outputs, by its place in the row."""
+    row, head = tl.program_id(0).to(tl.int64), tl.program_id(1).to(tl.int64)
+    group, lanes = head // (HEADS // GROUPS), tl.arange(0, PADDED_WIDTH)
+    in_head = lanes < WIDTH
+    asked = tl.load(query + row * query_stride + head * WIDTH + lanes, in_head, 0).to(tl.float32)
+    shared, rest = tl.load(spans + 4 * row), tl.load(spans + 4 * row + 1)
+    read = shared + tl.load(spans + 4 * row + 2)
+    count = read + tl.load(spans + 4 * row + 3)
+    start = tl.where((window > 0) & (count > window), count - window, 0)
+
+    most, total = tl.full([], float("-inf"), tl.float32), tl.full([], 0, tl.float32)
+    mixed = tl.zeros([PADDED_WIDTH], tl.float32)
+    while start < count:
+        at = start + tl.arange(0, BLOCK)
+        is_own = (at >= read) & (at < count)
+        slot = tl.where(at < shared, at, at - shared + rest)
+        own_slot = tl.load(slots + row * length + at - read, is_own, 0)
+        in_prompt = prompts + (group * prompt_capacity + slot[:, None]) * WIDTH + lanes[None]
+        in_output = outputs + (group * output_capacity + own_slot[:, None]) * WIDTH + lanes[None]
+        mask, own_mask = (at < read)[:, None] & in_head[None], is_own[:, None] & in_head[None]
+        keys = tl.load(in_prompt, mask, 0).to(tl.float32)
+        keys += tl.load(in_output, own_mask, 0).to(tl.float32)
+        scores = tl.sum(keys * asked[None], 1) * scale
+        if cap > 0:
+            scores = (2 * tl.sigmoid(2 * scores / cap) - 1) * cap
+        scores = tl.where(at < count, scores, float("-inf"))
+        new_most = tl.maximum(most, tl.max(scores))
+        weights, fade = tl.exp(scores - new_most), tl.exp(most - new_most)
+        block = tl.load(in_prompt + GROUPS * prompt_capacity * WIDTH, mask, 0).to(tl.float32)
+        block += tl.load(in_output + GROUPS * output_capacity * WIDTH, own_mask, 0).to(tl.float32)
+        mixed = mixed * fade + tl.sum(block * weights[:, None], 0)
+        most, total = new_most, total * fade + tl.sum(weights)
+        start += BLOCK
+    tl.store(output + (row * HEADS + head) * WIDTH + lanes, mixed / total, in_head)
+
+
+@triton.jit
 def log_softmax_kernel(logits, output, WIDTH: tl.constexpr, BLOCK: tl.constexpr):
     """Reads the narrow logits twice, where torch would first write a float32 copy of them."""
     first = tl.program_id(0).to(tl.int64) * WIDTH
@@ -85,6 +128,29 @@ class GpuKernels(Kernels):
             *(query, keys_values, bias, places, slots, output),
             *(query.stride(0), *bias.stride()[:3], capacity, bias.size(2), scale),
             *(heads, width, bias.size(3), triton.next_power_of_2(width), _KEYS_AT_ONCE),
+            num_warps=2,
+        )
+        return output
+
+    def attend_causal(
+        self,
+        query: Tensor,
+        prompts: Tensor,
+        outputs: Tensor,
+        context: Context,
+        scale: float,
+        window: int,
+        cap: float,
+    ) -> Tensor:
+        (rows, heads, width), (_, groups, capacity, _) = query.shape, prompts.shape
+        output, length = query.new_empty(rows, heads * width), context.slots.size(1)
+        # An empty tensor has no address. Nothing is read from what stands in for it.
+        caches = (cache if cache.numel() else query for cache in (prompts, outputs))
+        slots = context.slots if length else context.spans
+        causal_kernel[rows, heads](
+            *(query, *caches, context.spans, slots, output),
+            *(query.stride(0), capacity, outputs.size(2), length, scale, window, float(cap)),
+            *(heads, groups, width, triton.next_power_of_2(width), _KEYS_AT_ONCE),
             num_warps=2,
         )
         return output

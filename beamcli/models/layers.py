@@ -49,17 +49,17 @@ ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
 
 
 class RMSNorm(nn.Module):
-    def __init__(self, config: TransformerConfig) -> None:
+    def __init__(self, width: int, epsilon: float) -> None:
         super().__init__()
-        self.weight = nn.Parameter(torch.ones(config.width))
-        self.epsilon = config.norm_epsilon
+        self.weight = nn.Parameter(torch.ones(width))
+        self.epsilon = epsilon
 
     def forward(self, hidden: Tensor) -> Tensor:
         return torch.rms_norm(hidden, [hidden.size(-1)], self.weight, self.epsilon)
 
 
 def make_norm(config: TransformerConfig) -> nn.Module:
-    return nn.LayerNorm(config.width, config.norm_epsilon) if config.biased else RMSNorm(config)
+    return (nn.LayerNorm if config.biased else RMSNorm)(config.width, config.norm_epsilon)
 
 
 class Positions(nn.Module):

@@ -25,7 +25,7 @@ def use_kernels(module: nn.Module, kernels: CpuKernels, int8: bool) -> None:
                 setattr(module, name, _Norm(kernels, child.weight, child.bias, child.eps))
             case LogSoftmax():
                 setattr(module, name, _LogSoftmax(kernels))
-            case nn.GELU() | nn.SiLU():
+            case nn.GELU() | nn.SiLU() | nn.Tanh():
                 setattr(module, name, _Activation(child))
             case _:
                 use_kernels(child, kernels, int8)
@@ -67,7 +67,8 @@ class _Norm(nn.Module):
         self, kernels: CpuKernels, weight: Tensor, bias: Tensor | None, epsilon: float
     ) -> None:
         super().__init__()
-        self._kernels, self._arguments = kernels, (weight, bias, epsilon)
+        self._kernels = kernels
+        self._arguments = weight.float(), None if bias is None else bias.float(), epsilon
 
     def forward(self, hidden: Tensor) -> Tensor:
         return self._kernels.normalise(hidden, *self._arguments)

@@ -141,6 +141,7 @@ class Buckets(NamedTuple):
     beams: int
     source: int
     target: int
+    prompts: int = 0  # the slots of a language model's prompts
 
 
 class FixedStepper:

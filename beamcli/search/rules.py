@@ -32,6 +32,7 @@ class RuleStep(NamedTuple):
     logits: Any = None  # [N,V], for soft rules alone
     guards: Any = None  # [N,any,2], for `Guards`
     state: Any = None  # [N,...], for a rule that has one
+    prompt: Any = None  # [N,any]: a language model's tokens, then NO_TOKEN. Empty for other models.
 
     def last(self, count: int) -> Tensor:
         """Each hypothesis's last tokens [N,count], with NO_TOKEN before its start."""
@@ -91,8 +92,9 @@ class RepetitionPenalty(SoftRule):
         on_logits = self.beam == 1 or self.strategy == "sample"
         values, penalty = step.logits if on_logits else scores, self.repetition_penalty
         starts = [step.written.new_full([len(values), 1], token) for token in step.start_ids]
-        written = step.written.where(step.written != NO_TOKEN, step.start_ids[0])
-        old = [(tokens, values.gather(1, tokens)) for tokens in (written, *starts)]
+        starts = [step.prompt] if step.prompt is not None and step.prompt.size(1) else starts
+        seen = (tokens.where(tokens != NO_TOKEN, starts[0][:, :1]) for tokens in (step.written, *starts))
+        old = [(tokens, values.gather(1, tokens)) for tokens in seen]
         values = values.clone() if on_logits else values
         for tokens, value in old:
             values.scatter_(1, tokens, (value * penalty).where(value < 0, value / penalty))
@@ -177,6 +179,59 @@ class Bans(HardRule):
         state = state.clone()
         state[:, 0], state[:, 1:] = tables.breaks[tokens], nodes.topk(self._most_begun).values
         return state
+
+
+class _Tabled(Rule):
+    """Its tables are numpy's until a search starts, and then tensors on that search's device."""
+
+    def __init__(self, *arrays: Any) -> None:
+        self._arrays, self._tables = arrays, list[Any]()
+
+    def start(self, position: Tensor) -> Tensor:
+        self._tables = self._tables or [position.new_tensor(array) for array in self._arrays]
+        return position.new_ones(())
+
+
+class Choices(_Tabled, HardRule):
+    """A trie whose nodes are numbered level by level, so that a node's children are neighbours.
+
+    The tables are each node's first child, each node's token, and 0, 1, ... for the most children.
+    A hypothesis's state is its node. Node 1 is the root, and node 0 leads nowhere.
+    """
+
+    def __init__(self, *arrays: Any, size: int) -> None:
+        super().__init__(*arrays)
+        self._size = size
+
+    def _children(self, nodes: Tensor) -> tuple[Tensor, Tensor]:
+        """-> their nodes [N,most], and their tokens, with the vocabulary's size where none is"""
+        firsts, tokens, places = self._tables
+        children = firsts[nodes, None] + places
+        children = children.where(children < firsts[nodes + 1, None], 0)
+        return children, tokens[children]
+
+    def forbidden(self, step: RuleStep) -> Tensor:
+        mask = (step.state >= 0)[:, None].repeat(1, self._size + 1)
+        return mask.scatter_(1, self._children(step.state)[1], False)[:, : self._size]
+
+    def follow(self, state: Tensor, tokens: Tensor) -> Tensor:
+        children, their_tokens = self._children(state)
+        return (children * (their_tokens == tokens[:, None])).amax(1)
+
+
+class StopTexts(_Tabled):
+    """The token that completes one of the texts ends its hypothesis, as the end token does.
+
+    The table [states,V] gives the next state: 1 if no text is begun, and 0 if one is complete.
+    """
+
+    def follow(self, state: Tensor, tokens: Tensor) -> Tensor:
+        (table,) = self._tables
+        return table[state, tokens.clamp(max=table.size(1) - 1)]
+
+    def completing(self, state: Tensor) -> Tensor:
+        """The tokens [N,V] that would."""
+        return self._tables[0][state] == 0
 
 
 @dataclass(frozen=True)

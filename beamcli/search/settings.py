@@ -19,6 +19,8 @@ class SearchSettings:
     end_id: int
     forbidden_ids: tuple[int, ...] = ()
     rules: tuple[Rule, ...] = ()
+    cut_at_cap: bool = False  # an output simply stops there, and is not made to write the end token
+    free_end: bool = False  # the end token costs nothing
     fixed_shapes: bool = False  # no step may read a value on the host, not even to save work
 
     @property

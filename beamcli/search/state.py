@@ -25,6 +25,7 @@ class Sentences(NamedTuple):
     terms: Tensor  # [B,terms,tokens], likewise
     guards: Tensor  # [B,guards,2], likewise
     heads: Tensor  # [B,terms]: the longest of each term's alternatives, which may be itself
+    prompts: Tensor  # [B,S] or [B,0]: what a language model has read, padded with NO_TOKEN
 
     @staticmethod
     def start(
@@ -35,6 +36,7 @@ class Sentences(NamedTuple):
         terms: Tensor | None = None,
         guards: Tensor | None = None,
         heads: Tensor | None = None,
+        prompts: Tensor | None = None,
     ) -> "Sentences":
         rows = torch.arange(len(caps), device=caps.device)
         prefixes = rows.new_zeros(len(rows), 0) if prefixes is None else prefixes
@@ -42,7 +44,8 @@ class Sentences(NamedTuple):
         guards = rows.new_zeros(len(rows), 0, 2) if guards is None else guards
         if heads is None:
             heads = torch.arange(terms.size(1), device=caps.device).repeat(len(rows), 1)
-        return Sentences(rows, caps.float(), text_mask, seeds, prefixes, terms, guards, heads)
+        prompts = rows.new_zeros(len(rows), 0) if prompts is None else prompts
+        return Sentences(rows, caps.float(), text_mask, seeds, prefixes, terms, guards, heads, prompts)
 
     def by_group(self, groups: int) -> "Sentences":
         """Each as many times as it has groups."""

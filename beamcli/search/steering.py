@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from beamcli.search.candidates import Candidates
-from beamcli.search.rules import NO_TOKEN, HardRule, Rule, RuleStep, SoftRule
+from beamcli.search.rules import NO_TOKEN, HardRule, Rule, RuleStep, SoftRule, StopTexts
 from beamcli.search.settings import SearchSettings
 from beamcli.search.state import Beams, Sentences, entries
 from beamcli.search.terms import Terms
@@ -62,7 +62,9 @@ class Steering:
         groups = beams // row_of.size(1)
         steps_left = sentences.caps[groups] - position - 1
         ends = torch.full_like(groups, settings.end_id)
-        forced = ends.where(steps_left == 0, NO_TOKEN)
+        forced = ends.where((steps_left == 0) & (not settings.cut_at_cap), NO_TOKEN)
+        if settings.free_end:
+            logprobs[:, settings.end_id] = 0
         if length := sentences.prefixes.size(1):
             given = sentences.prefixes[groups, position.clamp(max=length - 1)]
             forced = given.where((position < length) & (steps_left > 0), forced)
@@ -88,11 +90,25 @@ class Steering:
             urged, held_back = self._steer_to_terms(self.terms, scores, hard, live, rows)
             forced = urged.where(rows.free, forced)
 
+        for rule, step in steps:
+            if isinstance(rule, StopTexts):  # what may not end yet may not stop either
+                _strike(scores, rule.completing(step.state) & scores[:, settings.end_id, None].isneginf())
+
         is_forced, tokens = forced[:, None] != NO_TOKEN, forced.clamp(min=0)[:, None]
         if settings.fixed_shapes or is_forced.any():
             kept = scores.gather(1, tokens).where(rows.free[:, None], forced_scores)
             scores.masked_fill_(is_forced, -math.inf).scatter_(1, tokens, kept)
         return scores, held_back
+
+    def ends(self, candidates: Candidates, sentences: Sentences, position: Tensor) -> Tensor:
+        """Which of them [B,C] finish their hypothesis."""
+        ends = candidates.tokens == self._settings.end_id
+        if self._settings.cut_at_cap:
+            ends |= position + 1 >= sentences.caps[:, None]
+        for rule, state in zip(self._settings.rules, self._states, strict=True):
+            if isinstance(rule, StopTexts) and state is not None:
+                ends |= rule.follow(entries(state, candidates.parents), candidates.tokens) == 0
+        return ends & candidates.totals.isfinite()
 
     def follow(self, survivors: Candidates) -> None:
         parents, tokens = survivors.parents, survivors.tokens
@@ -127,8 +143,9 @@ class Steering:
         is_written = torch.arange(live.ids.size(2), device=beams.device) < position
         written = live.ids.flatten(0, 1)[beams].where(is_written, NO_TOKEN)
         start_ids = (*self._settings.lead_ids, self._settings.start_id)
-        guards = sentences.guards[beams // live.ids.size(1)]
-        step = RuleStep(written, position, start_ids, self._settings.end_id, logits, guards)
+        owners = beams // live.ids.size(1)
+        step = RuleStep(written, position, start_ids, self._settings.end_id, logits)
+        step = step._replace(guards=sentences.guards[owners], prompt=sentences.prompts[owners])
         for rule, state in zip(self._settings.rules, self._states, strict=True):
             yield rule, step if state is None else step._replace(state=state.flatten(0, 1)[beams])
 

@@ -136,7 +136,7 @@ class Search:
     ) -> Step:
         """An end token among a group's top K candidates finishes, and the best K others survive."""
         size = self._settings.group_size
-        ends = (candidates.tokens == self._settings.end_id) & candidates.totals.isfinite()
+        ends = self._steering.ends(candidates, self._sentences, self.position)
         top, survivors = candidates.first(size), candidates.without(ends).packed()
         if self._settings.fixed_shapes:
             ending, width = self._sentences.rows, size

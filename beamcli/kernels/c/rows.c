@@ -1,6 +1,5 @@
 // The work on one row at a time: normalising, softmax and attention. A row's result depends on no
 // other row, and on no padding.
-#include <math.h>
 #include <stdbool.h>
 
 #include "simd.h"
@@ -8,27 +7,6 @@
 int32_t (*parallel_for)(int64_t, int64_t, int64_t, Work, void *);
 
 EXPORT void use_threads(void *loop) { parallel_for = loop; }
-
-// For x <= 0, to about one unit in the last place: e^x = 2^n e^r, with e^r by its Taylor series.
-INLINE floats exp_of(floats x) {
-    x = greater(-87.0f, x);  // lets a NaN through
-    floats shifted = x * (float)M_LOG2E + 0x1.8p23f, n = shifted - 0x1.8p23f;
-    floats r = x - n * 0x1.62e4p-1f - n * 0x1.7f7d1cp-20f;  // ln 2, in two parts
-    floats series = 1.0f / 720;
-    static const float terms[] = {1.0f / 120, 1.0f / 24, 1.0f / 6, 0.5f, 1, 1};
-    UNROLL for (int term = 0; term < 6; term++) series = series * r + terms[term];
-    return series * (floats)(((ints)shifted + 127) << 23);
-}
-
-INLINE float largest(const float *values, int64_t count) {
-    floats most[4] = {-INFINITY, -INFINITY, -INFINITY, -INFINITY};
-    for (int64_t at = 0; at < count; at += 4 * LANES)
-        UNROLL for (int part = 0; part < 4; part++) {
-            int64_t own = at + part * LANES;
-            most[part] = greater(load(values + own, count - own, -INFINITY), most[part]);
-        }
-    return max_of(greater(greater(most[0], most[1]), greater(most[2], most[3])));
-}
 
 typedef struct { int64_t width; float *values; } Softmax;
 

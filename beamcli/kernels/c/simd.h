@@ -1,5 +1,6 @@
 // Vectors as wide as the target's registers. Only `add_pair_products` names an instruction.
 #pragma once
+#include <math.h>
 #include <stdint.h>
 
 #if defined(__AVX512BW__)
@@ -61,6 +62,27 @@ INLINE float max_of(floats vector) {
     UNROLL for (int lane = 1; lane < LANES; lane++)
         most = vector[lane] > most ? vector[lane] : most;
     return most;
+}
+
+// For x <= 0, to about one unit in the last place: e^x = 2^n e^r, with e^r by its Taylor series.
+INLINE floats exp_of(floats x) {
+    x = greater(-87.0f, x);  // lets a NaN through
+    floats shifted = x * (float)M_LOG2E + 0x1.8p23f, n = shifted - 0x1.8p23f;
+    floats r = x - n * 0x1.62e4p-1f - n * 0x1.7f7d1cp-20f;  // ln 2, in two parts
+    floats series = 1.0f / 720;
+    static const float terms[] = {1.0f / 120, 1.0f / 24, 1.0f / 6, 0.5f, 1, 1};
+    UNROLL for (int term = 0; term < 6; term++) series = series * r + terms[term];
+    return series * (floats)(((ints)shifted + 127) << 23);
+}
+
+INLINE float largest(const float *values, int64_t count) {
+    floats most[4] = {-INFINITY, -INFINITY, -INFINITY, -INFINITY};
+    for (int64_t at = 0; at < count; at += 4 * LANES)
+        UNROLL for (int part = 0; part < 4; part++) {
+            int64_t own = at + part * LANES;
+            most[part] = greater(load(values + own, count - own, -INFINITY), most[part]);
+        }
+    return max_of(greater(greater(most[0], most[1]), greater(most[2], most[3])));
 }
 
 // sums[i] + a[2i] b[2i] + a[2i+1] b[2i+1], exactly.

@@ -1,0 +1,216 @@
+"""Running a language model: its prompts are read once, and all their beams attend to them.
+
+A batch's prompts lie in one read-only cache: first the start that they have in common, then the
+rest of each. The outputs have a pool of slots, as in slots.py. A prompt's last token is left for
+the first step, where it takes the start token's place.
+
+Shapes: B prompts, K beams, N rows, T output tokens, L layers, G groups of heads, P and M slots,
+E head width, V vocabulary.
+"""
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from itertools import accumulate
+from os.path import commonprefix
+from threading import Lock
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from beamcli.kernels.plain import KEY_BLOCK, Context, Kernels
+from beamcli.models.contract import running_the_model
+from beamcli.models.language_model import LanguageModel
+from beamcli.models.slots import Buckets
+
+
+def _in_blocks(count: int) -> int:
+    return -(-count // KEY_BLOCK) * KEY_BLOCK
+
+
+def common_length(lists: Sequence[Any]) -> int:
+    return len(commonprefix(lists))
+
+
+def _new_cache(model: LanguageModel, slots: int) -> Tensor:
+    """[L,2,G,slots,E]. Slots that are never written take no memory on a CPU."""
+    config = model.config
+    return model.scale.new_empty(len(config.windows), 2, config.groups, slots, config.head_width)
+
+
+def _rows_at_once(tensor: Tensor) -> int:
+    return 384 if tensor.is_cpu else 4096  # a CPU's activations then stay in its cache
+
+
+class PromptReader:
+    """It keeps the last batch's common start, which the next batch is likely to have too."""
+
+    def __init__(self, model: LanguageModel) -> None:
+        self._model, self._lock = model, Lock()
+        self._kept: tuple[list[int], Tensor] = [], _new_cache(model, 0)
+
+    @running_the_model()
+    def read(self, prompts: Sequence[list[int]], kernels: Kernels) -> "Prompts":
+        shared = common_length([ids[:-1] for ids in prompts])
+        rests = [ids[shared:-1] for ids in prompts]
+        *starts, size = accumulate(map(_in_blocks, map(len, rests)), initial=_in_blocks(shared))
+        cache, start = _new_cache(self._model, size), prompts[0][:shared]
+        # A lone prompt is all start, and no other batch should wait for it.
+        with self._lock if len(prompts) > 1 else nullcontext():
+            kept_ids, kept = self._kept
+            known = common_length([start, kept_ids])
+            cache[:, :, :, : _in_blocks(known)] = kept[:, :, :, : _in_blocks(known)]
+            self._fill(cache, kernels, [(start[at], 0, 0, at) for at in range(known, shared)])
+            if known < shared:
+                self._kept = start, cache
+        runs = list(zip(starts, rests, strict=True))
+        rows = [(token, shared, first, at) for first, ids in runs for at, token in enumerate(ids)]
+        self._fill(cache, kernels, rows)
+        spans = torch.tensor([(shared, first, len(ids)) for first, ids in runs], device=cache.device)
+        last_tokens = spans.new_tensor([ids[-1] for ids in prompts])
+        return Prompts(self._model, kernels, cache, spans, last_tokens)
+
+    def _fill(self, cache: Tensor, kernels: Kernels, rows: list[tuple[int, int, int, int]]) -> None:
+        """A row has a token, the shared length, the first slot of its run, and its place in that."""
+        for first in range(0, len(rows), size := _rows_at_once(cache)):
+            columns = torch.tensor(rows[first : first + size], device=cache.device).unbind(1)
+            self._fill_piece(cache, kernels, *columns)
+
+    def _fill_piece(self, cache: Tensor, kernels: Kernels, *columns: Tensor) -> None:
+        (tokens, shared, starts, places), config = columns, self._model.config
+        spans = torch.stack([shared, starts, places + 1, torch.zeros_like(places)], 1)
+        context, slots = Context(spans, spans[:, :0]), starts + places
+
+        def attend(layer: int, query: Tensor, keys: Tensor, values: Tensor) -> Tensor | None:
+            kernels.store_prompt(cache[layer], slots, keys, values)
+            if layer == len(cache) - 1:  # nothing reads the last layer's result
+                return None
+            settings = config.attention_scale, config.windows[layer], config.attention_cap
+            no_outputs = cache[layer, :, :, :0]
+            return kernels.attend_causal(query, cache[layer], no_outputs, context, *settings)
+
+        self._model(tokens, shared + places, attend)
+
+
+@dataclass(frozen=True)
+class Prompts:
+    """A batch's, as the model has read them."""
+
+    model: LanguageModel
+    kernels: Kernels
+    cache: Tensor  # [L,2,G,P,E], in the kernels' own layout
+    spans: Tensor  # [B,3]: the shared length, and the first slot and the length of the rest
+    last_tokens: Tensor  # [B]
+
+    def select(self, rows: Tensor) -> "Prompts":
+        return replace(self, spans=self.spans[rows], last_tokens=self.last_tokens[rows])
+
+    def stepper(self, normalise: bool) -> "PromptStepper":
+        return PromptStepper(self, normalise)
+
+    def run(
+        self,
+        tokens: Tensor,  # [N]
+        owners: Tensor,  # [N]: their prompts
+        positions: Tensor,  # [N], in their outputs
+        ancestry: Tensor,  # [N,T]: the slots of those outputs, with the rows' own at `positions`
+        outputs: Tensor,  # [L,2,G,M,E]
+    ) -> Tensor:
+        """-> the logits [N,V]"""
+        config, spans = self.model.config, self.spans[owners]
+        context = Context(torch.cat([spans, positions[:, None] + 1], 1), ancestry)
+        slots = ancestry.gather(1, positions[:, None])[:, 0]
+
+        def attend(layer: int, query: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+            pool = outputs[layer]
+            pool.index_copy_(2, slots, torch.stack([keys, values]).transpose(1, 2))
+            settings = config.attention_scale, config.windows[layer], config.attention_cap
+            return self.kernels.attend_causal(query, self.cache[layer], pool, context, *settings)
+
+        tokens = tokens.where(positions > 0, self.last_tokens[owners])
+        return self.model.logits(self.model(tokens, spans[:, 0] + spans[:, 2] + positions, attend))
+
+    @running_the_model()
+    def teacher_force(self, tokens: Tensor, mask: Tensor) -> Tensor:
+        """tokens [B,T+1] begin with the start token. -> the log-probabilities where `mask` is set"""
+        inputs, wanted = tokens[:, :-1][mask], tokens[:, 1:][mask]
+        owners, positions = mask.nonzero().unbind(1)
+        slots = mask.flatten().cumsum(0).view_as(mask) - 1
+        outputs, found = _new_cache(self.model, len(inputs)), []
+        size = _rows_at_once(mask) // 2  # since each row has logits
+        for rows in torch.arange(len(inputs), device=mask.device).split(size):
+            ancestry = slots[owners[rows]]
+            logits = self.run(inputs[rows], owners[rows], positions[rows], ancestry, outputs)
+            found.append(self.kernels.log_softmax(logits).gather(1, wanted[rows, None])[:, 0])
+        return torch.cat(found)
+
+
+class PromptStepper:
+    """As `SlotStepper`."""
+
+    def __init__(self, prompts: Prompts, normalise: bool) -> None:
+        self._prompts, self._normalise = prompts, normalise
+        self._outputs = _new_cache(prompts.model, 0)
+        self._sentences = torch.arange(len(prompts.spans), device=prompts.spans.device)
+        self._row_of = self._sentences[:, None]  # [B,K]: each beam's row in the last step
+        self._ancestry = self._row_of[:, :0]
+
+    @running_the_model()
+    def step(self, tokens: Tensor, parents: Tensor, rows: Tensor, position: int) -> Tensor:
+        ancestry = self._ancestry[self._row_of.gather(1, parents).take(rows)]
+        self._ancestry = torch.cat([ancestry, self._free_slots(ancestry)[:, None]], 1)
+        numbers = torch.arange(len(rows), device=rows.device)
+        self._row_of = torch.zeros_like(tokens).put_(rows, numbers)
+        owners, positions = self._sentences[rows // tokens.size(1)], torch.full_like(rows, position)
+        prompts = self._prompts
+        logits = prompts.run(tokens.take(rows), owners, positions, self._ancestry, self._outputs)
+        return prompts.kernels.log_softmax(logits) if self._normalise else logits.float()
+
+    def attention(self) -> Tensor:
+        raise TypeError("a language model has no attention to a source")
+
+    def keep(self, sentences: Tensor) -> None:
+        self._sentences, self._row_of = self._sentences[sentences], self._row_of[sentences]
+
+    def _free_slots(self, ancestry: Tensor) -> Tensor:
+        old, capacity = self._outputs, self._outputs.size(3)
+        free = ancestry.new_ones(capacity, dtype=torch.bool).index_fill_(0, ancestry.flatten(), 0)
+        slots = free.nonzero()[: len(ancestry), 0]
+        if len(slots) == len(ancestry):
+            return slots
+        self._outputs = _new_cache(self._prompts.model, 2 * capacity + 8 * len(ancestry))
+        self._outputs[:, :, :, :capacity] = old
+        return self._free_slots(ancestry)
+
+
+class FixedPromptStepper:
+    """As `FixedStepper`."""
+
+    def __init__(self, prompts: Prompts, sizes: Buckets, arena: Tensor, normalise: bool) -> None:
+        config, rows = prompts.model.config, sizes.sentences * sizes.beams
+        used = arena[: self.arena_size(prompts.model, sizes)]
+        shape = len(config.windows), 2, config.groups, -1, config.head_width
+        cache, outputs = used.tensor_split([sizes.prompts * config.slot_size])
+        cache, self._outputs = cache.view(shape), outputs.view(shape)
+        cache.copy_(pad(prompts.cache, (0, 0, 0, sizes.prompts - prompts.cache.size(3))))
+        self._prompts, self._normalise = replace(prompts, cache=cache), normalise
+        self._numbers = torch.arange(rows, device=arena.device)
+        self._owners = self._numbers // sizes.beams
+        self._ancestry = self._numbers.new_zeros(rows, sizes.target)
+
+    @staticmethod
+    def arena_size(model: LanguageModel, sizes: Buckets) -> int:
+        slots = sizes.prompts + sizes.sentences * sizes.beams * sizes.target
+        return slots * model.config.slot_size
+
+    def step(self, tokens: Tensor, parents: Tensor, position: Tensor) -> Tensor:
+        slots, prompts = position * len(self._numbers) + self._numbers, self._prompts
+        self._ancestry = self._ancestry[self._owners * tokens.size(1) + parents.flatten()]
+        self._ancestry.index_copy_(1, position, slots[:, None])
+        arguments = self._owners, position.repeat(len(slots)), self._ancestry, self._outputs
+        logits = prompts.run(tokens.flatten(), *arguments)
+        return prompts.kernels.log_softmax(logits) if self._normalise else logits.float()
+
+    attention = PromptStepper.attention
