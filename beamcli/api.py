@@ -35,7 +35,7 @@ from beamcli.store.archive import Archive
 from beamcli.store.description import describe
 from beamcli.store.export import export as export_archive
 from beamcli.store.export import live_archive
-from beamcli.store.locate import open_archive
+from beamcli.store.locate import is_checkpoint, open_archive
 from beamcli.store.recommended import recommendation
 
 if TYPE_CHECKING:
@@ -119,9 +119,11 @@ def export(source: Name | nn.Module, output: Name, **options: Any) -> None:
     _safe_after_fork(partial(export_archive, source, output, ExportOptions(**options)))
 
 
-def info(model: Name = DEFAULT_MODEL, *, check: bool = False) -> dict[str, Any]:
+def info(
+    model: Name = DEFAULT_MODEL, *, check: bool = False, tokenizer: str | None = None
+) -> dict[str, Any]:
     """What `info -f json` prints. `check` runs the model, and adds its "checks"."""
-    return _safe_after_fork(lambda: describe(open_archive(os.fspath(model)), check))
+    return _safe_after_fork(lambda: describe(open_archive(os.fspath(model), tokenizer), check))
 
 
 class Decoder:
@@ -152,7 +154,8 @@ class Decoder:
 
     def load_alike(self, model: Name) -> Decoder:
         """Another model, on the same devices and with the same number type and threads."""
-        tokenizer = ExportOptions(tokenizer=self.where.tokenizer)
+        lent = self.where.tokenizer if is_checkpoint(os.fspath(model)) else None
+        tokenizer = ExportOptions(tokenizer=lent)
         return _safe_after_fork(partial(_load, model, self.where, tokenizer))
 
     @property

@@ -1,7 +1,6 @@
 """--recommended, held to transformers' `generate` with the checkpoint's own settings."""
 
 import json
-from dataclasses import replace
 
 import pytest
 import transformers
@@ -98,9 +97,10 @@ def test_the_users_options_win(given, expected):
     assert vars(options).items() >= expected.items()
 
 
-def test_calibration_wins_over_the_checkpoint():
-    calibrated = replace(metadata_of(SUMMARISER), recommended={"method": "raw", "prune": None})
-    assert recommendation(calibrated) == ({"method": "raw"}, {})
+def test_calibration_chooses_the_search_within_the_checkpoints_limits():
+    calibrated = metadata_of(SUMMARISER, recommended={"method": "raw", "prune": None})
+    limits = {"min_length": 55, "max_length": 140, "no_repeat_ngram": 3}
+    assert recommendation(calibrated) == ({"method": "raw"} | limits, {})
 
 
 def test_the_commands_name_and_apply_the_settings(run, decode, tmp_path):
@@ -126,3 +126,16 @@ def test_the_commands_name_and_apply_the_settings(run, decode, tmp_path):
     assert (row["beam"], row["method"]) == (2, "length-norm")
     assert row["length"] <= 3
     assert [r["method"] for r in json.loads(run(*sweep, "--methods", "raw").out)["rows"]] == ["raw"]
+
+
+def test_limits_that_contradict_each_other_are_not_both_honoured():
+    options, unhonoured = recommendation(metadata_of({"min_length": 56, "max_length": 20}))
+    assert (options["min_length"], unhonoured) == (55, {"max_length": 20})
+
+
+def test_a_sweep_in_python_starts_from_the_recommendation_too(tmp_path):
+    advised = {"method": "length-norm", "prune": 1.0}
+    with beamcli.load(save_toy(tmp_path / "m.pt", EchoModel(), recommended=advised)) as decoder:
+        grid, options = beamcli.Grid(beams=[2]), DecodeOptions(recommended=True)
+        (row,) = beamcli.sweep_beam(decoder, ["a b"], grid=grid, options=options).rows
+    assert (row.cell.beam, row.cell.method, row.cell.prune) == (2, "length-norm", 1.0)

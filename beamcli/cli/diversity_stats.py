@@ -25,10 +25,15 @@ from beamcli.io.inputs import STDIN, input_name, path_or_stdin
 from beamcli.io.nbest.read import ListFormat
 from beamcli.io.output import Output, check_output, files_in_use, open_whole
 
+_OF_OTHER_REPORTS = (
+    *("max_perplexity", "min_metric", "max_metric"),
+    *("min_rouge_1", "min_rouge_2", "min_rouge_l"),
+)
+
 
 def diversity_stats(
     call: Call,
-    gates: Annotated[Gates, Flags(Gates, but=["max_perplexity"])],
+    gates: Annotated[Gates, Flags(Gates, but=_OF_OTHER_REPORTS)],
     files: list[Path] | None = option(
         None, "n-best lists as JSON Lines, Moses, fairseq or plain text. Default: stdin.",
         names=("files",), metavar="[FILE]..."),

@@ -14,7 +14,8 @@ from beamcli.io.output import InUse, open_whole
 from beamcli.io.versioned import reading_versioned
 from beamcli.text.tidying import printable
 
-_SHARES = ("distinct", "unique")  # from 0 to 1, so --max-drop counts their percentage points
+# From 0 to 1, so --max-drop counts their percentage points
+_SHARES = {"unique", *(f"distinct_{order}" for order in range(1, 5))}
 _OTHERS = {
     "bleu": "another --tokenize",
     "oracle": "another --oracle",
@@ -61,7 +62,7 @@ class Gates(Options):
         for name, bound in {**self.limits, "max_drop": self.max_drop or 0}.items():
             if name not in self.__dataclass_fields__:  # a user's metric has no known range
                 continue
-            if name[4:].startswith(_SHARES) and bound > 1:
+            if name[4:] in _SHARES and bound > 1:
                 raise UsageError(f"{flag_name(name)} is a share from 0 to 1, not {bound:g}")
             if not 0 <= bound < math.inf:
                 raise UsageError(f"{flag_name(name)} must be a number from 0 up, not {bound}")
@@ -78,7 +79,9 @@ class Gates(Options):
         limits = {name: bound for name, bound in given_options(self).items() if name not in others}
         for side, texts in ("min", self.min_metric), ("max", self.max_metric):
             for text in texts or ():
-                if not (found := re.fullmatch(r"(.+)=(-?[0-9]*\.?[0-9]+)", text)):
+                if not (
+                    found := re.fullmatch(r"(.+)=(-?[0-9]*\.?[0-9]+(?:[eE][-+]?[0-9]{1,2})?)", text)
+                ):
                     raise UsageError(f"--{side}-metric takes NAME=X, as in comet=0.8, not {text!r}")
                 limits[f"{side}_{found[1]}"] = float(found[2])
         return limits
@@ -205,7 +208,7 @@ def _past_baseline(
 ) -> str | None:
     if value is None:
         return f"there is no {label}, but the baseline has one"
-    is_share = name.startswith(_SHARES)
+    is_share = name in _SHARES
     change = round((value - before) * (100 if is_share else 1), 9)
     if -sign * change <= max_drop:
         return None

@@ -74,7 +74,7 @@ def with_recommended(
     if not advised:
         log.info("this model has no recommended settings, so the defaults apply")
     if unhonoured:
-        log.warning("beamcli has nothing like this model's %s", ", ".join(unhonoured))
+        log.warning("beamcli cannot honour this model's %s", ", ".join(unhonoured))
     chosen = {*given, *given_options(options)} - {"beam"}
     chosen |= {"beam"} if options.has_chosen_beam else set()
     # A recommendation gives way where it would contradict the user.

@@ -6,7 +6,7 @@ from beamcli.errors import UsageError
 from beamcli.options import DecodeOptions
 from beamcli.store.metadata import Metadata
 
-# transformers' values that ask for nothing. Ours always search on normalised scores.
+# transformers' values that ask for nothing, where that is not 0
 _NEUTRAL = {
     **dict.fromkeys(["temperature", "top_p", "typical_p", "length_penalty"], 1),
     **dict.fromkeys(["repetition_penalty", "encoder_repetition_penalty", "num_beam_groups"], 1),
@@ -14,6 +14,7 @@ _NEUTRAL = {
 }
 _SAME = {"no_repeat_ngram_size": "no_repeat_ngram", "repetition_penalty": "repetition_penalty"}
 _SAMPLING = {"temperature": "temperature", "top_p": "top_p", "epsilon_cutoff": "epsilon"}
+_LIMITS = ("min_length", "max_length", "no_repeat_ngram", "repetition_penalty")
 _STOPS = {True: "beam", "never": "exact"}
 
 
@@ -23,8 +24,15 @@ class Recommendation(NamedTuple):
 
 
 def recommendation(metadata: Metadata) -> Recommendation:
+    """Calibration chooses the search. The checkpoint's limits on the text still hold."""
+    published = _published(metadata)
     if calibrated := {name: v for name, v in metadata.recommended.items() if v is not None}:
-        return Recommendation(calibrated, {})
+        limits = {name: value for name, value in published.options.items() if name in _LIMITS}
+        return Recommendation(limits | calibrated, {})
+    return published
+
+
+def _published(metadata: Metadata) -> Recommendation:
     settings = {
         name: value
         for name, value in metadata.generation.items()
@@ -37,8 +45,9 @@ def recommendation(metadata: Metadata) -> Recommendation:
     for name, value in settings.items():
         try:
             found = _as_options(name, value, settings, metadata)
-            DecodeOptions(**found or {})
-        except (TypeError, UsageError):
+            lengths = {key: options[key] for key in _LIMITS if key in options}
+            DecodeOptions(**lengths | (found or {}))
+        except (TypeError, UsageError):  # a value of the wrong type, or one at odds with another
             found = None
         options |= found or {}
         unhonoured |= {name: value} if found is None else {}

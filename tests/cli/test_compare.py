@@ -25,6 +25,15 @@ class Size:
     def __call__(self, sources, outputs, references):
         return sum(map(len, outputs))
 
+def by_index(sources, outputs, references):
+    return dict.fromkeys(range(len(outputs)), 0.5)
+
+def bleu_p(sources, outputs, references):
+    return 1
+
+def distinct_words(sources, outputs, references):
+    return len(outputs[0].split())
+
 def broken(sources, outputs, references):
     return [1]
 """
@@ -122,10 +131,10 @@ def test_metrics_are_reported_and_gated(sweep):
     err = sweep(f"-m bad.pt {flags} --max-metric words=7 --min-rouge-1 99", code=1).err
     assert "words is 7.4, 0.4 above --max-metric words 7" in err
     assert "ROUGE-1 is" in err
-    err = sweep(f"-m bad.pt {flags} --baseline baseline", code=1).err
+    err = sweep(f"-m bad.pt {flags} --metric rouge --baseline baseline", code=1).err
     assert "size rose by 40" in err
     assert "words is 7.4 against the baseline's 5.4 (+2)" in err
-    assert "there is no rouge_1, but the baseline has one" in err
+    assert "ROUGE-1 fell" in err
     assert (
         "one for each of the 10"
         in sweep(f"-m good.pt {ONE_CELL} --metric my_metrics:broken", 3).err
@@ -164,3 +173,18 @@ def test_the_default_sweep_adds_the_models_method_and_pruning_unless_it_is_gated
     released = [("raw", None), ("bp-norm", None)]
     assert cells("") == [*released, ("length-norm", None), ("length-norm", 1.5)]
     assert cells("--min-bleu 1") == released
+
+
+def test_a_metric_cannot_give_a_wrong_figure_in_silence(sweep):
+    flags = f"-m good.pt {ONE_CELL} --metric my_metrics:"
+    assert "one finite number" in sweep(f"{flags}by_index", 3).err
+    assert "already has a column" in sweep(f"{flags}bleu_p", 2).err
+
+
+def test_a_metrics_name_does_not_make_it_a_share(sweep):
+    flags = f"-m good.pt {ONE_CELL} --metric my_metrics:distinct_words"
+    report = json.loads(sweep(f"{flags} -f json").out)
+    report["rows"][0]["distinct_words"] += 0.5
+    Path("baseline").write_text(json.dumps(report))
+    sweep(f"{flags} --baseline baseline --max-drop 1")
+    assert "add its --metric" in sweep(f"-m good.pt {ONE_CELL} --baseline baseline", 2).err

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from functools import partial
 from statistics import fmean
@@ -42,6 +42,8 @@ class Measure:
         try:
             if isinstance(answer, int | float):
                 score = Score(float(answer), {})
+            elif isinstance(answer, Mapping | Set | str):  # these iterate over no scores
+                score = Score(math.nan, {})
             else:
                 by_line = dict(zip(lines, map(float, answer), strict=True))
                 score = Score(fmean(by_line.values()), by_line)

@@ -1,5 +1,6 @@
 """The lists of a sweep that its user left out, where they depend on the model."""
 
+import logging
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -8,6 +9,8 @@ from beamcli.declaration import given_options, without
 from beamcli.evaluation.sweep.grid import SET_BY_THE_GRID, Grid
 from beamcli.options import DecodeOptions
 from beamcli.pipeline.relevance import with_recommended
+
+log = logging.getLogger(__name__)
 
 # By the option that each lists
 _LISTS = {
@@ -30,6 +33,8 @@ def settled(
     if options.recommended or compares:  # one search: that of `decode`
         asked = given_options(options)
         if options.recommended:
+            if compares:
+                log.info("every model is run with the recommended settings of the first")
             given = [*given, *(name for name, plural in _LISTS.items() if plural in lists)]
             options = with_recommended(options, decoder.pipeline.model.metadata, given)
         single = vars(options) | {"method": options.method or decoder.default_method}

@@ -17,6 +17,9 @@ _PLAIN_CELL = ("method", "beam", "stop", "prune")
 RESERVED_COLUMNS = {
     *(entry.name for kind in (Cell, Quality) for entry in fields(kind)),
     *("model", "length", "logprob", "empty", "capped", "copied", "unique", "self_bleu"),
+    *("sentences_per_second", *(f"end_step_{step}" for step in range(1, END_STEPS + 1))),
+    *("reference_outranks", "empty_outranks", "oracle_bleu", "oracle_chrf", "oracle_corpus_bleu"),
+    *(f"distinct_{order}" for order in range(1, 5)),
 }
 
 

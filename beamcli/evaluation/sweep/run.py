@@ -26,7 +26,7 @@ from beamcli.io.aligned import checked_parallel
 from beamcli.io.lines import windows
 from beamcli.options import DecodeOptions
 from beamcli.progress import StageProgress, start_stage
-from beamcli.store.locate import open_archive
+from beamcli.store.locate import is_checkpoint, open_archive
 
 _REPEATED_LINES = 32  # enough to tell one model from another
 
@@ -51,14 +51,18 @@ def sweep_beam(
     sources, references = checked_parallel(sources, references)
     measures, shared = find_measures(metrics, bool(references)), options or DecodeOptions()
     if grid is None or shared.recommended:
-        grid, shared = settled(decoder, vars(grid) if grid else {}, shared, compares=bool(compare))
+        usual = vars(Grid())
+        lists = {name: v for name, v in (vars(grid) if grid else {}).items() if v != usual[name]}
+        grid, shared = settled(decoder, lists, shared, compares=bool(compare))
     sweep = _Sweep(sources, references, grid.cells(), shared, measures, tokenize, progress)
     signature = decoder.signature(shared) | data_signature(sources, references, sweep.scorer)
     signature |= {"metrics": [measure.name for measure in measures]} if measures else {}
 
     # Whatever can be refused is refused before the first cell is decoded.
     check_shared(shared, sweep.cells)
-    if taken := {measure.name for measure in measures} & RESERVED_COLUMNS:
+    names = {measure.name for measure in measures}
+    derived = {f"{name}_{end}" for name in ("bleu", "chrf", *names) for end in ("difference", "p")}
+    if taken := names & (RESERVED_COLUMNS | derived):
         raise UsageError(f"the report already has a column {min(taken)}; set the metric's `name`")
     others = _check_others(decoder, compare, bool(references or measures))
     rows = sweep.rows(
@@ -70,7 +74,10 @@ def sweep_beam(
     for name in others:
         with decoder.load_alike(name) as other:
             folder = Path(save, f"model-{other.model_hash}") if save else None
-            found = sweep.rows(other, folder, name)
+            try:
+                found = sweep.rows(other, folder, name)
+            except UsageError as error:
+                raise UsageError(f"{name}: {error.message}") from None
             hashes.append(other.model_hash)
         rows += [against(*pair, references, tokenize) for pair in zip(firsts, found, strict=True)]
     signature |= {"compared": hashes} if others else {}
@@ -89,7 +96,7 @@ def _check_others(decoder: Decoder, compare: Sequence[Name], has_figures: bool) 
     if len({"+".join(decoder.where.model or ()), *names}) <= len(names):
         raise UsageError("--compare names a model twice")
     for name in names:
-        open_archive(name, decoder.where.tokenizer)
+        open_archive(name, decoder.where.tokenizer if is_checkpoint(name) else None)
     return names
 
 
@@ -146,9 +153,15 @@ def check_gate(
 ) -> None:
     """Refuse, before any decoding, a gate that could not judge this sweep."""
     known = {*(measure.name for measure in measures), *SweepReport.labels}
-    if unknown := {limit[4:] for limit in gate.gates.limits} - known:
-        raise UsageError(f"a gate names the metric {min(unknown)}, but no --metric has that name")
-    if gate.gates and not references and not measures:
+    limited = {limit[4:] for limit in gate.gates.limits}
+    if unknown := limited - known:
+        raise UsageError(
+            f"a gate names the metric {min(unknown)}, but no --metric has that name; the figures "
+            f"are {', '.join(sorted(known))}"
+        )
+    if absent := {name for saved in gate.baseline for name in saved.figures} - known:
+        raise UsageError(f"the baseline has the metric {min(absent)}; add its --metric")
+    if gate.gates and not references and (not measures or limited & SweepReport.labels.keys()):
         raise UsageError("gates need references; add --ref")
     if gate.gates.baseline:
         scorer = References(references, tokenize) if references else None

@@ -47,7 +47,7 @@ _SEARCH_SETTINGS = (
 )
 # Generation settings that are built into the archive, or that have no bearing on the text
 _SETTLED = re.compile(
-    r"_|output_|return_|\w+_token_id$|bad_words|suppress_|use_cache|transformers_"
+    r"_|output_|return_|\w+_token_id$|bad_words|suppress_|use_cache|transformers_|cache_|compile_"
 )
 _TOKENIZER_CLASSES = re.compile(
     "(M?T5|Bart|Roberta|Marian|M2M100|Nllb|MBart(50)?|PreTrained)Tokenizer(Fast)?|TokenizersBackend"
