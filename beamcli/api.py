@@ -8,7 +8,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
-from itertools import count
+from itertools import accumulate, count, pairwise
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from beamcli._version import __version__
@@ -223,4 +223,8 @@ class Decoder:
 
     def token_texts(self, hypothesis: Hypothesis) -> list[str]:
         """The part of a hypothesis's text that each of its tokens adds."""
-        return self.pipeline.model.targets.token_texts(hypothesis.ids)
+        texts = self.pipeline.model.targets.token_texts(hypothesis.ids)
+        if not "".join(texts).startswith(hypothesis.text):
+            return texts
+        starts = accumulate(map(len, texts), initial=0)  # --stop-text cuts the last tokens' text
+        return [hypothesis.text[start:end] for start, end in pairwise(starts)]

@@ -40,7 +40,8 @@ DEFAULT_MODEL = "sample:en-de"
 MODEL_VARIABLE = "BEAMCLI_MODEL"
 DEFAULT_DIVERSITY: DiversityName = "hamming"
 DEFAULT_STRENGTH = 0.5
-MAX_BEAM = 1024
+MAX_BEAM, MAX_STOP_CHARACTERS = 1024, 128
+LANGUAGE_MODEL_CAP = 256
 FAST_PRUNE = 1.0
 STARTING_PRUNE = 1.5  # what messages suggest for a model that has not been calibrated
 
@@ -198,7 +199,7 @@ class DecodeOptions(Options):
         "with --length draft.", SEARCH, least=0, most=1000, used_by=_METHODS_WITH_A_LENGTH)
     max_length: int | None = option(
         None, "The most tokens in an output, counting the end token. Default: 3 times the "
-        "source's tokens, plus 10.", STEERING)
+        "source's tokens, plus 10, or 256 for a language model.", STEERING)
     min_length: int | None = option(
         None, "The fewest tokens in an output, counting the end token.", STEERING)
     no_repeat_ngram: int | None = option(
@@ -206,6 +207,12 @@ class DecodeOptions(Options):
     repetition_penalty: float | None = option(
         None, "Make tokens that an output already has less likely, as in transformers. Try 1.2. "
         "Default: 1, which is no penalty.", STEERING, least=0.001, most=1000)
+    stop_text: Sequence[str] | None = option(
+        None, "End an output before this text, in which \\n is a line break. Repeat the flag for "
+        "more.", STEERING)
+    choices: Name | None = option(
+        None, "Make every output one of this file's lines. The default method is then raw.",
+        STEERING, role="list of choices")
     prefix: str | None = option(None, "Begin every output with this text.", STEERING)
     term: Sequence[str] | None = option(
         None, "Make every output contain this text. Repeat the flag for more.", STEERING)
@@ -219,10 +226,17 @@ class DecodeOptions(Options):
     rule: Sequence[str | Any] | None = option(
         None, "Your own rule on the next token, as pkg.module:Name. Repeat the flag for more.",
         STEERING, metavar="NAME", takes_objects=True)
-    file_encoding: str = "utf-8"  # of `glossary` and `ban_file`; commands take it from --encoding
+    file_encoding: str = "utf-8"  # of the files above; commands take it from --encoding
     prompt: str | None = option(
         None, 'Text to put before each source, such as "translate English to German: " for T5.',
         MODEL)
+    template: str | None = option(
+        None, "Text to put around each source, which stands at {source}. In it, \\n is a line "
+        "break.", MODEL)
+    chat: bool | None = option(
+        None, "Make each source a user's message in the checkpoint's chat template. Default: on "
+        "if it has one.", MODEL)
+    system: str | None = option(None, "The system message of the chat.", MODEL)
     source_lang: str | None = option(
         None, "The source language of a multilingual model, such as eng_Latn for NLLB.",
         MODEL, metavar="CODE")
@@ -267,6 +281,7 @@ class DecodeOptions(Options):
                 raise UsageError(f"--protect-pattern {pattern!r} is not valid: {error}") from None
         if self.protects and {self.input_as, self.output_as} != {"text"}:
             raise UsageError("--protect works on text, so leave out --input-as and --output-as")
+        self._check_prompt_and_endings()
         if self.min_length and self.max_length and self.min_length > self.max_length:
             raise UsageError("--min-length is more than --max-length")
         if self.n_best > self.beam and not self.has_chosen_beam:
@@ -286,6 +301,26 @@ class DecodeOptions(Options):
             schedule = as_schedule(self.diversity_strength)
             strength = schedule if len(schedule) > 1 else schedule[0]
             object.__setattr__(self, "diversity_strength", strength)
+
+    def _check_prompt_and_endings(self) -> None:
+        if self.template is not None and self.template.count("{source}") != 1:
+            raise UsageError("--template must hold {source} once, where each source is to stand")
+        if self.system is not None and self.chat is False:
+            raise UsageError("--system is part of a chat; with --no-chat, put it in --template")
+        stops = self.stop_text or ()
+        if "" in stops or sum(map(len, stops)) > MAX_STOP_CHARACTERS:
+            raise UsageError(
+                f"a --stop-text cannot be empty, and all together may have {MAX_STOP_CHARACTERS} "
+                "characters"
+            )
+        rewriting = ("protect", "protect_pattern", "split_sentences", "split_long")
+        for name in ("prefix", "term", "glossary", "stop_text", *rewriting):
+            if self.choices is not None and getattr(self, name):
+                raise UsageError(f"--choices decides the whole output; leave out {flag_name(name)}")
+
+    def method_or(self, default: str) -> Any:
+        """`default` is the model's."""
+        return self.method if self.method is not None else "raw" if self.choices else default
 
     @property
     def has_chosen_beam(self) -> bool:
@@ -321,6 +356,9 @@ class ScoreOptions(Options):
     length_ratio: float | None = same_option(DecodeOptions, "length_ratio")
     length_scale: float | None = same_option(DecodeOptions, "length_scale")
     prompt: str | None = same_option(DecodeOptions, "prompt")
+    template: str | None = same_option(DecodeOptions, "template")
+    chat: bool | None = same_option(DecodeOptions, "chat")
+    system: str | None = same_option(DecodeOptions, "system")
     source_lang: str | None = same_option(DecodeOptions, "source_lang")
     target_lang: str | None = same_option(DecodeOptions, "target_lang")
     input_as: Spelling = same_option(DecodeOptions, "input_as")

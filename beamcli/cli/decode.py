@@ -35,7 +35,7 @@ def decode(
     elif decoder.recommended and not where.fast and not call.given & _SEARCH_FLAGS:
         flags = as_flags(decoder.recommended)
         log.info("this model has its own settings; --recommended applies them (%s)", flags)
-    options = only_relevant(options, options.method or decoder.default_method, call.pinned)
+    options = only_relevant(options, options.method_or(decoder.default_method), call.pinned)
     if where.fast and "prune" not in call.given and options.strategy != "sample":
         options = replace(options, prune=decoder.fast_prune)
     with call.progress(not (is_standard(job.file) and os.isatty(0))) as bar:  # not over typing

@@ -79,7 +79,7 @@ class Batch:
         answers = self._backend.search(
             self._encoded,
             plan,
-            Sentences.start(caps, self._text_mask, seeds, *self._required(), self._prompts),
+            Sentences.start(caps, self._text_mask, seeds, *self._required()),
             [(ranking, self._tensor(expected)) for ranking, expected in rankings],
             self._before_step,
         )
@@ -114,7 +114,7 @@ class Batch:
         ]
 
     def _required(self) -> tuple[Tensor, ...]:
-        """The prefixes, terms, guards and heads of `Sentences`, in few sizes for the graphs."""
+        """The fields of `Sentences` from the prefixes on, in few sizes for the graphs."""
 
         def size(lists: Iterable[Sized]) -> int:
             longest = max(map(len, lists), default=0)
@@ -138,6 +138,7 @@ class Batch:
             table(terms, size(chain(*terms))),
             table([source.guards for source in self.sources], 2),
             self._tensor(heads).long(),
+            self._prompts,
         )
 
     def _tensor(self, values: Sequence[object]) -> Tensor:

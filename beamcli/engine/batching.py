@@ -13,7 +13,9 @@ class Budget:
     tokens: int  # rows x source length in a batch: bounds the caches
     forced_tokens: int  # of the targets that are scored in one pass
     bucketed: bool = False  # a batch is padded to the next bucket, so it should fill one
-    shares_prompts: bool = False  # `tokens` then counts a source once, and a common start not at all
+    shares_prompts: bool = (
+        False  # `tokens` then counts a source once, and a common start not at all
+    )
 
 
 def window_size(on_cpu: bool, threads: int) -> int:

@@ -42,7 +42,10 @@ class Graphs:
     """For one thread at a time."""
 
     def __init__(
-        self, model: Transformer | LanguageModel, load_kernels: Callable[[], Kernels], recorder: Recorder
+        self,
+        model: Transformer | LanguageModel,
+        load_kernels: Callable[[], Kernels],
+        recorder: Recorder,
     ) -> None:
         self._load_kernels, self._recorder = load_kernels, recorder
         self._graphs: dict[Hashable, _Graph] = {}

@@ -83,8 +83,8 @@ def _rounded(value: float) -> float:
 
 
 def _unbroken(text: str) -> str:
-    """A source in JSON Lines may have line breaks, which --split-sentences keeps."""
-    return re.sub("\r?\n|\r", " ", text)
+    """A language model writes line breaks, and --split-sentences keeps those of a source."""
+    return " ".join(filter(None, text.splitlines()))
 
 
 def _escape_bars(text: str) -> str:

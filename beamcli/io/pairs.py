@@ -44,10 +44,12 @@ def from_pair(place: int, pair: Pair) -> Request:
     raise TypeError(f"item {place + 1} is not a Result, or a source with its target or targets")
 
 
-def from_tab_line(line: Line) -> Request:
+def from_tab_line(line: Line, needs_source: bool = True) -> Request:
     source, *targets = line.text.split("\t")
     if not line.text.strip():
         targets = [""]
+    elif not targets and not needs_source:
+        source, targets = "", [source]
     elif not targets:
         raise InputError("has no tab; write source<TAB>target, or see --input-format", line.number)
     elif len(targets) > 1 and "\r" in line.text:

@@ -33,7 +33,11 @@ def read_two_files(sources: InputFile, targets: InputFile, size: int) -> Windows
 
 
 def read_records(
-    file: InputFile, sources: InputFile | None, input_format: ScoreFormat | None, size: int
+    file: InputFile,
+    sources: InputFile | None,
+    input_format: ScoreFormat | None,
+    size: int,
+    needs_source: bool = True,
 ) -> tuple[ScoreFormat, Windows]:
     """Pairs with a tab, JSON Lines or a Moses list. Waits for the first record, to tell which."""
     windows = file.windows(size, MAX_RECORD_CHARACTERS)
@@ -51,14 +55,14 @@ def read_records(
     if input_format == "text":
         if sources is not None:
             raise UsageError(f"{file.name} is not a Moses list; give plain text as --target")
-        return "text", ([_tab_request(line) for line in window] for window in windows)
+        return "text", ([_tab_request(line, needs_source) for line in window] for window in windows)
     aligned = None if sources is None else AlignedLines(sources, [file])
     read = _read_jsonl if input_format == "jsonl" else _read_moses
     return input_format, read(file, windows, aligned)
 
 
-def _tab_request(line: Line) -> Request:
-    return _or_error(line.number - 1, line, lambda: from_tab_line(checked(line)))
+def _tab_request(line: Line, needs_source: bool) -> Request:
+    return _or_error(line.number - 1, line, lambda: from_tab_line(checked(line), needs_source))
 
 
 def _or_error(place: int, line: Line, read: Callable[[], Request]) -> Request:

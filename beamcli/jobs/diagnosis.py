@@ -45,7 +45,7 @@ class Diagnosis:
         self._prompts, prompt = model.metadata.prompts, model.prompt(options)
         # A paraphrase or a summary rightly shares most of its words with its source.
         is_known = bool(prompt or model.metadata.conversion or model.metadata.revision)
-        self._rewrites = is_known and not model.translates(prompt)
+        self._rewrites = is_known and not model.translates(options)
         self._needs_tags = (
             len(decoder.language_tags) > 1 and not options.target_lang and options.input_as != "ids"
         )

@@ -55,17 +55,17 @@ class PrettyFormat:
             line.append(printable(hypothesis.text))
         for token, text, logprob in tokens:
             style = next(name for least, name in _CONFIDENCE_STYLES if math.exp(logprob) >= least)
-            line.append("⁇" if token == self._decoder.unknown_id else printable(text), style)
+            shown = "\n".join(map(printable, text.split("\n")))
+            line.append("⁇" if token == self._decoder.unknown_id else shown, style)
         if not hypothesis.finished:
             line.append("  (cut at the length cap)", "dim")
         return self._hanging(head, line)
 
     def _hanging(self, head: Text, body: Text) -> Text:
         """On a terminal, wrapped at spaces, with further lines under the first."""
-        room = self._console.width - len(head)
+        room, parts = self._console.width - len(head), body.split(allow_blank=True)
         if self._wraps and room >= _LEAST_ROOM:
             parts = body.wrap(self._console, room)
             for part in parts:
                 part.rstrip()
-            body = Text("\n" + " " * len(head)).join(parts)
-        return Text.assemble(head, body)
+        return Text.assemble(head, Text("\n" + " " * len(head)).join(parts))

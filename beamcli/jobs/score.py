@@ -62,12 +62,12 @@ class _Scoring(LongJob[Request]):
     ) -> None:
         check_output(job.output, files_read(decoder, options))  # before the wait for input
         decoder.prepare(options)
-        self.read_as, windows = _read(job, decoder.window_size)
+        self.read_as, windows = _read(job, decoder)
         self._with_unknown = 0
         super().__init__(decoder, job, options, windows, progress)
 
     def count(self) -> int:
-        return sum(map(len, _read(self._job, self._decoder.window_size)[1]))
+        return sum(map(len, _read(self._job, self._decoder)[1]))
 
     def essence(self, record: Request) -> object:
         return record.id, record.source, [(target.text, target.ids) for target in record.targets]
@@ -93,11 +93,14 @@ class _Scoring(LongJob[Request]):
         return [warning] if self._with_unknown else []
 
 
-def _read(job: ScoreJob, size: int) -> tuple[ScoreFormat, Windows]:
+def _read(job: ScoreJob, decoder: Decoder) -> tuple[ScoreFormat, Windows]:
+    size, needs_source = decoder.window_size, not decoder.pipeline.model.metadata.is_language_model
     records, *sources = (InputFile(path_or_stdin(path), job.encoding) for path in job.inputs)
     if job.target:
         return "text", read_two_files(sources[0], records, size)
-    read_as, windows = read_records(records, next(iter(sources), None), job.input_format, size)
+    read_as, windows = read_records(
+        records, next(iter(sources), None), job.input_format, size, needs_source
+    )
     if job.by_text:
         windows = (list(map(without_ids, window)) for window in windows)
     return read_as, windows

@@ -70,7 +70,9 @@ class Kernels:
         shared, start, count, written = context.spans[:, :, None].unbind(1)
         slots, steps = (torch.arange(n, device=query.device) for n in (size, length))
         in_rest = (slots >= start) & (slots < start + count)
-        places = torch.cat([(slots - start + shared).where(in_rest, slots), shared + count + steps], 1)
+        places = torch.cat(
+            [(slots - start + shared).where(in_rest, slots), shared + count + steps], 1
+        )
         visible = torch.cat([(slots < shared) | in_rest, steps < written], 1)  # [N,P+T]
         if window:
             visible &= places >= shared + count + written - window

@@ -64,7 +64,11 @@ class Rotation(nn.Module):
 
     def __init__(self, settings: dict[str, Any], width: int) -> None:
         super().__init__()
-        kind, base, factor = settings["rope_type"], settings["rope_theta"], settings.get("factor", 1)
+        kind, base, factor = (
+            settings["rope_type"],
+            settings["rope_theta"],
+            settings.get("factor", 1),
+        )
         pairs = torch.arange(width // 2, dtype=torch.float32, device="cpu")
         frequencies, self.scale = 1 / base ** (2 * pairs / width), 1.0
         trained = settings.get("original_max_position_embeddings", 0)

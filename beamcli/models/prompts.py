@@ -12,9 +12,7 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from itertools import accumulate
-from os.path import commonprefix
 from threading import Lock
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -25,13 +23,16 @@ from beamcli.models.contract import running_the_model
 from beamcli.models.language_model import LanguageModel
 from beamcli.models.slots import Buckets
 
+_NO_ATTENTION = "a language model has no attention to a source"
+
 
 def _in_blocks(count: int) -> int:
     return -(-count // KEY_BLOCK) * KEY_BLOCK
 
 
-def common_length(lists: Sequence[Any]) -> int:
-    return len(commonprefix(lists))
+def common_length(lists: Sequence[list[int]]) -> int:
+    first, last = min(lists, default=[]), max(lists, default=[])  # all others lie between these
+    return next((at for at, token in enumerate(first) if token != last[at]), len(first))
 
 
 def _new_cache(model: LanguageModel, slots: int) -> Tensor:
@@ -68,12 +69,14 @@ class PromptReader:
         runs = list(zip(starts, rests, strict=True))
         rows = [(token, shared, first, at) for first, ids in runs for at, token in enumerate(ids)]
         self._fill(cache, kernels, rows)
-        spans = torch.tensor([(shared, first, len(ids)) for first, ids in runs], device=cache.device)
+        spans = torch.tensor(
+            [(shared, first, len(ids)) for first, ids in runs], device=cache.device
+        )
         last_tokens = spans.new_tensor([ids[-1] for ids in prompts])
         return Prompts(self._model, kernels, cache, spans, last_tokens)
 
     def _fill(self, cache: Tensor, kernels: Kernels, rows: list[tuple[int, int, int, int]]) -> None:
-        """A row has a token, the shared length, the first slot of its run, and its place in that."""
+        """A row is a token, the shared length, its run's first slot, and its place in the run."""
         for first in range(0, len(rows), size := _rows_at_once(cache)):
             columns = torch.tensor(rows[first : first + size], device=cache.device).unbind(1)
             self._fill_piece(cache, kernels, *columns)
@@ -134,7 +137,7 @@ class Prompts:
 
     @running_the_model()
     def teacher_force(self, tokens: Tensor, mask: Tensor) -> Tensor:
-        """tokens [B,T+1] begin with the start token. -> the log-probabilities where `mask` is set"""
+        """tokens [B,T+1] begin with the start token. -> the log-probabilities under `mask`"""
         inputs, wanted = tokens[:, :-1][mask], tokens[:, 1:][mask]
         owners, positions = mask.nonzero().unbind(1)
         slots = mask.flatten().cumsum(0).view_as(mask) - 1
@@ -169,7 +172,7 @@ class PromptStepper:
         return prompts.kernels.log_softmax(logits) if self._normalise else logits.float()
 
     def attention(self) -> Tensor:
-        raise TypeError("a language model has no attention to a source")
+        raise TypeError(_NO_ATTENTION)
 
     def keep(self, sentences: Tensor) -> None:
         self._sentences, self._row_of = self._sentences[sentences], self._row_of[sentences]
@@ -213,4 +216,5 @@ class FixedPromptStepper:
         logits = prompts.run(tokens.flatten(), *arguments)
         return prompts.kernels.log_softmax(logits) if self._normalise else logits.float()
 
-    attention = PromptStepper.attention
+    def attention(self) -> Tensor:
+        raise TypeError(_NO_ATTENTION)

@@ -13,6 +13,7 @@ from beamcli.pipeline.model import TextModel
 from beamcli.search.rules import Guards, rules_of
 from beamcli.text.masking import SYNTAX
 from beamcli.text.sources import Source
+from beamcli.text.templates import Continuation, unescaped
 from beamcli.text.tidying import MAX_LINE_CHARACTERS, NOT_TEXT
 from beamcli.text.words import one_spacing
 
@@ -40,6 +41,20 @@ class Constraints:
             if (unknown_id := model.metadata.unknown_id) not in (None, model.metadata.end_id):
                 self.avoided.add(unknown_id or 0)
             self.rules.append(Guards())
+        self.stop_texts = tuple(map(unescaped, options.stop_text or ()))
+        self.choices, self.longest_choice = None, 0
+        if self.stop_texts:  # these two import numpy, which is too slow for `--help`
+            from beamcli.pipeline.stop_texts import stop_rule
+
+            self.rules.append(stop_rule(self.stop_texts, model.targets.added_texts))
+        if options.choices is not None:
+            from beamcli.pipeline.choices import ChoiceTrie
+
+            self.choices = ChoiceTrie(model, options)
+            self.longest_choice = self.choices.longest
+            self.rules.append(self.choices.rule())
+        tokenizer = model.output_tokenizer(options)
+        self._follows_a_word = isinstance(tokenizer, Continuation) and tokenizer.is_spaced
         self._term_ids = lru_cache(4096)(self._spell_term)
         if self._glossary:
             self._check_glossary(self._glossary)
@@ -70,7 +85,7 @@ class Constraints:
         terms, places = tuple(chain(*choices)), accumulate(map(len, choices), initial=0)
         heads = tuple(head for head, choice in zip(places, choices, strict=False) for _ in choice)
         prefix = one_spacing(line.prefix or "")
-        prefix_ids = self._spell("the prefix", prefix, False) if prefix else ()
+        prefix_ids = self._spell("the prefix", prefix, self._follows_a_word) if prefix else ()
         source = replace(
             source,
             prefix=prefix_ids,
@@ -80,7 +95,14 @@ class Constraints:
         )
         if sum(map(len, terms)) > MAX_TERM_TOKENS:
             raise InputError(f"the terms are over the limit of {MAX_TERM_TOKENS} tokens for a line")
-        limit = self._options.max_length or self._model.metadata.max_target_length
+        if self.choices and source.required_length:
+            raise InputError("has a prefix or terms, which do not go with --choices")
+        metadata = self._model.metadata
+        limit = self._options.max_length or metadata.max_target_length
+        if metadata.is_language_model:
+            limit = min(limit, room := metadata.max_source_length + 1 - len(source.ids))
+            if self.longest_choice >= room:
+                raise InputError("leaves the model no room for the longest choice; shorten it")
         if source.required_length >= limit:
             what = "prefix, terms and protected pieces" if source.guards else "prefix and terms"
             raise InputError(
@@ -92,7 +114,7 @@ class Constraints:
     def _as_read(self, source: Source, line: DecodeInput) -> str:
         if self._options.input_as == "text" and not source.truncated:
             return line.source
-        return self._model.tokenizer.source.decode(source.ids[-source.length :])
+        return self._model.tokenizer.source.decode(source.sentence_ids)
 
     def _check_glossary(self, glossary: Glossary) -> None:
         """Only targets with a doubtful character are spelt now, since there may be a million."""
@@ -137,6 +159,8 @@ class Constraints:
             raise InputError(
                 f"{role} {text!r} cannot be spelt in the vocabulary, which gives {written!r}"
             )
+        if any(stop in f" {text}" for stop in self.stop_texts):
+            raise InputError(f"{role} {text!r} holds a --stop-text")
         if self.avoided.intersection(ids):
             raise InputError(
                 f"{role} {text!r} looks like markup, which --protect does not let a model write"

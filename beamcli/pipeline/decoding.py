@@ -24,8 +24,9 @@ Window = Sequence[str | DecodeInput | InputError]  # an error stands for a line 
 class Decoding(FrontEnd):
     def __init__(self, model: TextModel, engine: Capabilities, options: DecodeOptions) -> None:
         self._options, self._constraints = options, Constraints(model, options)
+        rules, avoided = self._constraints.rules, self._constraints.avoided
         self.plan = make_plan(
-            options, model, engine, self._constraints.rules, self._constraints.avoided
+            options, model, engine, rules, avoided, self._constraints.longest_choice
         )
         self._reranker = find_reranker(options.select)
         self._model, self._targets = model, model.target_decoder(options)
@@ -57,13 +58,29 @@ class Decoding(FrontEnd):
         return line
 
     def rank(self, sources: Sequence[Source], outcomes: Sequence[Outcome]) -> list[Outcome]:
-        pools = [
-            [replace(found, text=self._targets.text(found.ids)) for found in outcome.hypotheses]
-            for outcome in outcomes
-        ]
+        pools = [list(map(self._with_text, outcome.hypotheses)) for outcome in outcomes]
         lists = select([source.text for source in sources], pools, self._reranker, self._options)
         pairs = zip(outcomes, lists, strict=True)
         return [outcome._replace(hypotheses=chosen) for outcome, chosen in pairs]
+
+    def _with_text(self, found: Hypothesis) -> Hypothesis:
+        search, choices, is_text = (
+            self.plan.search,
+            self._constraints.choices,
+            self._options.output_as == "text",
+        )
+        text = choices.text(found.ids) if choices and is_text else self._targets.text(found.ids)
+        if search.free_end:  # it was not the model's token
+            ids, logprobs = found.ids[:-1], found.token_logprobs[:-1]
+            found = replace(found, ids=ids, token_logprobs=logprobs, length=len(ids))
+        if search.cut_at_cap and found.ids[-1] == search.end_id:
+            found = replace(found, finished=True)
+        if stops := self._constraints.stop_texts:
+            written = self._model.targets.written(found.ids)
+            if cuts := [written.find(stop) for stop in stops if stop in written]:
+                text = self._targets.tidied(written[: min(cuts)]) if is_text else text
+            found = replace(found, finished=found.finished or bool(cuts))
+        return replace(found, text=text)
 
     def complete(self, line: Line, outcomes: list[Outcome] | None) -> None:
         try:

@@ -10,11 +10,20 @@ from typing import NamedTuple
 
 from beamcli.declaration import flag_name
 from beamcli.errors import ModelError, UsageError
-from beamcli.options import DecodeOptions
+from beamcli.options import LANGUAGE_MODEL_CAP, DecodeOptions
 from beamcli.store.metadata import Metadata
 from beamcli.text.losses import Losses
 from beamcli.text.sources import SourceEncoder
 from beamcli.text.targets import TargetDecoder, TargetEncoder
+from beamcli.text.templates import (
+    SOURCE,
+    Continuation,
+    Template,
+    TemplateEncoder,
+    as_chat,
+    unescaped,
+)
+from beamcli.text.tidying import NOT_TEXT
 from beamcli.text.tokenizers import Tokenizer, spelt
 
 log = logging.getLogger(__name__)
@@ -49,7 +58,7 @@ class TextModel:
             max_source_length=min(member.max_source_length for member in each),
             max_target_length=min(member.max_target_length for member in each),
         )
-        self.targets = TargetDecoder(self.tokenizer, self.metadata.silent_ids)
+        self.targets = TargetDecoder(self.tokenizer, first.silent_ids, first.is_language_model)
         self.losses = Losses(self.tokenizer.source)
         self.warn_once = cache(partial(log.warning, "%s"))  # a sweep prepares many sets of options
 
@@ -61,9 +70,12 @@ class TextModel:
     def prompt(self, options: DecodeOptions) -> str:
         return self.metadata.prompt if options.prompt is None else options.prompt
 
-    def translates(self, prompt: str) -> bool:
+    def translates(self, options: DecodeOptions) -> bool:
         """By the prompt, or else by its language codes, its layout or its length ratio."""
         metadata = self.metadata
+        prompt = self.prompt(options) + (options.template or "") + (options.system or "")
+        if options.choices or (metadata.is_language_model and not prompt):
+            return False
         is_marian = bool(metadata.architecture) and metadata.tokenizer == "pair.json"
         by_model = bool(metadata.languages) or is_marian or (metadata.length_ratio or 0) >= 0.5
         return "translat" in prompt.lower() if prompt else by_model
@@ -71,25 +83,71 @@ class TextModel:
     def frame(self, options: DecodeOptions) -> Frame:
         return make_frame(self.metadata, options.source_lang, options.target_lang)
 
-    def source_encoder(self, options: DecodeOptions) -> SourceEncoder:
-        before, after, _ = self.frame(options)
-        tokenizer, prompt = self.tokenizer.source, self.prompt(options)
-        marks = set(self.tags.values())
-        if options.input_as != "text":
-            marks |= {*before, *(self.metadata.languages.values() if before else ())}
-            before, prompt = before + tokenizer.encode(prompt.rstrip()), ""  # it is still text
-            tokenizer = spelt(tokenizer, options.input_as, after)
-        limit = self.metadata.max_source_length
-        is_plain = self.metadata.plain_punctuation and options.input_as == "text"
-        normalise = self.losses.with_plain_typography if is_plain else str
-        return SourceEncoder(
-            tokenizer, prompt, before, after, marks, limit, options.truncate, normalise
-        )
+    def chats(self, options: DecodeOptions) -> bool:
+        is_asked = options.chat or options.system is not None
+        if is_asked and not self.metadata.chat_template:
+            raise UsageError("this model has no chat template; use --prompt or --template")
+        return bool(self.metadata.chat_template) and options.chat is not False
 
-    def target_encoder(self, options: DecodeOptions) -> TargetEncoder:
+    def has_end(self, options: DecodeOptions) -> bool:
+        """Whether a given output counts the end token. A mere continuation does not."""
+        return self.chats(options) or not self.metadata.is_language_model
+
+    def template(self, options: DecodeOptions) -> Template | None:
+        metadata, chats = self.metadata, self.chats(options)
+        if options.template is None and not metadata.is_language_model:
+            return None
+        if NOT_TEXT.search(f"{options.template}{options.system}"):
+            raise UsageError(
+                "--template or --system is not valid text; check your terminal's encoding"
+            )
+        # A space belongs to the token after it, which the model is to write.
+        frame = unescaped(options.template or "{source}").replace("{source}", SOURCE).rstrip(" ")
+        if chats:
+            has_system = options.system is not None
+            frame = as_chat(frame, has_system, metadata.chat_template, metadata.template_tokens)
+        special_ids = set(metadata.silent_ids) - {metadata.unknown_id}
+        return Template(frame, options.system or "", self.tokenizer.source, special_ids)
+
+    def source_encoder(self, options: DecodeOptions, is_scored: bool = False) -> SourceEncoder:
+        (before, after, _), metadata = self.frame(options), self.metadata
+        tokenizer, prompt, limit = (
+            self.tokenizer.source,
+            self.prompt(options),
+            metadata.max_source_length,
+        )
+        marks, template = set(self.tags.values()), self.template(options)
+        before = [] if self.chats(options) else before  # a chat template writes its own
+        if metadata.is_language_model and not is_scored:
+            limit -= min(options.max_length or LANGUAGE_MODEL_CAP, limit // 2) - 1
+        if options.input_as != "text":
+            marks |= {*before, *(metadata.languages.values() if before else ())}
+            prompt = prompt.rstrip()  # it is still text
+            head, tail = template.around(prompt) if template else (tokenizer.encode(prompt), [])
+            tokenizer = spelt(tokenizer, options.input_as, after)
+            before, after, prompt, template = before + head, tail + after, "", None
+        is_plain = metadata.plain_punctuation and options.input_as == "text"
+        normalise = self.losses.with_plain_typography if is_plain else str
+        arguments = tokenizer, prompt, before, after, marks, limit, options.truncate, normalise
+        if template is None:
+            return SourceEncoder(*arguments)
+        start_id = metadata.start_id if metadata.is_language_model else None
+        return TemplateEncoder(template, start_id, *arguments)
+
+    def output_tokenizer(self, options: DecodeOptions, has_source: bool = True) -> Tokenizer:
+        """For text that a user gives as an output."""
+        if not self.metadata.is_language_model or not (template := self.template(options)):
+            return self.tokenizer
+        filled = template.frame.replace(
+            SOURCE, "a" if has_source else self.prompt(options).rstrip(" ")
+        )
+        return Continuation(self.tokenizer, filled[-1:])
+
+    def target_encoder(self, options: DecodeOptions, has_source: bool = True) -> TargetEncoder:
         end_id, limit = self.metadata.end_id, self.metadata.max_target_length
-        tokenizer = spelt(self.tokenizer, options.output_as, [end_id])
-        return TargetEncoder(tokenizer, end_id, limit, options.truncate)
+        ending = [end_id] if self.has_end(options) else []
+        tokenizer = spelt(self.output_tokenizer(options, has_source), options.output_as, ending)
+        return TargetEncoder(tokenizer, ending, limit, options.truncate)
 
     def target_decoder(self, options: DecodeOptions) -> TargetDecoder:
         if options.output_as == "text":
@@ -103,6 +161,7 @@ def _tokens(tokenizer: Tokenizer, metadata: Metadata) -> tuple[object, ...]:
         vocabularies,
         tokenizer.size,
         metadata.end_id,
+        metadata.is_language_model,
         metadata.frame_templates,
         metadata.languages,
     )

@@ -18,6 +18,7 @@ from beamcli.text.masking import BREAK, ITEM, LETTER, Masked, mask
 from beamcli.text.projection import Projection, all_pairs, phrase_of
 from beamcli.text.sentences import Span, sentence_spans, trimmed
 from beamcli.text.sources import Source, SourceEncoder
+from beamcli.text.targets import on_one_line
 from beamcli.text.tokenizers import LANGUAGE_TAG
 from beamcli.text.words import is_unspaced
 
@@ -184,6 +185,7 @@ class _Passage:
         translated: list[Span] = []
         for (start, end), cast, output in zip(self._spans, self._casts, outputs, strict=True):
             text = self._stand_ins.swapped_back(output, cast) if self._stand_ins else output.text
+            text = on_one_line(text.strip())  # a language model may write line breaks
             text = self._ending_like(text, cast.sentence) if self._stand_ins else text
             text, gap = (
                 self._in_capitals(text) if self._is_shouted else text,

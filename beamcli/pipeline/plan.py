@@ -9,7 +9,7 @@ from beamcli.declaration import without
 from beamcli.engine.batching import typical_rows
 from beamcli.engine.interface import Capabilities, ExpectedLength, Plan
 from beamcli.errors import UsageError
-from beamcli.options import DecodeOptions, LengthSource
+from beamcli.options import LANGUAGE_MODEL_CAP, DecodeOptions, LengthSource
 from beamcli.pipeline.model import TextModel
 from beamcli.pipeline.relevance import only_relevant, unused_by_method
 from beamcli.pipeline.reranking import pool_size
@@ -29,9 +29,10 @@ def make_plan(
     engine: Capabilities,
     rules: Sequence[Rule] = (),
     avoided: Collection[int] = (),
+    longest_choice: int = 0,
 ) -> Plan:
     metadata = model.metadata
-    name = metadata.default_method if options.method is None else options.method
+    name = options.method_or(metadata.default_method)
     only_relevant(options, name)
     for flag, length in ("--max-length", options.max_length), ("--min-length", options.min_length):
         if length is not None and length > metadata.max_target_length:
@@ -49,11 +50,17 @@ def make_plan(
         end_id=metadata.end_id,
         forbidden_ids=(*metadata.forbidden_ids, *sorted(avoided)),
         rules=tuple(rules),
+        cut_at_cap=metadata.is_language_model and not longest_choice,
+        free_end=bool(longest_choice) and not model.has_end(options),
     )
     prune = options.prune if engine.on_cpu else None  # a GPU's fixed shapes keep the dead rows
     stop = options.stop or method.default_stop
+    unused = ["method", "rule", "select"] + ["max_length"] * bool(longest_choice)  # by the engine
+    usual_cap = LANGUAGE_MODEL_CAP * metadata.is_language_model
     return Plan(
-        options=without(options, ["method", "rule", "select"]),  # the engine has no use for these
+        options=without(options, unused),
+        context_limit=metadata.max_source_length * metadata.is_language_model,
+        usual_cap=longest_choice + 1 if longest_choice else usual_cap,
         has_plugins=is_plugin(name) or bool(options.rule),
         search=search,
         ranking=Ranking(method=method, stop=stop, n_best=pool_size(options)),

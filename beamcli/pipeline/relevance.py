@@ -91,7 +91,7 @@ def with_recommended(
         raise UsageError("this model recommends options that this beamcli lacks; upgrade it")
     options = replace(options, recommended=False, **changes)
     unused = unused_by_strategy(options.strategy, options.diversity)
-    unused |= unused_by_method(options.method or metadata.default_method, options.stop)
+    unused |= unused_by_method(options.method_or(metadata.default_method), options.stop)
     return without(options, unused.keys() & changes.keys())
 
 

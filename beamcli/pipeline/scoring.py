@@ -12,6 +12,8 @@ from beamcli.pipeline.model import TextModel
 from beamcli.pipeline.plan import make_plan
 from beamcli.pipeline.relevance import check_scorable
 from beamcli.results import EMPTY_HYPOTHESIS, Result
+from beamcli.text.sources import SourceEncoder
+from beamcli.text.targets import TargetEncoder
 from beamcli.text.tidying import NOT_TEXT, tidy
 
 # Batches the size of this beam's: large enough for efficient products, and small enough that
@@ -24,13 +26,20 @@ class Scoring(FrontEnd):
         check_scorable(options.method)
         self._model, self._options = model, options
         self.plan = replace(make_plan(options, model, engine), rows=_ROWS)
-        self._targets, self._texts = model.target_encoder(options), model.target_decoder(options)
-        self._source_encoder = lru_cache(16)(
-            lambda prompt, cut: model.source_encoder(
-                replace(options, prompt=prompt, truncate=cut or options.truncate)
-            )
-        )
-        self._source_encoder(options.prompt, False)
+        self._texts, self._encoders = model.target_decoder(options), lru_cache(16)(self._prepare)
+        self._encoders(model.prompt(options), False, True)
+
+    def _prepare(
+        self, prompt: str, is_cut: bool, has_source: bool
+    ) -> tuple[SourceEncoder, TargetEncoder]:
+        options = replace(self._options, prompt=prompt)
+        if not (
+            has_source or prompt or options.template or options.chat or options.system is not None
+        ):
+            options = replace(options, chat=False)  # plain text is no reply
+        cutting = replace(options, truncate=is_cut or options.truncate)
+        sources = self._model.source_encoder(cutting, is_scored=not is_cut)
+        return sources, self._model.target_encoder(options, has_source)
 
     def read(self, item: Request, line_id: int) -> Line:
         targets = tuple(target._replace(text=tidy(target.text)) for target in item.targets)
@@ -64,14 +73,21 @@ class Scoring(FrontEnd):
         line.result = replace(line.result, hypotheses=hypotheses, expected_length=expected_length)
 
     def _encode(self, line: Line, request: Request, prompt: str) -> None:
-        encoder = self._source_encoder(prompt, request.truncated)
+        encoder, targets = self._encoders(prompt, request.truncated, bool(request.source.strip()))
         try:
             source = encoder.encode(request.source, request.line, even_if_blank=True)
         except InputError as error:
             raise InputError(f"its source: {error.message}") from None
         line.result = replace(line.result, source_length=source.length, truncated=source.truncated)
-        encoded = (self._target_ids(target, request.vocabulary) for target in request.targets)
+        taken = len(source.ids) - 1 if self._model.metadata.is_language_model else 0
+        encoded = (
+            targets.fit(self._checked_ids(target, request.vocabulary), taken)
+            if target.ids
+            else targets.encode(target.text, taken)
+            for target in request.targets
+        )
         ids, cuts = zip(*encoded, strict=True)
+        ids = tuple(row or [self._model.metadata.end_id] for row in ids)  # an empty continuation
         given = tuple(
             replace(EMPTY_HYPOTHESIS, text=t.text, finished=t.finished and not cut, group=t.group)
             for t, cut in zip(request.targets, cuts, strict=True)
@@ -81,14 +97,17 @@ class Scoring(FrontEnd):
             line.result, hypotheses=given, truncated=source.truncated or any(cuts)
         )
 
-    def _target_ids(self, target: Target, vocabulary: str | None) -> tuple[list[int], bool]:
-        if not target.ids:
-            return self._targets.encode(target.text)
+    def _checked_ids(self, target: Target, vocabulary: str | None) -> list[int]:
+        assert target.ids
         tokenizer, advice = self._model.tokenizer, "--by-text scores the text instead"
         if vocabulary not in (None, tokenizer.fingerprint) or max(target.ids) >= tokenizer.size:
             raise InputError(f"its ids are of another vocabulary than this model's; {advice}")
         if self._model.metadata.end_id in target.ids[:-1]:
             raise InputError(f"it was decoded sentence by sentence; {advice}")
-        if tidy(self._texts.text(target.ids)) != target.text:
+        spelt, is_stopped = (
+            tidy(self._texts.text(target.ids)),
+            target.ids[-1] != self._model.metadata.end_id,
+        )
+        if spelt != target.text and not (is_stopped and spelt.startswith(target.text)):
             raise InputError(f"its ids do not spell its text; {advice}")
-        return self._targets.fit(list(target.ids))
+        return list(target.ids)

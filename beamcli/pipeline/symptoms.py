@@ -24,7 +24,7 @@ class Symptoms:
         self._unknown_id, self._reads_text = metadata.unknown_id, options.input_as == "text"
         self._ratio = metadata.length_ratio or 1.0
         # A summary or an answer is rightly short, and may rightly copy.
-        self._translates = model.translates(model.prompt(options))
+        self._translates = model.translates(options)
         self._translates &= self._reads_text and options.output_as == "text"
 
     def of(self, parts: Iterable[tuple[Source, Hypothesis]]) -> tuple[str, ...]:
@@ -39,7 +39,7 @@ class Symptoms:
             yield "unknown-output"
         if not output.finished:
             yield "capped"
-        if _repeats(output.ids) > _repeats(source.ids[-source.length :]) + 1:
+        if _repeats(output.ids) > _repeats(source.sentence_ids) + 1:
             yield "loop"
         if self._translates and output.finished and self._is_short(source, output):
             yield "short"

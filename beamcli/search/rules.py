@@ -93,7 +93,9 @@ class RepetitionPenalty(SoftRule):
         values, penalty = step.logits if on_logits else scores, self.repetition_penalty
         starts = [step.written.new_full([len(values), 1], token) for token in step.start_ids]
         starts = [step.prompt] if step.prompt is not None and step.prompt.size(1) else starts
-        seen = (tokens.where(tokens != NO_TOKEN, starts[0][:, :1]) for tokens in (step.written, *starts))
+        seen = (
+            tokens.where(tokens != NO_TOKEN, starts[0][:, :1]) for tokens in (step.written, *starts)
+        )
         old = [(tokens, values.gather(1, tokens)) for tokens in seen]
         values = values.clone() if on_logits else values
         for tokens, value in old:
@@ -201,7 +203,7 @@ class Choices(_Tabled, HardRule):
 
     def __init__(self, *arrays: Any, size: int) -> None:
         super().__init__(*arrays)
-        self._size = size
+        self.size = size
 
     def _children(self, nodes: Tensor) -> tuple[Tensor, Tensor]:
         """-> their nodes [N,most], and their tokens, with the vocabulary's size where none is"""
@@ -211,8 +213,8 @@ class Choices(_Tabled, HardRule):
         return children, tokens[children]
 
     def forbidden(self, step: RuleStep) -> Tensor:
-        mask = (step.state >= 0)[:, None].repeat(1, self._size + 1)
-        return mask.scatter_(1, self._children(step.state)[1], False)[:, : self._size]
+        mask = (step.state >= 0)[:, None].repeat(1, self.size + 1)
+        return mask.scatter_(1, self._children(step.state)[1], False)[:, : self.size]
 
     def follow(self, state: Tensor, tokens: Tensor) -> Tensor:
         children, their_tokens = self._children(state)

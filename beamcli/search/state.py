@@ -45,7 +45,9 @@ class Sentences(NamedTuple):
         if heads is None:
             heads = torch.arange(terms.size(1), device=caps.device).repeat(len(rows), 1)
         prompts = rows.new_zeros(len(rows), 0) if prompts is None else prompts
-        return Sentences(rows, caps.float(), text_mask, seeds, prefixes, terms, guards, heads, prompts)
+        return Sentences(
+            rows, caps.float(), text_mask, seeds, prefixes, terms, guards, heads, prompts
+        )
 
     def by_group(self, groups: int) -> "Sentences":
         """Each as many times as it has groups."""

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from beamcli.search.candidates import Candidates
-from beamcli.search.rules import NO_TOKEN, HardRule, Rule, RuleStep, SoftRule, StopTexts
+from beamcli.search.rules import NO_TOKEN, Choices, HardRule, Rule, RuleStep, SoftRule, StopTexts
 from beamcli.search.settings import SearchSettings
 from beamcli.search.state import Beams, Sentences, entries
 from beamcli.search.terms import Terms
@@ -91,8 +91,13 @@ class Steering:
             forced = urged.where(rows.free, forced)
 
         for rule, step in steps:
+            if isinstance(rule, Choices):  # nor is the padding of an output layer a choice
+                scores[:, rule.size :] = -math.inf
             if isinstance(rule, StopTexts):  # what may not end yet may not stop either
-                _strike(scores, rule.completing(step.state) & scores[:, settings.end_id, None].isneginf())
+                _strike(
+                    scores,
+                    rule.completing(step.state) & scores[:, settings.end_id, None].isneginf(),
+                )
 
         is_forced, tokens = forced[:, None] != NO_TOKEN, forced.clamp(min=0)[:, None]
         if settings.fixed_shapes or is_forced.any():

@@ -103,9 +103,12 @@ class Archive:
 
     def _rebuild(self, weights: dict[str, Tensor]) -> nn.Module:
         """A built-in architecture runs as the current, fastest code."""
+        from beamcli.models.language_model import LanguageConfig, build_language_model
         from beamcli.models.transformer import TransformerConfig, build_transformer
 
         with self._blaming("its weights and config disagree"):
+            if self.metadata.is_language_model:
+                return build_language_model(LanguageConfig(**self.metadata.config), weights)
             return build_transformer(TransformerConfig(**self.metadata.config), weights)
 
     @contextmanager

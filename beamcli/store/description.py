@@ -13,7 +13,8 @@ from beamcli.text.tidying import printable
 _SHOWN_IF_SET = (
     *("forbidden_sequences", "special_ids", "source_pad_id", "revision", "generation"),
     *("before_source", "after_source", "before_target", "languages", "source_lang", "target_lang"),
-    *("prompts", "plain_punctuation", "conversion", "recommended_flags", "not_honoured"),
+    *("prompts", "plain_punctuation", "conversion", "recommended_flags", "not honoured"),
+    *("chat_template", "template_tokens"),
 )
 
 
@@ -47,7 +48,10 @@ def as_table(record: dict[str, Any]) -> str:
         "prompts": [f'"{prompt}"' for prompt in record["prompts"]],
         "recommended": record["recommended_flags"],
         "recommended_flags": None,
+        "special_ids": _runs(record["special_ids"]),
+        "chat_template": bool(record["chat_template"]),
     }
+    shown["not honoured"] = shown.pop("not_honoured")
     shown = {name: value for name, value in shown.items() if value or name not in _SHOWN_IF_SET}
     rows = [row for name, value in shown.items() for row in _rows(name, value)]
     width = max(len(label) for label, _ in rows)

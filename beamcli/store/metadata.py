@@ -14,6 +14,7 @@ EXPORTED_VERSION = 2  # an archive that holds EXPORTED_FILE, a program of torch.
 EXPORTED_FILE = "program.pt2"
 CONVERSION = 1  # raise it when a converter is mended, so that caches are converted again
 BUILT_IN = "transformer"  # the `architecture` of models/transformer.py
+LANGUAGE_MODEL = "language-model"  # and that of models/language_model.py
 METADATA_FILE = "beamcli.json"
 PREDICTOR_FILE = "length_predictor.safetensors"
 SAFETENSORS_SUFFIX = ".safetensors"
@@ -44,6 +45,8 @@ class Metadata:
     max_source_length: int = 512
     max_target_length: int = 512
     prompt: str = ""
+    chat_template: str = ""  # in Jinja
+    template_tokens: dict[str, str] = field(default_factory=dict)  # such as its bos_token
     plain_punctuation: bool = False  # it was trained with ASCII for curly quotes and dashes
     length_ratio: float | None = None
     length_predictor: bool = False
@@ -81,10 +84,17 @@ class Metadata:
             raise ValueError("tuned must give each method's options, as numbers within 1000 of 0")
         if not isinstance(self.recommended, dict) or not isinstance(self.generation, dict):
             raise ValueError("recommended and generation must hold options by name")
-        if not all(isinstance(prompt, str) for prompt in (self.prompt, *self.prompts)):
+        if not all(
+            isinstance(prompt, str) for prompt in (self.prompt, self.chat_template, *self.prompts)
+        ):
             raise ValueError("prompt must be text")
         if self.tokenizer not in TOKENIZERS:
             raise ValueError(f"tokenizer must be one of {', '.join(TOKENIZERS)}")
+
+    @property
+    def is_language_model(self) -> bool:
+        """Its `max_source_length` then bounds a source and its output together."""
+        return self.architecture == LANGUAGE_MODEL
 
     @property
     def silent_ids(self) -> list[int]:
@@ -122,7 +132,12 @@ def _are_numbers(options: object) -> bool:
 
 
 def check_format(path: Path, metadata: Metadata) -> None:
-    if path.suffix == SAFETENSORS_SUFFIX and metadata.architecture != BUILT_IN:
+    if metadata.is_language_model:
+        if path.suffix != SAFETENSORS_SUFFIX:
+            raise UsageError(
+                f"cannot write {path}: a language model's name must end in .safetensors"
+            )
+    elif path.suffix == SAFETENSORS_SUFFIX and metadata.architecture != BUILT_IN:
         raise UsageError(
             f"cannot write {path}: this model has code of its own, and safetensors holds only "
             "weights; end the name in .pt"

@@ -69,6 +69,8 @@ def _as_options(
             return {"alpha": value} if has_beam else {}
         case "early_stopping":
             return {"stop": _STOPS.get(value, value)} if has_beam else {}
+        case "min_length" | "max_length" if metadata.is_language_model:
+            return None  # these count the prompt
         case "min_length" | "min_new_tokens":
             length = value - before + 1 + (name == "min_new_tokens")
             is_overruled = name == "min_length" and "min_new_tokens" in settings

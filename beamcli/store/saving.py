@@ -12,10 +12,12 @@ from torch import Tensor, nn
 from beamcli.errors import RunError, UsageError, last_line
 from beamcli.io.files import replacing
 from beamcli.models.contract import OPTIONAL_METHODS, REQUIRED_METHODS
+from beamcli.models.language_model import LanguageModel
 from beamcli.models.predictor import LengthPredictor
 from beamcli.models.transformer import Transformer
 from beamcli.store.metadata import (
     BUILT_IN,
+    LANGUAGE_MODEL,
     METADATA_FILE,
     PREDICTOR_FILE,
     SAFETENSORS_SUFFIX,
@@ -86,6 +88,8 @@ def checksum(tensors: dict[str, Tensor]) -> str:
 def with_module_facts(metadata: Metadata, module: nn.Module) -> Metadata:
     if isinstance(module, Transformer):
         metadata = replace(metadata, architecture=BUILT_IN, config=asdict(module.config))
+    elif isinstance(module, LanguageModel):
+        metadata = replace(metadata, architecture=LANGUAGE_MODEL, config=asdict(module.config))
     weights = list(module.parameters())
     return replace(
         metadata,

@@ -11,8 +11,11 @@ import torch
 from torch import Tensor
 
 from beamcli.errors import BeamcliError, last_line
+from beamcli.kernels.plain import Kernels
 from beamcli.models import contract
 from beamcli.models.adapter import ForwardAdapter
+from beamcli.models.language_model import LanguageModel
+from beamcli.models.prompts import PromptReader
 from beamcli.store.archive import Archive
 from beamcli.store.metadata import Metadata
 from beamcli.store.torchscript import interpreted
@@ -188,6 +191,12 @@ class _Trial:
 def run_checks(archive: Archive) -> Iterator[tuple[str, str | None]]:
     """-> each check's name, and the problem that it found"""
     model = archive.load_module().to("cpu", torch.float32)
+    if isinstance(model, LanguageModel):  # our own code, so only its weights are in doubt
+        tokens = torch.full((1, 2), archive.metadata.start_id)
+        prompts = PromptReader(model).read(tokens.tolist(), Kernels())
+        is_sound = prompts.teacher_force(tokens, tokens[:, 1:] >= 0).isfinite().all()
+        yield "steps", None if is_sound else "its logits hold NaN; check its weights"
+        return
     trial = _Trial(model, archive.metadata, archive.tokenizer)
     basics = [trial.steps, trial.repeatable]  # the others would only repeat their failure
     checks = [*basics, trial.logits, trial.padding, trial.row_order, trial.memory]

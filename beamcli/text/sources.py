@@ -21,6 +21,12 @@ class Source:
     guards: tuple[tuple[int, int], ...] = ()  # see `Guards` in search/rules.py
     expected_length: float | None = None
     targets: tuple[list[int], ...] = ()  # to be scored, in place of a search
+    tail: int = 0  # a template's tokens after the sentence
+
+    @property
+    def sentence_ids(self) -> list[int]:
+        end = len(self.ids) - self.tail
+        return self.ids[max(end - self.length, 0) : end]
 
     @property
     def required_length(self) -> int:
@@ -94,10 +100,13 @@ class SourceEncoder:
 
     def is_too_long(self, line: str) -> bool:
         """In tokens. Other faults are for `encode` to report."""
-        if NOT_TEXT.search(line) or len(line) > MAX_LINE_CHARACTERS:
+        if not self._is_text(line):
             return False
         ids = self._tokenizer.encode(self._prompt + line.strip())
         return len(self._before + ids + self._after) > self._limit
+
+    def _is_text(self, line: str) -> bool:
+        return not NOT_TEXT.search(line) and len(line) <= MAX_LINE_CHARACTERS
 
     def _allow_cut(self, problem: str, number: int, hint: str = "") -> None:
         if not self._truncate:

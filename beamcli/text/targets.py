@@ -1,4 +1,4 @@
-"""Between output token ids and one line of text."""
+"""Between output token ids and text."""
 
 import re
 import unicodedata
@@ -21,24 +21,25 @@ def on_one_line(text: str) -> str:
 class TargetEncoder:
     """Gives a target's ids, and whether it was cut to the model's limit."""
 
-    def __init__(self, tokenizer: Tokenizer, end_id: int, limit: int, truncate: bool) -> None:
-        self._tokenizer, self._end_id = tokenizer, end_id
+    def __init__(self, tokenizer: Tokenizer, ending: list[int], limit: int, truncate: bool) -> None:
+        self._tokenizer, self._ending = tokenizer, ending
         self._limit, self._truncate = limit, truncate
 
-    def encode(self, text: str) -> tuple[list[int], bool]:
+    def encode(self, text: str, taken: int = 0) -> tuple[list[int], bool]:
         if NOT_TEXT.search(text):
             raise InputError(f"its target: {NOT_TEXT_ADVICE}")
         too_wide = len(text) > MAX_LINE_CHARACTERS
         if too_wide:
             self._allow_cut(f"more than {MAX_LINE_CHARACTERS:,} characters")
-        ids, too_long = self.fit([*self._tokenizer.encode(text.strip()), self._end_id])
+        ids, too_long = self.fit(self._tokenizer.encode(text.strip()) + self._ending, taken)
         return ids, too_wide or too_long
 
-    def fit(self, ids: list[int]) -> tuple[list[int], bool]:
-        if len(ids) <= self._limit:
+    def fit(self, ids: list[int], taken: int = 0) -> tuple[list[int], bool]:
+        """A language model's prompt has `taken` some of the limit."""
+        if len(ids) <= (limit := self._limit - taken):
             return ids, False
-        self._allow_cut(f"{len(ids)} tokens, but the model writes {self._limit}")
-        return [*ids[: self._limit - 1], self._end_id], True
+        self._allow_cut(f"{len(ids)} tokens, but the model writes {limit}")
+        return ids[: limit - len(self._ending)] + self._ending, True
 
     def _allow_cut(self, problem: str) -> None:
         if not self._truncate:
@@ -46,14 +47,22 @@ class TargetEncoder:
 
 
 class TargetDecoder:
-    def __init__(self, tokenizer: Tokenizer, silent_ids: Iterable[int]) -> None:
-        self._tokenizer = tokenizer
+    def __init__(
+        self, tokenizer: Tokenizer, silent_ids: Iterable[int], keeps_lines: bool = False
+    ) -> None:
+        self._tokenizer, self._tidy = tokenizer, str if keeps_lines else on_one_line
         self._silent_ids = frozenset(silent_ids)
 
     def text(self, ids: Sequence[int]) -> str:
+        return self.tidied(self.written(ids))
+
+    def tidied(self, text: str) -> str:
+        return self._tidy(text).strip(" ")
+
+    def written(self, ids: Sequence[int]) -> str:
         size = self._tokenizer.size  # an output layer may be padded beyond the vocabulary
         spoken = [token for token in ids if token < size and token not in self._silent_ids]
-        return on_one_line(self._tokenizer.decode(spoken)).strip(" ")
+        return self._tokenizer.decode(spoken)
 
     @cached_property
     def added_texts(self) -> list[str]:

@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import groupby
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 from beamcli.errors import InputError
 from beamcli.options import Spelling
@@ -25,6 +25,14 @@ class Tokenizer(ABC):
     @abstractmethod
     def encode(self, text: str) -> list[int]:
         """A target's. Adds no special tokens."""
+
+    def encode_plain(self, text: str) -> list[int]:
+        """Even the name of a special token is cut as any other text."""
+        return self.encode(text)
+
+    def encode_all(self, texts: Sequence[str]) -> list[list[int]]:
+        """As `encode_plain`."""
+        return list(map(self.encode_plain, texts))
 
     @property
     def source(self) -> "Tokenizer":
@@ -75,13 +83,49 @@ class HuggingFaceTokenizer(Tokenizer):
     file_name = "tokenizer.json"
 
     def __init__(self, data: bytes) -> None:
+        super().__init__(data)
+        self._tokenizer = self._load()
+
+    def _load(self, is_plain: bool = False) -> Any:
         import tokenizers
 
-        super().__init__(data)
-        self._tokenizer = tokenizers.Tokenizer.from_buffer(data)
+        loaded = tokenizers.Tokenizer.from_buffer(self.data)
         # A checkpoint may carry these settings over from its training.
-        self._tokenizer.no_truncation()
-        self._tokenizer.no_padding()
+        loaded.no_truncation()
+        loaded.no_padding()
+        loaded.encode_special_tokens = is_plain
+        return loaded
+
+    @cached_property
+    def _plain(self) -> Any:
+        return self._load(is_plain=True)
+
+    @cached_property
+    def _special_ids(self) -> set[int]:
+        return {
+            i for i, token in self._tokenizer.get_added_tokens_decoder().items() if token.special
+        }
+
+    def start_ids(self) -> list[int]:
+        """The special tokens that it would put before a text."""
+        found = self._tokenizer.encode("a")
+        return found.ids[: [*found.special_tokens_mask, 0].index(0)]
+
+    def encode_plain(self, text: str) -> list[int]:
+        return self.encode_all([text])[0]
+
+    def encode_all(self, texts: Sequence[str]) -> list[list[int]]:
+        if len(texts) == 1:  # a batch would start the library's threads
+            lists = [self.encode(texts[0])]
+        else:
+            found = self._tokenizer.encode_batch_fast(texts, add_special_tokens=False)
+            lists = [encoding.ids for encoding in found]
+        return [
+            ids
+            if self._special_ids.isdisjoint(ids)
+            else self._plain.encode(text, add_special_tokens=False).ids
+            for text, ids in zip(texts, lists, strict=True)
+        ]
 
     def encode(self, text: str) -> list[int]:
         return self._tokenizer.encode(text, add_special_tokens=False).ids
@@ -176,6 +220,9 @@ class ExtendedTokenizer(Tokenizer):
             ids += self._base.encode(plain) if plain else []
             ids += [self._added[after]] if after else []
         return ids
+
+    def encode_plain(self, text: str) -> list[int]:
+        return self._base.encode_plain(text)
 
     def decode(self, ids: Sequence[int]) -> str:
         text = ""

@@ -45,7 +45,7 @@ def test_log_softmax(kernels, logits):
 COMPILE = """
 import triton
 from triton.backends.compiler import GPUTarget
-from beamcli.kernels.gpu import attend_kernel, log_softmax_kernel
+from beamcli.kernels.gpu import attend_kernel, causal_kernel, log_softmax_kernel
 
 def size(kernel, types, **constants):
     types = types | dict.fromkeys(constants, "constexpr")
@@ -58,6 +58,8 @@ types |= {"places": "*i64", "slots": "*i64", "scale": "fp32"}
 sizes = dict(HEADS=8, WIDTH=64, LENGTH=96, PADDED_WIDTH=64, BLOCK=32)
 print(size(attend_kernel, types, **sizes))
 print(size(attend_kernel, types, **sizes, slots=None, queries=1))
+types |= dict.fromkeys(["prompts", "outputs"], "*bf16") | {"spans": "*i64", "cap": "fp32"}
+print(size(causal_kernel, types, HEADS=9, GROUPS=3, WIDTH=64, PADDED_WIDTH=64, BLOCK=32))
 print(size(log_softmax_kernel, {"logits": "*bf16", "output": "*fp32"}, WIDTH=32128, BLOCK=2048))
 """
 
@@ -74,4 +76,4 @@ def test_they_compile_for_an_h100(tmp_path):
     command = [sys.executable, tmp_path / "compile.py"]
     done = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    assert [int(size) > 0 for size in done.stdout.split()] == [True] * 3
+    assert [int(size) > 0 for size in done.stdout.split()] == [True] * 4

@@ -37,7 +37,7 @@ def settled(
                 log.info("every model is run with the recommended settings of the first")
             given = [*given, *(name for name, plural in _LISTS.items() if plural in lists)]
             options = with_recommended(options, decoder.pipeline.model.metadata, given)
-        single = vars(options) | {"method": options.method or decoder.default_method}
+        single = vars(options) | {"method": options.method_or(decoder.default_method)}
         single["strategy"] = None if options.strategy == "beam" else options.strategy
         found = {plural: [single[name]] for name, plural in _LISTS.items() if plural not in lists}
         pinned = {*pinned, *found, *(given_options(options).keys() - asked.keys())}

@@ -1,5 +1,6 @@
 """Turning a Hugging Face name or folder into an archive."""
 
+import json
 import logging
 import re
 from collections.abc import Callable
@@ -10,11 +11,18 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from beamcli.errors import ModelError, last_line
-from beamcli.models.layers import TransformerConfig
+from beamcli.models.language_model import LanguageModel
 from beamcli.models.transformer import Transformer
 from beamcli.store.convert import vocabularies
 from beamcli.store.convert.bart import convert_bart
+from beamcli.store.convert.chat_vocabulary import chat_vocabulary
 from beamcli.store.convert.folder import PICKLES, SAFETENSORS, SMALL_FILES, Folder, MissingFile
+from beamcli.store.convert.language_models import (
+    DEFAULTS,
+    convert_language_model,
+    full_settings,
+    language_config,
+)
 from beamcli.store.convert.t5 import convert_t5
 from beamcli.store.hub import download
 from beamcli.store.metadata import CONVERSION, Metadata
@@ -25,7 +33,7 @@ log = logging.getLogger(__name__)
 
 
 class Family(NamedTuple):
-    convert: Callable[[dict[str, Any], dict[str, Tensor]], Transformer]
+    convert: Callable[[Any, dict[str, Tensor]], Transformer | LanguageModel]
     vocabulary: Callable[[Folder, dict[str, Any]], vocabularies.Vocabulary]
     ids: tuple[int, int, int]  # the padding, start and end that a config may leave out
 
@@ -37,6 +45,7 @@ FAMILIES = {
     "m2m_100": Family(convert_bart, vocabularies.m2m_vocabulary, (1, 2, 2)),
     "mbart": Family(convert_bart, vocabularies.mbart_vocabulary, (1, 2, 2)),
     "bart": Family(convert_bart, vocabularies.bart_vocabulary, (1, 2, 2)),
+    **dict.fromkeys(DEFAULTS, Family(convert_language_model, chat_vocabulary, (0, 0, 0))),
 }
 # What a config.json of before generation_config.json may hold
 _SEARCH_SETTINGS = (
@@ -50,7 +59,8 @@ _SETTLED = re.compile(
     r"_|output_|return_|\w+_token_id$|bad_words|suppress_|use_cache|transformers_|cache_|compile_"
 )
 _TOKENIZER_CLASSES = re.compile(
-    "(M?T5|Bart|Roberta|Marian|M2M100|Nllb|MBart(50)?|PreTrained)Tokenizer(Fast)?|TokenizersBackend"
+    "(M?T5|Bart|Roberta|Marian|M2M100|Nllb|MBart(50)?|Llama|Qwen2|Gemma|GPT2|PreTrained)"
+    "Tokenizer(Fast)?|TokenizersBackend"
 )
 _ADVICE = (
     "name a checkpoint that has its tokenizer with --tokenizer, such as the one that it was "
@@ -70,6 +80,8 @@ def convert_checkpoint(source: str, archive: Path, tokenizer_source: str | None 
         if str(model_type) not in FAMILIES:
             raise ModelError(f"its model type is {model_type!r}; supported: {', '.join(FAMILIES)}")
         family = FAMILIES[settings["model_type"]]
+        if is_language_model := model_type in DEFAULTS:
+            settings = full_settings(json.loads(folder.read("config.json")))
         if not local:
             download(source, SMALL_FILES, revision)
         generation = folder.settings("generation_config.json", optional=True)
@@ -78,6 +90,7 @@ def convert_checkpoint(source: str, archive: Path, tokenizer_source: str | None 
             tokenizer, fields = _vocabulary(family, folder, settings, _ADVICE)
         else:
             tokenizer, fields = _borrowed_vocabulary(family, folder, settings, tokenizer_source)
+        config = language_config(settings, fields["end_ids"]) if is_language_model else settings
         log.info("converting %s to %s", source, archive)
         if not local:
             download(source, SAFETENSORS, revision)
@@ -85,9 +98,9 @@ def convert_checkpoint(source: str, archive: Path, tokenizer_source: str | None 
                 download(source, PICKLES, revision)
         names = [*_SEARCH_SETTINGS, *(name for name in generation if not _SETTLED.match(name))]
         fields["generation"] = {name: settings[name] for name in names if name in settings}
-        model = family.convert(settings, folder.weights())
+        model = family.convert(config, folder.weights())
         fields |= {"name": folder.path.resolve().name if local else source, "revision": revision}
-        metadata = _metadata(settings, family, model.config, tokenizer, fields)
+        metadata = _metadata(settings, family, model, tokenizer, fields)
     except KeyError as error:
         raise ModelError(f"cannot convert {source}: the checkpoint lacks {error}") from error
     except (ModelError, RuntimeError, TypeError, ValueError) as error:
@@ -103,7 +116,7 @@ def _borrowed_vocabulary(
         if not path.is_file():
             lender = Folder(path if path.is_dir() else download(source, SMALL_FILES))
             return _vocabulary(family, lender, settings, advice)
-        names = ["spiece.model", "sentencepiece.bpe.model"]
+        names = ["spiece.model", "sentencepiece.bpe.model", "tokenizer.model"]
         files = dict.fromkeys(["tokenizer.json"] if path.suffix == ".json" else names, path)
         lender = Folder(folder.path, {"tokenizer.json": None, **files})
         with suppress(MissingFile):
@@ -130,27 +143,32 @@ def _vocabulary(
 def _metadata(
     settings: dict[str, Any],
     family: Family,
-    config: TransformerConfig,
+    model: Transformer | LanguageModel,
     tokenizer: Tokenizer,
     fields: dict[str, Any],
 ) -> Metadata:
-    pieces, size = tokenizer.pieces(), config.vocabulary_size
-    for side, rows in (tokenizer, size), (tokenizer.source, config.source_vocabulary_size or size):
+    pieces, size = tokenizer.pieces(), model.config.vocabulary_size
+    source_size = getattr(model.config, "source_vocabulary_size", 0) or size
+    for side, rows in (tokenizer, size), (tokenizer.source, source_size):
         if side.size > rows:
             raise ModelError(f"its tokenizer has {side.size} tokens, but its weights {rows}")
     names = "pad_token_id", "decoder_start_token_id", "eos_token_id"
     pad_id, start_id, end_id = map(settings.get, names, family.ids)
+    limit = model.config.positions or settings.get("n_positions", 512)  # T5 was trained on 512
+    unwritten = [pad_id]
+    if isinstance(model, LanguageModel):
+        (end_id, *unwritten), start_id = fields.pop("end_ids"), fields.pop("start_id")
+        pad_id, limit = end_id, model.config.positions or settings["max_position_embeddings"]
+    elif "forced_bos_token_id" in settings:
+        fields.setdefault("before_target", [start_id, settings["forced_bos_token_id"]])
     if isinstance(end_id, list) and len(set(end_id)) == 1:
         end_id = end_id[0]
-    if "forced_bos_token_id" in settings:
-        fields.setdefault("before_target", [start_id, settings["forced_bos_token_id"]])
     bad = [
         *settings.get("bad_words_ids", []),
         *([token] for token in settings.get("suppress_tokens", [])),
     ]
     blank = (token for token in range(size) if token >= len(pieces) or not pieces[token])
-    forbidden = {pad_id, *(ids[0] for ids in bad if len(ids) == 1), *blank}
-    limit = config.positions or settings.get("n_positions", 512)  # T5 was trained on that length
+    forbidden = {*unwritten, *(ids[0] for ids in bad if len(ids) == 1), *blank}
     tasks = dict(settings.get("task_specific_params", {})).values()
     return Metadata(
         tokenizer=tokenizer.file_name,

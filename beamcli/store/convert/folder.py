@@ -18,6 +18,7 @@ SMALL_FILES = [
     *("generation_config.json", "tokenizer_config.json", "tokenizer.json"),
     *("spiece.model", "sentencepiece.bpe.model", "source.spm", "target.spm"),
     *("vocab.json", "target_vocab.json", "merges.txt", "added_tokens.json"),
+    *("tokenizer.model", "special_tokens_map.json", "chat_template.jinja", "chat_template.json"),
 ]
 SAFETENSORS = ["model.safetensors", "model-*-of-*.safetensors"]
 PICKLES = ["pytorch_model.bin", "pytorch_model-*-of-*.bin"]

@@ -48,22 +48,25 @@ def t5_vocabulary(folder: Folder, settings: dict[str, Any]) -> Vocabulary:
         count = folder.settings("tokenizer_config.json", True).get("extra_ids", 100)
         count = count if base.size + count <= settings["vocab_size"] else 0
         sentinels = {base.size + count - 1 - n: f"<extra_id_{n}>" for n in range(count)}
-        return _extended(folder, base, settings, sentinels), {}
+        return extended(folder, base, settings, sentinels), {}
     return _whole(folder, settings), {}
 
 
+def byte_level(folder: Folder, settings: dict[str, Any]) -> Tokenizer:
+    """From vocab.json and merges.txt."""
+    ids = folder.settings("vocab.json")
+    with naming("merges.txt"):
+        lines = folder.read("merges.txt").decode().splitlines()
+        merges = [tuple(line.split(" ")) for line in lines if line and line[:8] != "#version"]
+        spaced = folder.settings("tokenizer_config.json", True).get("add_prefix_space", False)
+        built = tokenizers.ByteLevelBPETokenizer(ids, merges, spaced)
+        tokenizer = _within(json.loads(built.to_str()), settings)
+    return extended(folder, tokenizer, settings)
+
+
 def bart_vocabulary(folder: Folder, settings: dict[str, Any]) -> Vocabulary:
-    if folder.has("merges.txt") and not folder.has(_WHOLE):
-        ids = folder.settings("vocab.json")
-        with naming("merges.txt"):
-            lines = folder.read("merges.txt").decode().splitlines()
-            merges = [tuple(line.split(" ")) for line in lines if line and line[:8] != "#version"]
-            spaced = folder.settings("tokenizer_config.json", True).get("add_prefix_space", False)
-            built = tokenizers.ByteLevelBPETokenizer(ids, merges, spaced)
-            tokenizer = _within(json.loads(built.to_str()), settings)
-        tokenizer = _extended(folder, tokenizer, settings)
-    else:
-        tokenizer = _whole(folder, settings)
+    has_parts = folder.has("merges.txt") and not folder.has(_WHOLE)
+    tokenizer = (byte_level if has_parts else _whole)(folder, settings)
     begin = settings.get("bos_token_id", 0)
     return tokenizer, {"before_source": [begin], "special_ids": [begin]}
 
@@ -75,8 +78,8 @@ def marian_vocabulary(folder: Folder, settings: dict[str, Any]) -> Vocabulary:
     known = source.pieces()
     tags = {tag[1]: known.index(tag[0]) for tag in map(LANGUAGE_TAG.fullmatch, known) if tag}
     target = _mapped(folder, "target.spm", pieces)
-    target = target if separate else _extended(folder, target, settings)
-    return TokenizerPair.of(_extended(folder, source, settings), target), {
+    target = target if separate else extended(folder, target, settings)
+    return TokenizerPair.of(extended(folder, source, settings), target), {
         "plain_punctuation": True,
         "languages": tags,
         "before_source": ["target_lang?"] if tags else [],  # a line may have its own tag
@@ -95,7 +98,7 @@ def m2m_vocabulary(folder: Folder, settings: dict[str, Any]) -> Vocabulary:
         tokenizer: Tokenizer = _mapped(
             folder, _FAIRSEQ_PIECES, pieces + [f"__{c}__" for c in codes]
         )
-        tokenizer = _extended(folder, tokenizer, settings)
+        tokenizer = extended(folder, tokenizer, settings)
         languages = {code: index for index, code in enumerate(codes, len(pieces))}
     else:
         tokenizer, languages = _nllb(folder, settings)
@@ -106,10 +109,10 @@ def m2m_vocabulary(folder: Folder, settings: dict[str, Any]) -> Vocabulary:
 
 def _nllb(folder: Folder, settings: dict[str, Any]) -> tuple[Tokenizer, dict[str, int]]:
     """Its language codes are added tokens."""
-    listed = () if folder.has(_WHOLE) else _added_tokens(folder).values()
+    listed = () if folder.has(_WHOLE) else added_tokens(folder).values()
     if codes := [token["content"] for token in listed if _NLLB_CODE.fullmatch(token["content"])]:
         base = _mapped(folder, _FAIRSEQ_PIECES, _fairseq_pieces(folder))
-        tokenizer = _extended(folder, base, settings)
+        tokenizer = extended(folder, base, settings)
     else:
         tokenizer = _whole(folder, settings)
         added = (token["content"] for token in json.loads(tokenizer.data)["added_tokens"])
@@ -132,7 +135,7 @@ def mbart_vocabulary(folder: Folder, settings: dict[str, Any]) -> Vocabulary:
         pieces = _fairseq_pieces(folder)
         is_50 = "50" in kind if kind else settings["vocab_size"] > len(pieces) + 50
         pieces += [*(_MBART_50 if is_50 else _MBART_25).split(), _MASK]
-        tokenizer = _extended(folder, _mapped(folder, _FAIRSEQ_PIECES, pieces), settings)
+        tokenizer = extended(folder, _mapped(folder, _FAIRSEQ_PIECES, pieces), settings)
     codes = filter(_MBART_CODE.fullmatch, tokenizer.pieces())
     fields = _multilingual(config, settings, _ids(tokenizer, codes), code_last=not is_50)
     return tokenizer, fields if is_50 else fields | {"before_target": ["target_lang"]}
@@ -179,7 +182,7 @@ def _within(stored: dict[str, Any], settings: dict[str, Any]) -> Tokenizer:
     return HuggingFaceTokenizer(json.dumps(stored).encode())
 
 
-def _extended(
+def extended(
     folder: Folder, base: Tokenizer, settings: dict[str, Any], implied: Mapping[int, str] = {}
 ) -> Tokenizer:
     """With the added tokens that a checkpoint without tokenizer.json lists in other files."""
@@ -187,7 +190,7 @@ def _extended(
     entries: dict[int, dict[str, Any]] = {i: {"content": text} for i, text in implied.items()}
     if _MASK in pieces:  # the tokenizers of BART and mBART add it without being told
         entries[pieces.index(_MASK)] = {"content": _MASK, "lstrip": True}
-    entries |= _added_tokens(folder)
+    entries |= added_tokens(folder)
 
     def is_usable(token: int, text: str) -> bool:
         if 0 <= token < len(pieces):
@@ -200,7 +203,7 @@ def _extended(
     return ExtendedTokenizer.of(base, added, *strips) if added else base
 
 
-def _added_tokens(folder: Folder) -> dict[int, dict[str, Any]]:
+def added_tokens(folder: Folder) -> dict[int, dict[str, Any]]:
     """By id, each with its "content" and perhaps "lstrip" and "rstrip"."""
     with naming("added_tokens.json"):
         ids = folder.settings("added_tokens.json", True)

@@ -1,0 +1,154 @@
+"""The text around a source: a user's template, inside the checkpoint's chat template."""
+
+import json
+import re
+from collections.abc import Collection, Mapping, Sequence
+from datetime import date
+from typing import Any, NoReturn
+
+from beamcli.errors import InputError, UsageError, last_line
+from beamcli.text.sources import Source, SourceEncoder
+from beamcli.text.tokenizers import Tokenizer
+from beamcli.text.words import is_unspaced
+
+# These stand for a user's text while a template is rendered. No valid text holds a NUL.
+SOURCE, _SYSTEM = "\0source\0", "\0system\0"
+_DAY = date(2024, 7, 26)  # not today, so that a baseline holds tomorrow
+
+
+def unescaped(text: str) -> str:
+    """A shell leaves \\n and \\t as they were typed."""
+    return re.sub(r"\\([nt\\])", lambda found: {"n": "\n", "t": "\t"}.get(found[1], "\\"), text)
+
+
+def as_chat(message: str, has_system: bool, template: str, tokens: Mapping[str, str]) -> str:
+    """The conversation up to the reply, with the names that transformers gives a template."""
+    from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+    def refuse(reason: str) -> NoReturn:
+        raise ValueError(reason)
+
+    environment = ImmutableSandboxedEnvironment(
+        trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
+    )
+    environment.filters["tojson"] = lambda value, **how: json.dumps(value, **how)
+    messages = [{"role": "system", "content": _SYSTEM}] * has_system
+    messages.append({"role": "user", "content": message})
+    names: dict[str, Any] = {"raise_exception": refuse, "strftime_now": _DAY.strftime, **tokens}
+    try:
+        # transformers' own tag, which only marks the replies for training
+        compiled = environment.from_string(re.sub(r"{%-? *(end)?generation *-?%}", "", template))
+        text = compiled.render(
+            messages=messages, add_generation_prompt=True, enable_thinking=False, **names
+        )
+        if text.count(SOURCE) != 1 or (has_system and _SYSTEM not in text):
+            refuse("it leaves out a message")
+    except Exception as error:  # a template is a program, and may raise anything
+        advice = "leave out --system" if has_system else "give --no-chat and a --template"
+        raise UsageError(
+            f"the model's chat template failed: {last_line(error)}; {advice}"
+        ) from None
+    return text
+
+
+class Template:
+    """Only the frame can hold special tokens. In what fills it, their names are plain text."""
+
+    def __init__(
+        self, frame: str, system: str, tokenizer: Tokenizer, special_ids: Collection[int]
+    ) -> None:
+        self.frame, self._system, self._tokenizer = frame, system, tokenizer
+        pieces = tokenizer.pieces()
+        self._special_ids = {token for token in special_ids if token < len(pieces)}
+        self._ids = {pieces[i]: i for i in self._special_ids if pieces[i] and pieces[i] in frame}
+        names = sorted(self._ids, key=len, reverse=True)
+        self._pattern = re.compile(f"({'|'.join(map(re.escape, names)) or '(?!)'})")
+
+    def encode(self, text: str, frame: str | None = None) -> list[int]:
+        """The frame, or a part of it, around this text."""
+        frame = self.frame if frame is None else frame
+        parts = self._pattern.split(frame)  # plain text, between special tokens
+        parts[::2] = (p.replace(_SYSTEM, self._system).replace(SOURCE, text) for p in parts[::2])
+        # In one piece where that is safe, since a tokenizer may treat a text's start otherwise.
+        ids = self._tokenizer.encode("".join(parts))
+        if [i for i in ids if i in self._special_ids] == [self._ids[name] for name in parts[1::2]]:
+            return ids
+        plain = self._tokenizer.encode_plain
+        lists = ([self._ids[part]] if at % 2 else plain(part) for at, part in enumerate(parts))
+        return [token for ids in lists for token in ids]
+
+    def around(self, prompt: str) -> tuple[list[int], list[int]]:
+        """The tokens before a source that has this prompt, and those after it."""
+        head, _, tail = self.frame.partition(SOURCE)
+        return self.encode(prompt, head + SOURCE), self.encode("", tail)
+
+
+class TemplateEncoder(SourceEncoder):
+    def __init__(
+        self, template: Template, start_id: int | None, *arguments: Any, **named: Any
+    ) -> None:
+        """`start_id` is what a language model reads if there is nothing else."""
+        super().__init__(*arguments, **named)
+        self._template, self._start_id = template, start_id
+        self._tail = len(template.around("")[1])
+        if len(self._ids("")) >= self._limit:
+            raise UsageError(
+                f"the prompt and template fill all {self._limit} tokens that the model can read "
+                "before its output; shorten them"
+            )
+
+    def encode(self, line: str, number: int, even_if_blank: bool = False) -> Source:
+        is_cut, sentence = self.check(line, number), self._normalise(line.strip())
+        try:
+            line_ids, ids = self._tokenizer.encode_plain(sentence), self._ids(sentence)
+        except InputError as error:
+            raise InputError(error.message, number) from None
+        if not line_ids and not even_if_blank:
+            return Source([], 0, is_cut)
+        while (excess := len(ids) - self._limit) > 0:
+            room = "" if self._start_id is None else " before an output of --max-length"
+            self._allow_cut(f"{len(ids)} tokens, but the model reads {self._limit}{room}", number)
+            line_ids, is_cut = line_ids[: max(len(line_ids) - excess, 0)], True
+            ids = self._ids(self._tokenizer.decode(line_ids))
+        length = len(line_ids) + len(self._after)
+        return Source(ids, length, is_cut, sentence, tail=self._tail)
+
+    def is_too_long(self, line: str) -> bool:
+        return self._is_text(line) and len(self._ids(line.strip())) > self._limit
+
+    def _ids(self, sentence: str) -> list[int]:
+        ids = self._template.encode((self._prompt + sentence).rstrip(" "))
+        has_own_start = ids[: len(self._before)] == self._before
+        ids = (ids if has_own_start else self._before + ids) + self._after
+        return ids or [self._start_id or 0]
+
+
+class Continuation(Tokenizer):
+    """Cuts a text as it would be cut after a prompt that ends in `last`, which may be empty."""
+
+    def __init__(self, tokenizer: Tokenizer, last: str) -> None:
+        super().__init__(tokenizer.data)
+        self._tokenizer, self.is_spaced = tokenizer, bool(last.strip())
+        self._anchor = "." if self.is_spaced else last and "\n"
+        self._anchor_ids = tokenizer.encode(self._anchor)
+
+    def encode(self, text: str) -> list[int]:
+        return self.encode_all([text])[0]
+
+    def encode_all(self, texts: Sequence[str]) -> list[list[int]]:
+        texts, size = list(map(self._spaced, texts)), len(self._anchor_ids)
+        lists = self._tokenizer.encode_all([self._anchor + text for text in texts])
+        return [
+            ids[size:] if ids[:size] == self._anchor_ids else self._tokenizer.encode_plain(text)
+            for ids, text in zip(lists, texts, strict=True)
+        ]
+
+    def _spaced(self, text: str) -> str:
+        is_apart = self.is_spaced and text[:1] not in " \n\t.,:;!?)" and not is_unspaced(text[0])
+        return f" {text}" if is_apart else text
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return self._tokenizer.decode(ids)
+
+    def pieces(self) -> list[str]:
+        return self._tokenizer.pieces()
