@@ -64,7 +64,7 @@ class Steering:
         ends = torch.full_like(groups, settings.end_id)
         forced = ends.where((steps_left == 0) & (not settings.cut_at_cap), NO_TOKEN)
         if settings.free_end:
-            logprobs[:, settings.end_id] = 0
+            logprobs[:, settings.end_id].fill_(0)
         if length := sentences.prefixes.size(1):
             given = sentences.prefixes[groups, position.clamp(max=length - 1)]
             forced = given.where((position < length) & (steps_left > 0), forced)
@@ -92,7 +92,7 @@ class Steering:
 
         for rule, step in steps:
             if isinstance(rule, Choices):  # nor is the padding of an output layer a choice
-                scores[:, rule.size :] = -math.inf
+                scores[:, rule.size :].fill_(-math.inf)
             if isinstance(rule, StopTexts):  # what may not end yet may not stop either
                 _strike(
                     scores,

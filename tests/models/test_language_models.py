@@ -254,7 +254,7 @@ def test_a_beam_as_wide_as_the_choices_ranks_them_as_score_does(chat, plain, tmp
 
 @pytest.mark.slow
 def test_every_command_works(chat, run, tmp_path):
-    (text := tmp_path / "text").write_text("".join(f"{n} {LINES[1]}\n" for n in range(12)))
+    (text := tmp_path / "text").write_text("".join(f"{n} {LINES[1]}\n" for n in range(40)))
     model, short = ("-m", chat.archive), ("--max-length", 8)
     commands = [
         ("info", *model, "--check"),
