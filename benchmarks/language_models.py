@@ -31,6 +31,7 @@ SAME_WORK = DecodeOptions(input_as="ids", chat=False, min_length=NEW, max_length
 class Bench:
     def __init__(self, arguments: argparse.Namespace) -> None:
         self.name, self.count, self.repeats = arguments.model, arguments.lines, arguments.repeats
+        self.beams = arguments.beams
         self.lines = read_lines(arguments.file)
         self.tokenizer: Any = transformers.AutoTokenizer.from_pretrained(self.name)
         self.ids = self.tokenizer(
@@ -85,7 +86,7 @@ class Bench:
             ctranslate2.converters.TransformersConverter(self.name).convert(folder, force=True)
             threads = {"inter_threads": cores, "intra_threads": 1}
             peers = {t: ctranslate2.Generator(folder, compute_type=t, **threads) for t in ours}
-        for beam in 1, 8:
+        for beam in self.beams:
             runs: dict[str, Callable[[], object]] = {}
             for dtype, decoder in ours.items():
                 runs[f"beamcli {dtype}"] = partial(
@@ -161,6 +162,7 @@ def main() -> None:
     parser.add_argument("measure", choices=["parity", "speed", "start", "memory", "choices"])
     parser.add_argument("file", type=Path)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--beams", type=int, nargs="+", default=[1, 8], help="for speed")
     parser.add_argument("--lines", type=int, default=32)
     parser.add_argument("--repeats", type=int, default=1, help="times are the median")
     arguments = parser.parse_args()

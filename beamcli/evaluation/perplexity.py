@@ -39,7 +39,7 @@ class ScoreSummary(Report):
         self, decoder: Decoder, options: ScoreOptions | None = None, by_line: bool = True
     ) -> None:
         self._signature = decoder.signature(options or ScoreOptions())
-        self._vocabulary = ""
+        self._vocabulary, self._metadata = "", decoder.pipeline.model.metadata
         self._data = hashlib.sha256()
         self._lines = self._targets = self._skipped = self._tokens = self._words = 0
         self._logprob = 0.0
@@ -49,7 +49,12 @@ class ScoreSummary(Report):
         scored = [hypothesis for hypothesis in result.hypotheses if hypothesis.length]
         logprob = sum(hypothesis.logprob for hypothesis in scored)
         tokens = sum(hypothesis.length for hypothesis in scored)
-        words = sum(len(hypothesis.text.split()) + 1 for hypothesis in scored)  # and the end
+        # The end counts as a word, but a language model's continuation has none.
+        ends = (
+            not self._metadata.is_language_model or h.ids[-1] == self._metadata.end_id
+            for h in scored
+        )
+        words = sum(len(hypothesis.text.split()) for hypothesis in scored) + sum(ends)
         self._lines += 1
         self._targets += len(scored)
         self._skipped += result.error is not None

@@ -11,7 +11,7 @@ from beamcli.options import DecodeOptions
 from beamcli.pipeline.model import TextModel
 from beamcli.search.rules import Choices
 
-_AT_ONCE = 50_000  # lines, whose tokens are Python's integers until they join the array
+_AT_ONCE = 500  # lines; the lists of many more would keep the garbage collector busy
 
 
 class ChoiceTrie:

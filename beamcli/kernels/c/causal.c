@@ -9,7 +9,7 @@
 
 #include "simd.h"
 
-enum { BLOCK = 32, TILE = 6, PARTS = REGISTERS / 8 };
+enum { BLOCK = 32, TILE = 6, PARTS = REGISTERS / 8, FETCHED = 64 };
 
 typedef struct { int64_t shared, start, count, written; } Span;
 
@@ -42,10 +42,13 @@ INLINE void score_run(const Tile *tile, int height, const float *keys, int64_t w
     for (int64_t key = first / BLOCK * BLOCK; key < last; key += 2 * LANES) {
         const float *column = keys + key / BLOCK * BLOCK * width + key % BLOCK;
         floats sums[TILE][2] = {0};
-        for (int64_t at = 0; at < width; at++, column += BLOCK)
+        for (int64_t at = 0; at < width; at++, column += BLOCK) {
+            UNROLL for (int line = 0; line < BLOCK; line += 16)
+                __builtin_prefetch(column + BLOCK * width + line, 0, 2);
             UNROLL for (int query = 0; query < height; query++)
                 UNROLL for (int half = 0; half < 2; half++)
                     sums[query][half] += tile->queries[query][at] * ((const floats *)column)[half];
+        }
         UNROLL for (int query = 0; query < height; query++)
             UNROLL for (int half = 0; half < 2; half++)
                 ((floats *)(tile->weights[query] + offset + key))[half] = sums[query][half];
@@ -85,6 +88,17 @@ INLINE void attend_tile(const Causal *task, const Tile *tile, int64_t group, int
     const float *values = keys + task->groups * task->prompt_capacity * width;
     const float *own_keys = task->outputs + group * task->output_capacity * width;
     const float *own_values = own_keys + task->groups * task->output_capacity * width;
+    // The last outputs' slots lie scattered, so they are fetched while the prompt is scored.
+    for (int query = 0; query < height; query++) {
+        int64_t row = tile->rows[query], written = task->spans[row].written;
+        if (query && row == tile->rows[query - 1]) continue;
+        for (int64_t seen = written - least(written, FETCHED); seen < written; seen++)
+            for (int64_t at = 0; at < width; at += 16) {
+                int64_t offset = task->slots[row * task->length + seen] * width + at;
+                __builtin_prefetch(own_keys + offset, 0, 2);
+                __builtin_prefetch(own_values + offset, 0, 2);
+            }
+    }
     score_run(tile, height, keys, width, first, span.shared, 0);
     score_run(tile, height, keys + span.start * width, width, rest_first, count, span.shared);
 
@@ -113,6 +127,7 @@ INLINE void attend_tile(const Causal *task, const Tile *tile, int64_t group, int
             int64_t slot = seen < span.shared ? seen : seen - span.shared + span.start;
             UNROLL for (int part = 0; part < PARTS; part++) {
                 int64_t at = start + part * LANES;
+                __builtin_prefetch(values + (slot + 16) * width + at);
                 floats value = load(values + slot * width + at, width - at, 0);
                 UNROLL for (int query = 0; query < height; query++)
                     mixed[query][part] += tile->weights[query][seen] * value;
