@@ -23,7 +23,7 @@ from benchmarks import contenders
 from benchmarks.compare import in_new_process
 from benchmarks.contenders import Task, Translate
 
-_TESTS = ["tests/kernels/test_gpu.py", "tests/engine/test_cuda.py"]
+_TESTS = ["tests/kernels/test_gpu.py", "tests/kernels/test_causal.py", "tests/engine/test_cuda.py"]
 _VOCABULARY, _LENGTH, _SINGLE_LINES = 32_000, 32, 10
 
 

@@ -72,9 +72,7 @@ class Bench:
                 expected = logits.log_softmax(1)[range(len(ours)), ours].detach()
                 gaps = expected - torch.tensor(result.hypotheses[0].token_logprobs)
                 furthest = max(furthest, gaps.abs().max().item())
-            print(
-                f"beam {beam}: {same} of {len(lines)} equal; log-probabilities within {furthest:.1e}"
-            )
+            print(f"beam {beam}: {same} of {len(lines)} equal, log-probabilities to {furthest:.1e}")
 
     def speed(self) -> None:
         import ctranslate2

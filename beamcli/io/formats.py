@@ -84,7 +84,7 @@ def _rounded(value: float) -> float:
 
 def _unbroken(text: str) -> str:
     """A language model writes line breaks, and --split-sentences keeps those of a source."""
-    return " ".join(filter(None, text.splitlines()))
+    return re.sub("[\r\n]+", " ", text.strip("\r\n"))
 
 
 def _escape_bars(text: str) -> str:

@@ -17,7 +17,15 @@ _FILE_SUFFIXES = (
     *(".pt", ".pt2", ".pth", ".ts", ".bin", ".zip", ".safetensors", ".ckpt"),
     *(".json", ".model", ".spm", ".txt"),
 )
-_CHECKPOINT_FILES = ("*.json", "*.model", "*.safetensors", "*.spm", "merges.txt", "pytorch_model*")
+_CHECKPOINT_FILES = (
+    "*.json",
+    "*.model",
+    "*.safetensors",
+    "*.spm",
+    "*.jinja",
+    "merges.txt",
+    "pytorch_model*",
+)
 
 
 def open_archive(model: str, tokenizer: str | None = None) -> Archive:

@@ -18,6 +18,10 @@ def on_one_line(text: str) -> str:
     return _SEPARATORS.sub(" ", text)
 
 
+def _with_newlines_only(text: str) -> str:
+    return _SEPARATORS.sub(lambda found: "\t" if found[0] == "\t" else "\n", text)
+
+
 class TargetEncoder:
     """Gives a target's ids, and whether it was cut to the model's limit."""
 
@@ -50,7 +54,7 @@ class TargetDecoder:
     def __init__(
         self, tokenizer: Tokenizer, silent_ids: Iterable[int], keeps_lines: bool = False
     ) -> None:
-        self._tokenizer, self._tidy = tokenizer, str if keeps_lines else on_one_line
+        self._tokenizer, self._tidy = tokenizer, _with_newlines_only if keeps_lines else on_one_line
         self._silent_ids = frozenset(silent_ids)
 
     def text(self, ids: Sequence[int]) -> str:

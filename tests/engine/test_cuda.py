@@ -82,3 +82,20 @@ def test_scores_equal_the_cpus(method):
         for device in ("cpu", "cuda")
     )
     assert on_gpu == pytest.approx(on_cpu, abs=1e-3)
+
+
+@pytest.mark.parametrize("family", ["llama", "gemma2"])
+def test_a_language_model_equals_the_cpu(family, tmp_path):
+    pytest.importorskip("transformers")
+    from tests.models.language_models import LINES, save_language_model
+
+    save_language_model(tmp_path, family)
+    options = beamcli.DecodeOptions(beam=4, max_length=12, stop_text=["q"])
+    on_cpu, on_gpu = (
+        [
+            r.text
+            for r in beamcli.load(tmp_path, device=device, dtype="float32").decode(LINES, options)
+        ]
+        for device in ("cpu", "cuda")
+    )
+    assert on_gpu == on_cpu

@@ -145,7 +145,7 @@ def test_a_hub_name_follows_its_revision_and_works_offline(tmp_path, monkeypatch
 
 
 def test_an_unsupported_model_is_refused_before_its_weights_are_fetched(folder, monkeypatch, run):
-    (folder / "config.json").write_text('{"model_type": "gpt2"}')
+    (folder / "config.json").write_text('{"model_type": "no-such-type"}')
     asked = []
 
     def download(name, revision, allow_patterns):
