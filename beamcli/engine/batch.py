@@ -145,6 +145,8 @@ class Batch:
         return torch.tensor(values, device=self._backend.device)
 
     def _no_output(self, cause: str = "gave no output a probability") -> RunError:
+        if self.plan.options.choices and len(self.plan.search.rules) > 1:
+            return RunError("the bans, --min-length or other rules leave none of the choices")
         wide = self._backend.dtype == torch.float32
         advice = "check its weights" if wide else "try --dtype float32"
         advice += ", and your method or rule" if self.plan.has_plugins else ""

@@ -35,7 +35,7 @@ class ChoiceTrie:
         self.longest = int(lengths[is_usable].max())  # with the end token
         if options.max_length and options.max_length < self.longest:
             raise UsageError(
-                f"the longest choice has {self.longest} tokens; leave out --max-length"
+                f"the longest choice has {self.longest} tokens with its end; leave out --max-length"
             )
         self._size = model.tokenizer.size
         self._grow(flat, starts, lengths, is_usable.nonzero()[0])

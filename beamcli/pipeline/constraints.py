@@ -1,5 +1,6 @@
 """Prefixes, terms and bans, from a user's text to tokens."""
 
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -15,6 +16,7 @@ from beamcli.text.masking import SYNTAX
 from beamcli.text.sources import Source
 from beamcli.text.templates import Continuation, unescaped
 from beamcli.text.tidying import MAX_LINE_CHARACTERS, NOT_TEXT
+from beamcli.text.tokenizers import Tokenizer
 from beamcli.text.words import one_spacing
 
 MAX_TERM_TOKENS = 256  # of all of a line's terms
@@ -53,8 +55,13 @@ class Constraints:
             self.choices = ChoiceTrie(model, options)
             self.longest_choice = self.choices.longest
             self.rules.append(self.choices.rule())
-        tokenizer = model.output_tokenizer(options)
-        self._follows_a_word = isinstance(tokenizer, Continuation) and tokenizer.is_spaced
+        # A language model's text always follows other text: a prefix its prompt, a term a word.
+        self._continuations: list[Tokenizer] = []
+        if model.metadata.is_language_model:
+            self._continuations = [
+                model.output_tokenizer(options),
+                Continuation(model.tokenizer, "a"),
+            ]
         self._term_ids = lru_cache(4096)(self._spell_term)
         if self._glossary:
             self._check_glossary(self._glossary)
@@ -84,8 +91,12 @@ class Constraints:
         choices = list(dict.fromkeys(filter(None, [*choices, *((ids,) for ids in source.terms)])))
         terms, places = tuple(chain(*choices)), accumulate(map(len, choices), initial=0)
         heads = tuple(head for head, choice in zip(places, choices, strict=False) for _ in choice)
-        prefix = one_spacing(line.prefix or "")
-        prefix_ids = self._spell("the prefix", prefix, self._follows_a_word) if prefix else ()
+        prefix = (
+            unicodedata.normalize("NFC", line.prefix or "").strip(" ")
+            if self._continuations
+            else one_spacing(line.prefix or "")
+        )
+        prefix_ids = self._spell("the prefix", prefix, False) if prefix else ()
         source = replace(
             source,
             prefix=prefix_ids,
@@ -153,14 +164,18 @@ class Constraints:
         if NOT_TEXT.search(text) or len(text) > MAX_LINE_CHARACTERS:
             raise InputError(f"{role} {text[:40]!r} is not valid text, or is far too long")
         targets = self._model.targets
-        ids = targets.spelling(text, is_inner)
+        if self._continuations:
+            ids = tuple(self._continuations[is_inner].encode(text))
+            ids = ids if targets.text(ids).split() == text.split() else ()
+        else:
+            ids = targets.spelling(text, is_inner)
         if not ids or self._forbidden.intersection(ids):
             written = targets.text(self._model.tokenizer.encode(text))
             raise InputError(
                 f"{role} {text!r} cannot be spelt in the vocabulary, which gives {written!r}"
             )
         if any(stop in f" {text}" for stop in self.stop_texts):
-            raise InputError(f"{role} {text!r} holds a --stop-text")
+            raise InputError(f"{role} {text!r}, with the space before it, holds a --stop-text")
         if self.avoided.intersection(ids):
             raise InputError(
                 f"{role} {text!r} looks like markup, which --protect does not let a model write"

@@ -123,7 +123,9 @@ class Decoding(FrontEnd):
 
     def _whole(self, line: Line, source: Source, given: DecodeInput) -> Rounds:
         if source.truncated:
-            line.result = replace(line.result, truncated=True)
+            # Where a language model's source is cut depends on the cap, which `score` lacks.
+            read = source.text if self.plan.context_limit else line.result.source
+            line.result = replace(line.result, truncated=True, source=read)
         if not source.ids:
             return Decoded((EMPTY_HYPOTHESIS,), [])
         (outcome,) = yield [self._constraints.add_to(source, given)]

@@ -107,7 +107,7 @@ class TextModel:
             has_system = options.system is not None
             frame = as_chat(frame, has_system, metadata.chat_template, metadata.template_tokens)
         special_ids = set(metadata.silent_ids) - {metadata.unknown_id}
-        return Template(frame, options.system or "", self.tokenizer.source, special_ids)
+        return Template(frame, unescaped(options.system or ""), self.tokenizer.source, special_ids)
 
     def source_encoder(self, options: DecodeOptions, is_scored: bool = False) -> SourceEncoder:
         (before, after, _), metadata = self.frame(options), self.metadata

@@ -38,7 +38,7 @@ class Scoring(FrontEnd):
         ):
             options = replace(options, chat=False)  # plain text is no reply
         cutting = replace(options, truncate=is_cut or options.truncate)
-        sources = self._model.source_encoder(cutting, is_scored=not is_cut)
+        sources = self._model.source_encoder(cutting, is_scored=True)
         return sources, self._model.target_encoder(options, has_source)
 
     def read(self, item: Request, line_id: int) -> Line:

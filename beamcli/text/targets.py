@@ -19,6 +19,7 @@ def on_one_line(text: str) -> str:
 
 
 def _with_newlines_only(text: str) -> str:
+    text = NOT_TEXT.sub("\ufffd", text)  # such as a NUL, which no reader would take back
     return _SEPARATORS.sub(lambda found: "\t" if found[0] == "\t" else "\n", text)
 
 

@@ -14,6 +14,7 @@ from beamcli.text.words import is_unspaced
 # These stand for a user's text while a template is rendered. No valid text holds a NUL.
 SOURCE, _SYSTEM = "\0source\0", "\0system\0"
 _DAY = date(2024, 7, 26)  # not today, so that a baseline holds tomorrow
+_ATTACHED = re.compile(r"$|[\s.,:;!?)\]}%\u2026\u201d\u2019]|'(s|t|re|ve|ll|d|m)\b")
 
 
 def unescaped(text: str) -> str:
@@ -58,6 +59,7 @@ class Template:
         self, frame: str, system: str, tokenizer: Tokenizer, special_ids: Collection[int]
     ) -> None:
         self.frame, self._system, self._tokenizer = frame, system, tokenizer
+        self._further = Continuation(tokenizer, "\n")  # which adds no space of its own
         pieces = tokenizer.pieces()
         self._special_ids = {token for token in special_ids if token < len(pieces)}
         self._ids = {pieces[i]: i for i in self._special_ids if pieces[i] and pieces[i] in frame}
@@ -73,9 +75,10 @@ class Template:
         ids = self._tokenizer.encode("".join(parts))
         if [i for i in ids if i in self._special_ids] == [self._ids[name] for name in parts[1::2]]:
             return ids
-        plain = self._tokenizer.encode_plain
-        lists = ([self._ids[part]] if at % 2 else plain(part) for at, part in enumerate(parts))
-        return [token for ids in lists for token in ids]
+        ids = self._tokenizer.encode_plain(parts[0])
+        for name, part in zip(parts[1::2], parts[2::2], strict=True):
+            ids += [self._ids[name], *self._further.encode(part)]
+        return ids
 
     def around(self, prompt: str) -> tuple[list[int], list[int]]:
         """The tokens before a source that has this prompt, and those after it."""
@@ -109,7 +112,7 @@ class TemplateEncoder(SourceEncoder):
             room = "" if self._start_id is None else " before an output of --max-length"
             self._allow_cut(f"{len(ids)} tokens, but the model reads {self._limit}{room}", number)
             line_ids, is_cut = line_ids[: max(len(line_ids) - excess, 0)], True
-            ids = self._ids(self._tokenizer.decode(line_ids))
+            ids = self._ids(sentence := self._tokenizer.decode(line_ids).strip())
         length = len(line_ids) + len(self._after)
         return Source(ids, length, is_cut, sentence, tail=self._tail)
 
@@ -128,8 +131,8 @@ class Continuation(Tokenizer):
 
     def __init__(self, tokenizer: Tokenizer, last: str) -> None:
         super().__init__(tokenizer.data)
-        self._tokenizer, self.is_spaced = tokenizer, bool(last.strip())
-        self._anchor = "." if self.is_spaced else last and "\n"
+        self._tokenizer, self._is_spaced = tokenizer, bool(last.strip())
+        self._anchor = "." if self._is_spaced else last and "\n"
         self._anchor_ids = tokenizer.encode(self._anchor)
 
     def encode(self, text: str) -> list[int]:
@@ -144,7 +147,7 @@ class Continuation(Tokenizer):
         ]
 
     def _spaced(self, text: str) -> str:
-        is_apart = self.is_spaced and text[:1] not in " \n\t.,:;!?)" and not is_unspaced(text[0])
+        is_apart = self._is_spaced and not _ATTACHED.match(text) and not is_unspaced(text[0])
         return f" {text}" if is_apart else text
 
     def decode(self, ids: Sequence[int]) -> str:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
+import sentencepiece
 import torch
 from safetensors import safe_open
 
@@ -61,6 +62,7 @@ def read_ids(checkpoint, line, **options):
 
 
 @pytest.mark.parametrize("kernels", [Kernels(), cpu_kernels()], ids=["plain", "c"])
+@pytest.mark.slow_except("llama-c", "gemma2-c", "gemma2-plain", "gpt2-c")
 def test_logits_equal_those_of_transformers(checkpoint, kernels):
     model = checkpoint.decoder.members[0].load_module()
     prompts = checkpoint.tokenizer(LINES).input_ids
@@ -208,6 +210,44 @@ def test_truncating_keeps_the_template_and_room_for_the_output(chat):
     ids = read_ids(chat, "the cat " * 300, truncate=True, max_length=20)
     assert len(ids) == 256 - 19
     assert chat.tokenizer.decode(ids).endswith("<|im_end|>\n<|im_start|>assistant\n")
+
+
+def test_a_truncated_record_scores_as_it_was_decoded(plain):
+    options = DecodeOptions(truncate=True, max_length=4, beam=1)
+    (found,) = plain.decoder.decode([" ".join(map(str, range(300)))], options)
+    (scored,) = plain.decoder.score([found])
+    assert found.truncated
+    assert scored.hypotheses[0].token_logprobs == found.hypotheses[0].token_logprobs
+
+
+def test_a_sentencepiece_model_gets_no_stray_spaces(tmp_path):
+    save_language_model(tmp_path, "mistral", "{{ bos_token }}[{{ messages[0].content }}]")
+    (tmp_path / "tokenizer.json").unlink()
+    with open(tmp_path / "tokenizer.model", "wb") as file:
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=iter([*LINES, "[a]"]),
+            model_writer=file,
+            **{"model_type": "bpe", "vocab_size": 70, "remove_extra_whitespaces": False},
+            **{
+                "user_defined_symbols": "\n",
+                "normalization_rule_name": "identity",
+                "minloglevel": 2,
+            },
+        )
+    with beamcli.load(tmp_path, device="cpu") as decoder:
+        pieces = decoder.pipeline.model.tokenizer.pieces()
+        read = [pieces[token] for token in read_ids(SimpleNamespace(decoder=decoder), "a")]
+        options = DecodeOptions(beam=1, max_length=3, prefix="the", term=["cat"])
+        (found,) = next(decoder.decode(["a"], options)).hypotheses
+    assert read == ["<s>", "[", "a", "]"]
+    assert [pieces[token] for token in found.ids[:2]] == ["▁the", "▁cat"]
+
+
+def test_a_prefix_is_cut_as_a_scored_continuation_is(plain):
+    for text in ", the cat", "the\n  dog":
+        (found,) = plain.decoder.decode(["a"], DecodeOptions(beam=1, max_length=12, prefix=text))
+        ids = next(plain.decoder.score([("a", text)])).hypotheses[0].ids
+        assert found.hypotheses[0].ids[: len(ids)] == ids
 
 
 def test_a_score_is_that_of_the_reply_or_of_the_continuation(chat, plain):

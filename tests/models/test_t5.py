@@ -156,7 +156,7 @@ def test_an_unsupported_model_is_refused_before_its_weights_are_fetched(folder, 
     code, _, err = run("info", "someone/gpt2")
     assert code == 2, err
     assert asked == ["config.json"]
-    assert "'gpt2'; supported: t5" in err
+    assert "'no-such-type'; supported: t5" in err
 
 
 def test_export_gives_what_the_folder_gives(folder, tmp_path, run, decode):
