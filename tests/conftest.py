@@ -63,12 +63,16 @@ class Run(NamedTuple):
     err: str
 
 
+def _no_hub(*arguments, **named):
+    raise OSError("no test reaches the real hub")
+
+
 @pytest.fixture(autouse=True)
 def _isolated_environment(tmp_path, monkeypatch):
     monkeypatch.setenv("BEAMCLI_CACHE", str(tmp_path / "cache"))
     for name in ("BEAMCLI_MODEL", "NO_COLOR", "FORCE_COLOR"):
         monkeypatch.delenv(name, raising=False)
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", None)  # no test reaches the real hub
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", _no_hub)
 
 
 @pytest.fixture(scope="session")

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -21,6 +22,7 @@ from beamcli.errors import RunError, last_line
 from beamcli.kernels.cpu import cpu_kernels
 from beamcli.kernels.plain import Kernels
 from beamcli.models import contract
+from beamcli.models.bridge import Bridge
 from beamcli.models.contract import Stepper
 from beamcli.models.language_model import LanguageModel
 from beamcli.models.native import use_kernels
@@ -37,10 +39,12 @@ from beamcli.search.step import Rankings, Searched
 from beamcli.search.strategies import Beam, Siblings, Strategy
 from beamcli.store.archive import Archive
 from beamcli.store.torchscript import interpreted
+from beamcli.text.sources import Media
 
 log = logging.getLogger(__name__)
 
 Encoded = list[Encoding]  # by each model
+_FILES_AT_ONCE = 8  # each is run alone, so a larger window would only hold results back
 # Not cuDNN's attention, which plans anew for each shape, and every batch has its own.
 _GPU_ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
@@ -50,9 +54,7 @@ class Backend:
         self, archives: Sequence[Archive], device: str, dtype: DType, threads: int | None
     ) -> None:
         self.device = choose_device(device)
-        self.dtype = choose_dtype(
-            dtype, self.device, all(a.metadata.architecture for a in archives)
-        )
+        self.dtype = choose_dtype(dtype, self.device, all(a.metadata.is_built_in for a in archives))
         # torch's own default counts physical cores, and honours OMP_NUM_THREADS.
         self.cores, on_cpu = threads or torch.get_num_threads(), self.device.type == "cpu"
         gpu_bytes = None if on_cpu else torch.cuda.get_device_properties(self.device).total_memory
@@ -64,9 +66,13 @@ class Backend:
         self._kernels = cpu_kernels() if has_kernels else None
         self.modules = [self._place(archive) for archive in archives]
         built_in = all(isinstance(module, Transformer | LanguageModel) for module in self.modules)
-        self._readers = [PromptReader(m) for m in self.modules if isinstance(m, LanguageModel)]
-        slot_size = self.modules[0].config.slot_size if self._readers else 0
+        self._readers = {m: PromptReader(m) for m in self.modules if isinstance(m, LanguageModel)}
+        slot_size = self.modules[0].config.slot_size if self._readers and built_in else 0
         self.budget = choose_budget(gpu_bytes, archives[0].tokenizer.size, slot_size)
+        first, is_bridged = archives[0].metadata, any(a.metadata.is_bridged for a in archives)
+        self.workers = self.cores if on_cpu and not is_bridged else 1  # batches at a time
+        if is_bridged and (first.is_language_model or first.modality != "text"):
+            self.budget = replace(self.budget, sources=1, tokens=1000)
         self.is_elastic = built_in and bool(self._kernels)  # its bits do not depend on its threads
         self.graphs: Graphs | None = None
         if built_in and not on_cpu and len(archives) == 1:
@@ -78,9 +84,9 @@ class Backend:
         methods = {m for m in ("embeddings", "encoder_states") if hasattr(self.modules[0], m)}
         for method in ("attention", "teacher_force"):
             methods |= {method} if all(hasattr(m, method) for m in self.modules) else set()
-        methods |= {"teacher_force"} if self._readers else set()
+        methods |= {"teacher_force"} if built_in else set()
         names = str(self.device), str(self.dtype).removeprefix("torch.")
-        size = window_size(on_cpu, self.cores)
+        size = _FILES_AT_ONCE if self.budget.sources else window_size(on_cpu, self.cores)
         self.capabilities = Capabilities(*names, on_cpu, size, frozenset(methods))
 
     @contextmanager
@@ -90,15 +96,17 @@ class Backend:
         with attention, torch.inference_mode(), interpreted():
             yield
 
-    def encode(self, source: Tensor, mask: Tensor) -> Encoded:
-        if self._readers:
-            rows = zip(source.tolist(), mask.sum(1).tolist(), strict=True)
-            prompts = [ids[:length] for ids, length in rows]
-            return [reader.read(prompts, self._prompt_kernels) for reader in self._readers]
-        return [
-            EncodedSources(module, self._kernels, *contract.encode(module, source, mask))
-            for module in self.modules
-        ]
+    def encode(self, source: Tensor, mask: Tensor, media: Sequence[Media | None]) -> Encoded:
+        def encoding(module: Any) -> Encoding:
+            if isinstance(module, Bridge):
+                return module.read(source, mask, media)
+            if isinstance(module, LanguageModel):
+                rows = zip(source.tolist(), mask.sum(1).tolist(), strict=True)
+                prompts = [ids[:length] for ids, length in rows]
+                return self._readers[module].read(prompts, self._prompt_kernels)
+            return EncodedSources(module, self._kernels, *contract.encode(module, source, mask))
+
+        return list(map(encoding, self.modules))
 
     def search(
         self,
@@ -136,6 +144,9 @@ class Backend:
 
     def _place(self, archive: Archive) -> Any:
         module, int8 = archive.load_module(), self.dtype == torch.int8
+        if isinstance(module, Bridge):
+            module.load(self.device, self.dtype)
+            return module
         if self._kernels and isinstance(module, LanguageModel):
             # Each layer is widened as it is packed, so the whole model never exists twice.
             use_kernels(module, self._kernels, int8)

@@ -45,7 +45,7 @@ class Batch:
         self._text_mask = (places < ends) & (places >= ends - self._tensor(self._lengths)[:, None])
         ids = self._tensor(rows)
         self._prompts = ids.where(mask, NO_TOKEN) if plan.context_limit else ids[:, :0]
-        self._encoded = backend.encode(ids, mask)
+        self._encoded = backend.encode(ids, mask, [source.media for source in sources])
 
     def answer(self) -> list[Outcome | RunError]:
         """The sources' targets with their scores, if they have any, and else their outputs."""

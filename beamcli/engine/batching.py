@@ -13,6 +13,7 @@ class Budget:
     tokens: int  # rows x source length in a batch: bounds the caches
     forced_tokens: int  # of the targets that are scored in one pass
     bucketed: bool = False  # a batch is padded to the next bucket, so it should fill one
+    sources: int | None = None  # the most in a batch, whatever the user asks
     shares_prompts: bool = (
         False  # `tokens` then counts a source once, and a common start not at all
     )
@@ -73,7 +74,7 @@ def make_batches(
             fitting = budget.tokens // lengths[index] * (beam if budget.shares_prompts else 1)
             rows = min(budget.rows, fitting)
             size = bucket_below(rows // beam) if budget.bucketed else rows // beam
-            room = min(batch_size or size, math.ceil(share / lengths[index]))
+            room = min(budget.sources or batch_size or size, math.ceil(share / lengths[index]))
         batches[-1].append(index)
         room -= 1
     return batches

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from beamcli.kernels.plain import Kernels
 from beamcli.models import contract
+from beamcli.models.bridge import BridgeEncoding
 from beamcli.models.contract import Stepper, select_rows
 from beamcli.models.prompts import Prompts
 from beamcli.models.slots import SlotStepper
@@ -35,4 +36,4 @@ class EncodedSources:
         return contract.teacher_force(self.model, tokens, mask, self.memory, self.state)
 
 
-Encoding = EncodedSources | Prompts
+Encoding = EncodedSources | Prompts | BridgeEncoding

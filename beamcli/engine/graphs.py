@@ -11,7 +11,7 @@ from torch.nn.functional import pad
 
 from beamcli.engine.batching import bucket_above
 from beamcli.engine.capture import Recorder, overwrite, step_in_place, tensors_of
-from beamcli.engine.encodings import Encoding
+from beamcli.engine.encodings import EncodedSources, Encoding
 from beamcli.errors import is_out_of_memory, last_line
 from beamcli.kernels.plain import Kernels
 from beamcli.models.language_model import LanguageModel
@@ -101,6 +101,7 @@ class Graphs:
             sizes = sizes._replace(prompts=bucket_above(max(encoding.cache.size(3), _LEAST_SLOTS)))
             needed = FixedPromptStepper.arena_size(encoding.model, sizes)
         else:
+            assert isinstance(encoding, EncodedSources)
             needed = FixedStepper.arena_size(encoding.model, sizes)
         required = tuple(
             part.shape[1:] for part in (sentences.prefixes, sentences.terms, sentences.guards)
@@ -136,6 +137,7 @@ class Graphs:
         normalise = not settings.has_soft_rules
         if isinstance(encoding, Prompts):
             return FixedPromptStepper(encoding, sizes, self._arena, normalise)
+        assert isinstance(encoding, EncodedSources)
         arguments = encoding.memory, sizes, self._arena, settings.lead_ids, normalise
         return FixedStepper(encoding.model, self._load_kernels(), *arguments)
 

@@ -36,7 +36,7 @@ class LocalScheduler:
 
     def __init__(self, backend: Backend) -> None:
         self.backend, self.capabilities = backend, backend.capabilities
-        self._workers = backend.cores if self.capabilities.on_cpu else 1
+        self._workers = backend.workers
         self._pools: dict[int, ThreadPoolExecutor] = {}  # by process, since a fork has no threads
         self._unfinished: set[Future[Any]] = set()
         self._too_large = math.inf  # the rows x tokens of a batch that ran out of memory

@@ -5,21 +5,22 @@ from functools import cached_property
 from io import BufferedIOBase
 
 from beamcli.api import Decoder
-from beamcli.errors import lines_of
+from beamcli.errors import InputError, lines_of
 from beamcli.io.formats import FORMATS, Format
 from beamcli.io.inputs import input_name, open_input
 from beamcli.io.jsonl_input import read_input
 from beamcli.io.lines import count_lines, is_regular_file, read_windows
+from beamcli.io.media import read_text
 from beamcli.io.nbest.records import MAX_RECORD_CHARACTERS
 from beamcli.jobs.diagnosis import Diagnosis
 from beamcli.jobs.document import decode_document
 from beamcli.jobs.long_job import LongJob, files_read
 from beamcli.jobs.options import DOCUMENTS, DecodeJob
-from beamcli.options import DecodeOptions
+from beamcli.options import DecodeInput, DecodeOptions
 from beamcli.pipeline.decoding import Window
 from beamcli.progress import Progress
 from beamcli.results import Result
-from beamcli.text.tidying import MAX_LINE_CHARACTERS
+from beamcli.text.tidying import MAX_LINE_CHARACTERS, tidy
 
 
 def decode_file(
@@ -68,7 +69,7 @@ class _Decoding(LongJob[str]):
     def answer(self, windows: Iterable[list[str]], first: int) -> Generator[list[Result]]:
         def lines() -> Iterator[Window]:
             for window in windows:
-                yield [read_input(line) if self._is_json else line for line in window]
+                yield list(map(self._item, window))
                 if len(window[-1]) > 2 * self._limit and self._options.refuses_long_lines:
                     return  # reading ahead would first have to find that line's end
 
@@ -76,6 +77,19 @@ class _Decoding(LongJob[str]):
         return self._decoder.decode_windows(
             lines(), self._options, self._progress.advance, read_ahead=ahead, first_id=first
         )
+
+    def _item(self, line: str) -> str | DecodeInput | InputError:
+        if self._is_json:
+            return read_input(line)
+        # A model of audio or images takes the path itself.
+        reads_text = self._decoder.pipeline.model.metadata.modality == "text"
+        path = tidy(line, is_path=True).strip()
+        if not (self._job.input_format == "paths" and reads_text and path):
+            return line
+        try:
+            return DecodeInput(read_text(path, self._job.encoding), extra={"path": path})
+        except InputError as error:
+            return error
 
     def render(self, record: str, result: Result, is_first: bool) -> str:
         return self._format(result, self._options.n_best)

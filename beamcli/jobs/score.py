@@ -94,7 +94,8 @@ class _Scoring(LongJob[Request]):
 
 
 def _read(job: ScoreJob, decoder: Decoder) -> tuple[ScoreFormat, Windows]:
-    size, needs_source = decoder.window_size, not decoder.pipeline.model.metadata.is_language_model
+    size, metadata = decoder.window_size, decoder.pipeline.model.metadata
+    needs_source = not metadata.is_language_model or metadata.modality != "text"
     records, *sources = (InputFile(path_or_stdin(path), job.encoding) for path in job.inputs)
     if job.target:
         return "text", read_two_files(sources[0], records, size)

@@ -34,7 +34,7 @@ class LanguageConfig:
     attention_scale: float
     norm_epsilon: float
     tied_output: bool
-    end_ids: Sequence[int]  # the search knows only the first, which takes the best one's logit
+    end_ids: Sequence[int]
     gated: bool = True
     layer_norm: bool = False  # in place of RMS normalisation
     head_norm: bool = False  # of each query and key
@@ -51,6 +51,14 @@ class LanguageConfig:
     def slot_size(self) -> int:
         """The numbers that one token takes in a cache."""
         return len(self.windows) * 2 * self.groups * self.head_width
+
+
+def best_end_first(logits: Tensor, end_ids: Tensor) -> None:
+    """In place. The search knows only the first end token, so that gets the highest logit."""
+    if len(end_ids) > 1:
+        logits.index_copy_(
+            1, end_ids, logits.index_select(1, end_ids).sort(1, descending=True).values
+        )
 
 
 def _norm(config: LanguageConfig, width: int) -> nn.Module:
@@ -179,9 +187,7 @@ class LanguageModel(nn.Module):
         logits = self.output(self.norm(hidden))
         if cap := self.config.logit_cap:
             logits = self.squash(logits.div_(cap)).mul_(cap)
-        if len(self.config.end_ids) > 1:
-            ends = logits.index_select(1, self.end_ids).sort(1, descending=True).values
-            logits.index_copy_(1, self.end_ids, ends)
+        best_end_first(logits, self.end_ids)
         return logits
 
     def embeddings(self) -> Tensor:

@@ -11,7 +11,7 @@ from beamcli.io.glossary import Glossary
 from beamcli.options import DecodeInput, DecodeOptions
 from beamcli.pipeline.bans import gather_bans
 from beamcli.pipeline.model import TextModel
-from beamcli.search.rules import Guards, rules_of
+from beamcli.search.rules import Guards, NotFirst, rules_of
 from beamcli.text.masking import SYNTAX
 from beamcli.text.sources import Source
 from beamcli.text.templates import Continuation, unescaped
@@ -34,6 +34,7 @@ class Constraints:
             self._glossary = Glossary(options.glossary, options.file_encoding)
         self._bans = gather_bans(model, options)
         self.rules = rules_of(options, lambda: model.targets.added_texts)
+        self.rules += map(NotFirst, model.metadata.forbidden_first_ids)
         self.rules += [self._bans.build()] if self._bans else []
         # So that an output invents no placeholder or tag, and needs no unknown token
         self.avoided: set[int] = set()
@@ -57,7 +58,7 @@ class Constraints:
             self.rules.append(self.choices.rule())
         # A language model's text always follows other text: a prefix its prompt, a term a word.
         self._continuations: list[Tokenizer] = []
-        if model.metadata.is_language_model:
+        if model.output_tokenizer(options) is not model.tokenizer:
             self._continuations = [
                 model.output_tokenizer(options),
                 Continuation(model.tokenizer, "a"),

@@ -104,7 +104,8 @@ class Decoding(FrontEnd):
         )
 
     def _start(self, line: Line, given: DecodeInput) -> None:
-        text, options = tidy(given.source), self._options
+        options, is_path = self._options, self._model.metadata.modality != "text"
+        text = tidy(given.source, is_path)
         line.result = replace(line.result, source=NOT_TEXT.sub("\ufffd", text), extra=given.extra)
         if given.prompt is not None:
             line.result = replace(line.result, prompt=NOT_TEXT.sub("\ufffd", given.prompt))

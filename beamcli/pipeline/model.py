@@ -11,6 +11,7 @@ from typing import NamedTuple
 from beamcli.declaration import flag_name
 from beamcli.errors import ModelError, UsageError
 from beamcli.options import LANGUAGE_MODEL_CAP, DecodeOptions
+from beamcli.pipeline.media import MediaEncoder
 from beamcli.store.metadata import Metadata
 from beamcli.text.losses import Losses
 from beamcli.text.sources import SourceEncoder
@@ -74,7 +75,11 @@ class TextModel:
         """By the prompt, or else by its language codes, its layout or its length ratio."""
         metadata = self.metadata
         prompt = self.prompt(options) + (options.template or "") + (options.system or "")
-        if options.choices or (metadata.is_language_model and not prompt):
+        if (
+            options.choices
+            or metadata.modality != "text"
+            or (metadata.is_language_model and not prompt)
+        ):
             return False
         is_marian = bool(metadata.architecture) and metadata.tokenizer == "pair.json"
         by_model = bool(metadata.languages) or is_marian or (metadata.length_ratio or 0) >= 0.5
@@ -91,7 +96,8 @@ class TextModel:
 
     def has_end(self, options: DecodeOptions) -> bool:
         """Whether a given output counts the end token. A mere continuation does not."""
-        return self.chats(options) or not self.metadata.is_language_model
+        continues = self.metadata.is_language_model and self.metadata.modality == "text"
+        return not continues or self.chats(options)
 
     def template(self, options: DecodeOptions) -> Template | None:
         metadata, chats = self.metadata, self.chats(options)
@@ -116,6 +122,8 @@ class TextModel:
             self.prompt(options),
             metadata.max_source_length,
         )
+        if metadata.modality != "text":
+            return MediaEncoder(metadata, tokenizer, prompt, options)
         marks, template = set(self.tags.values()), self.template(options)
         before = [] if self.chats(options) else before  # a chat template writes its own
         if metadata.is_language_model and not is_scored:
@@ -136,6 +144,9 @@ class TextModel:
 
     def output_tokenizer(self, options: DecodeOptions, has_source: bool = True) -> Tokenizer:
         """For text that a user gives as an output."""
+        if self.metadata.modality != "text":
+            last = self.metadata.config.get("prompt_end")
+            return Continuation(self.tokenizer, last) if last else self.tokenizer
         if not self.metadata.is_language_model or not (template := self.template(options)):
             return self.tokenizer
         filled = template.frame.replace(
@@ -162,6 +173,7 @@ def _tokens(tokenizer: Tokenizer, metadata: Metadata) -> tuple[object, ...]:
         tokenizer.size,
         metadata.end_id,
         metadata.is_language_model,
+        metadata.modality,
         metadata.frame_templates,
         metadata.languages,
     )

@@ -50,13 +50,14 @@ def make_plan(
         end_id=metadata.end_id,
         forbidden_ids=(*metadata.forbidden_ids, *sorted(avoided)),
         rules=tuple(rules),
-        cut_at_cap=metadata.is_language_model and not longest_choice,
+        cut_at_cap=(metadata.is_language_model or metadata.modality != "text")
+        and not longest_choice,
         free_end=bool(longest_choice) and not model.has_end(options),
     )
     prune = options.prune if engine.on_cpu else None  # a GPU's fixed shapes keep the dead rows
     stop = options.stop or method.default_stop
     unused = ["method", "rule", "select"] + ["max_length"] * bool(longest_choice)  # by the engine
-    usual_cap = LANGUAGE_MODEL_CAP * metadata.is_language_model
+    usual_cap = LANGUAGE_MODEL_CAP * (metadata.is_language_model or metadata.modality == "image")
     return Plan(
         options=without(options, unused),
         context_limit=metadata.max_source_length * metadata.is_language_model,

@@ -24,7 +24,11 @@ _ROWS = 14
 class Scoring(FrontEnd):
     def __init__(self, model: TextModel, engine: Capabilities, options: DecodeOptions) -> None:
         check_scorable(options.method)
-        self._model, self._options = model, options
+        self._model, self._options, self._is_path = (
+            model,
+            options,
+            model.metadata.modality != "text",
+        )
         self.plan = replace(make_plan(options, model, engine), rows=_ROWS)
         self._texts, self._encoders = model.target_decoder(options), lru_cache(16)(self._prepare)
         self._encoders(model.prompt(options), False, True)
@@ -36,14 +40,16 @@ class Scoring(FrontEnd):
         if not (
             has_source or prompt or options.template or options.chat or options.system is not None
         ):
-            options = replace(options, chat=False)  # plain text is no reply
+            options = replace(
+                options, chat=None if self._is_path else False
+            )  # plain text is no reply
         cutting = replace(options, truncate=is_cut or options.truncate)
         sources = self._model.source_encoder(cutting, is_scored=True)
         return sources, self._model.target_encoder(options, has_source)
 
     def read(self, item: Request, line_id: int) -> Line:
         targets = tuple(target._replace(text=tidy(target.text)) for target in item.targets)
-        request = replace(item, source=tidy(item.source), targets=targets)
+        request = replace(item, source=tidy(item.source, self._is_path), targets=targets)
         prompt = self._model.prompt(self._options)
         if self._options.prompt is None and request.prompt is not None:
             prompt = request.prompt

@@ -21,7 +21,10 @@ _LONGEST_PERIOD = 12
 class Symptoms:
     def __init__(self, model: TextModel, options: DecodeOptions) -> None:
         self._losses, metadata = model.losses, model.metadata
-        self._unknown_id, self._reads_text = metadata.unknown_id, options.input_as == "text"
+        self._unknown_id, self._reads_text = (
+            metadata.unknown_id,
+            options.input_as == "text" and metadata.modality == "text",
+        )
         self._ratio = metadata.length_ratio or 1.0
         # A summary or an answer is rightly short, and may rightly copy.
         self._translates = model.translates(options)

@@ -113,6 +113,14 @@ class MinLength(HardRule):
 
 
 @dataclass(frozen=True)
+class NotFirst(HardRule):
+    token: int
+
+    def forbidden(self, step: RuleStep) -> Tensor:
+        return step.position.new_full([1], self.token).where(step.position == 0, NO_TOKEN)
+
+
+@dataclass(frozen=True)
 class NoRepeatNgram(HardRule):
     no_repeat_ngram: int
 

@@ -17,6 +17,7 @@ from safetensors import SafetensorError, safe_open
 
 from beamcli.errors import ModelError, last_line
 from beamcli.io.files import check_writable, replacing
+from beamcli.store import library
 from beamcli.store.metadata import (
     BUILT_IN,
     EXPORTED_FILE,
@@ -207,9 +208,25 @@ class _SafetensorsArchive(Archive):
         """Its weights map the file, and outlive the file's removal."""
         from safetensors.torch import load_file
 
+        if self.metadata.is_bridged:
+            from beamcli.models.bridge import Bridge
+
+            return Bridge(self.metadata.config, self._load_bridged)
         with _reading(self.path):
             tensors = load_file(self.path)
         return self._rebuild({name: tensors[name] for name in tensors if "/" not in name})
+
+    def _load_bridged(self, dtype: object) -> tuple[object, object]:
+        config = self.metadata.config
+        source, kind = config["checkpoint"], config["kind"]
+        if Path(source).is_absolute() and not Path(source).is_dir():
+            raise ModelError(f"{self.path} needs the checkpoint {source}, which is not there")
+        folder = library.with_weights(source, self.metadata.revision or None)
+        try:
+            processor = library.load_processor(folder, kind, config["decoder_only"])
+            return library.load_model(folder, kind, dtype), processor
+        except ModelError as error:
+            raise ModelError(f"cannot load {source}: {error}") from error
 
     def _read(self, name: str) -> bytes:
         with _reading(self.path), safe_open(self.path, "numpy") as file:

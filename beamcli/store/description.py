@@ -7,6 +7,7 @@ from typing import Any
 from beamcli.declaration import as_flags
 from beamcli.store.archive import Archive
 from beamcli.store.check import check_model
+from beamcli.store.metadata import Metadata
 from beamcli.store.recommended import recommendation
 from beamcli.text.tidying import printable
 
@@ -14,7 +15,7 @@ _SHOWN_IF_SET = (
     *("forbidden_sequences", "special_ids", "source_pad_id", "revision", "generation"),
     *("before_source", "after_source", "before_target", "languages", "source_lang", "target_lang"),
     *("prompts", "plain_punctuation", "conversion", "recommended_flags", "not honoured"),
-    *("chat_template", "template_tokens"),
+    *("chat_template", "template_tokens", "forbidden_first_ids"),
 )
 
 
@@ -26,6 +27,7 @@ def describe(archive: Archive, check: bool = False) -> dict[str, Any]:
         "name": stored.pop("name"),
         "path": archive.path and str(archive.path),
         "bytes": archive.path and archive.path.stat().st_size,
+        "runs_on": _runner(archive.metadata),
         "default_method": archive.metadata.default_method,
         "vocabulary": archive.tokenizer.fingerprint,
         "vocabulary_size": archive.tokenizer.size,
@@ -38,6 +40,12 @@ def describe(archive: Archive, check: bool = False) -> dict[str, Any]:
     return record
 
 
+def _runner(metadata: Metadata) -> str:
+    if metadata.is_bridged:
+        return "transformers"
+    return "the tuned path" if metadata.is_built_in else "its own code"
+
+
 def as_table(record: dict[str, Any]) -> str:
     shown = {
         **record,
@@ -48,6 +56,9 @@ def as_table(record: dict[str, Any]) -> str:
         "prompts": [f'"{prompt}"' for prompt in record["prompts"]],
         "recommended": record["recommended_flags"],
         "recommended_flags": None,
+        "config": {
+            name: value for name, value in record["config"].items() if name != "language_ids"
+        },
         "special_ids": _runs(record["special_ids"]),
         "chat_template": bool(record["chat_template"]),
     }

@@ -15,6 +15,7 @@ EXPORTED_FILE = "program.pt2"
 CONVERSION = 1  # raise it when a converter is mended, so that caches are converted again
 BUILT_IN = "transformer"  # the `architecture` of models/transformer.py
 LANGUAGE_MODEL = "language-model"  # and that of models/language_model.py
+BRIDGED = "transformers"  # the library runs it, from its checkpoint; see models/bridge.py
 METADATA_FILE = "beamcli.json"
 PREDICTOR_FILE = "length_predictor.safetensors"
 SAFETENSORS_SUFFIX = ".safetensors"
@@ -33,6 +34,7 @@ class Metadata:
     unknown_id: int | None = None
     forbidden_ids: list[int] = field(default_factory=list)
     forbidden_sequences: list[list[int]] = field(default_factory=list)
+    forbidden_first_ids: list[int] = field(default_factory=list)  # no output begins with these
     special_ids: list[int] = field(default_factory=list)  # more tokens that are not text
     source_pad_id: int | None = None  # if it is not `pad_id`
     # The tokens around a source, and those before an output.
@@ -52,6 +54,7 @@ class Metadata:
     length_predictor: bool = False
     tuned: dict[str, dict[str, float]] = field(default_factory=dict)  # by method, then by option
     architecture: str | None = None  # a built-in one, which `config` rebuilds
+    modality: str = "text"  # or "audio" or "image", whose sources are the paths of files
     config: dict[str, Any] = field(default_factory=dict)
     prompts: list[str] = field(default_factory=list)  # those that its config lists
     generation: dict[str, Any] = field(default_factory=dict)  # the checkpoint's own settings
@@ -66,7 +69,7 @@ class Metadata:
 
     def __post_init__(self) -> None:
         ids: list[object] = [self.pad_id, self.start_id, self.end_id, self.unknown_id or 0]
-        ids += self.forbidden_ids
+        ids += [*self.forbidden_ids, *self.forbidden_first_ids]
         ids += [self.source_pad_id or 0, *self.special_ids, *dict(self.languages).values()]
         ids += [token for sequence in self.forbidden_sequences for token in sequence or [-1]]
         frame = [*self.before_source, *(self.after_source or []), *(self.before_target or [])]
@@ -94,7 +97,17 @@ class Metadata:
     @property
     def is_language_model(self) -> bool:
         """Its `max_source_length` then bounds a source and its output together."""
-        return self.architecture == LANGUAGE_MODEL
+        return self.architecture == LANGUAGE_MODEL or (
+            self.is_bridged and self.config["decoder_only"]
+        )
+
+    @property
+    def is_bridged(self) -> bool:
+        return self.architecture == BRIDGED
+
+    @property
+    def is_built_in(self) -> bool:
+        return self.architecture in (BUILT_IN, LANGUAGE_MODEL)
 
     @property
     def silent_ids(self) -> list[int]:
@@ -132,11 +145,9 @@ def _are_numbers(options: object) -> bool:
 
 
 def check_format(path: Path, metadata: Metadata) -> None:
-    if metadata.is_language_model:
+    if metadata.is_language_model or metadata.is_bridged:
         if path.suffix != SAFETENSORS_SUFFIX:
-            raise UsageError(
-                f"cannot write {path}: a language model's name must end in .safetensors"
-            )
+            raise UsageError(f"cannot write {path}: this model's archive must end in .safetensors")
     elif path.suffix == SAFETENSORS_SUFFIX and metadata.architecture != BUILT_IN:
         raise UsageError(
             f"cannot write {path}: this model has code of its own, and safetensors holds only "

@@ -38,6 +38,8 @@ def _published(metadata: Metadata) -> Recommendation:
         for name, value in metadata.generation.items()
         if value != _NEUTRAL.get(name, 0) and (value or name in ("length_penalty", "top_k"))
     }
+    if metadata.modality == "audio" and settings.keys() == {"max_length"}:
+        settings = {}  # Whisper's only repeats its limit
     if not settings:
         return Recommendation({}, {})
     options: dict[str, Any] = {"beam": 1}

@@ -86,6 +86,8 @@ def checksum(tensors: dict[str, Tensor]) -> str:
 
 
 def with_module_facts(metadata: Metadata, module: nn.Module) -> Metadata:
+    if metadata.is_bridged:
+        return metadata
     if isinstance(module, Transformer):
         metadata = replace(metadata, architecture=BUILT_IN, config=asdict(module.config))
     elif isinstance(module, LanguageModel):

@@ -14,6 +14,7 @@ from beamcli.errors import BeamcliError, last_line
 from beamcli.kernels.plain import Kernels
 from beamcli.models import contract
 from beamcli.models.adapter import ForwardAdapter
+from beamcli.models.bridge import Bridge
 from beamcli.models.language_model import LanguageModel
 from beamcli.models.prompts import PromptReader
 from beamcli.store.archive import Archive
@@ -191,6 +192,10 @@ class _Trial:
 def run_checks(archive: Archive) -> Iterator[tuple[str, str | None]]:
     """-> each check's name, and the problem that it found"""
     model = archive.load_module().to("cpu", torch.float32)
+    if isinstance(model, Bridge):  # the library's own code, which either loads or raises
+        model.load(torch.device("cpu"), torch.float32)
+        yield "loads", None
+        return
     if isinstance(model, LanguageModel):  # our own code, so only its weights are in doubt
         tokens = torch.full((1, 2), archive.metadata.start_id)
         prompts = PromptReader(model).read(tokens.tolist(), Kernels())

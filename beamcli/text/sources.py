@@ -3,10 +3,17 @@
 import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from beamcli.errors import InputError, UsageError
 from beamcli.text.tidying import MAX_LINE_CHARACTERS, NOT_TEXT, NOT_TEXT_ADVICE
 from beamcli.text.tokenizers import Tokenizer
+
+
+class Media(NamedTuple):
+    path: str  # of an audio file or an image
+    prompt: str
+    system: str | None
 
 
 @dataclass(frozen=True)
@@ -22,6 +29,7 @@ class Source:
     expected_length: float | None = None
     targets: tuple[list[int], ...] = ()  # to be scored, in place of a search
     tail: int = 0  # a template's tokens after the sentence
+    media: Media | None = None  # what the model reads in place of `ids`
 
     @property
     def sentence_ids(self) -> list[int]:

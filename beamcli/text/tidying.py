@@ -13,10 +13,11 @@ NOT_TEXT_ADVICE = (
 _CONTROLS = re.compile("[\0-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\uffff]")
 
 
-def tidy(line: str) -> str:
+def tidy(line: str, is_path: bool = False) -> str:
     """The line without what an editor may add or vary: BOM, line end, decomposed accents."""
     bare = line.removeprefix("\ufeff").removesuffix("\n").removesuffix("\r")
-    return unicodedata.normalize("NFC", bare[: MAX_LINE_CHARACTERS + 1])
+    bare = bare[: MAX_LINE_CHARACTERS + 1]
+    return bare if is_path else unicodedata.normalize("NFC", bare)  # a file has one spelling
 
 
 def printable(text: str) -> str:

@@ -155,8 +155,8 @@ def test_an_unsupported_model_is_refused_before_its_weights_are_fetched(folder, 
     monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
     code, _, err = run("info", "someone/gpt2")
     assert code == 2, err
-    assert asked == ["config.json"]
-    assert "'no-such-type'; supported: t5" in err
+    assert asked == ["config.json", "adapter_config.json"]
+    assert "'no-such-type', which transformers" in err
 
 
 def test_export_gives_what_the_folder_gives(folder, tmp_path, run, decode):

@@ -3,18 +3,22 @@
 import json
 import logging
 import re
+import shutil
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from beamcli.errors import ModelError, last_line
 from beamcli.models.language_model import LanguageModel
 from beamcli.models.transformer import Transformer
-from beamcli.store.convert import vocabularies
+from beamcli.store import library
+from beamcli.store.convert import adapters, vocabularies
 from beamcli.store.convert.bart import convert_bart
+from beamcli.store.convert.bridged import describe_checkpoint
 from beamcli.store.convert.chat_vocabulary import chat_vocabulary
 from beamcli.store.convert.folder import PICKLES, SAFETENSORS, SMALL_FILES, Folder, MissingFile
 from beamcli.store.convert.language_models import (
@@ -58,6 +62,9 @@ _SEARCH_SETTINGS = (
 _SETTLED = re.compile(
     r"_|output_|return_|\w+_token_id$|bad_words|suppress_|use_cache|transformers_|cache_|compile_"
 )
+_BRIDGED = re.compile(
+    r"begin_suppress|forced_decoder|alignment|is_multi|\w+_to_id|max_initial"
+)  # likewise
 _TOKENIZER_CLASSES = re.compile(
     "(M?T5|Bart|Roberta|Marian|M2M100|Nllb|MBart(50)?|Llama|Qwen2|Gemma|GPT2|PreTrained)"
     "Tokenizer(Fast)?|TokenizersBackend"
@@ -70,42 +77,84 @@ _ADVICE = (
 
 def convert_checkpoint(source: str, archive: Path, tokenizer_source: str | None = None) -> None:
     """`tokenizer_source` is another checkpoint, or a tokenizer's file."""
-    local = Path(source).is_dir()
+    is_local = Path(source).is_dir()
     # The weights come last, so that an unsupported model costs no long download.
-    folder = Folder(Path(source) if local else download(source, ["config.json"]))
-    revision = "" if local else folder.path.name
+    folder = Folder(
+        Path(source) if is_local else download(source, ["config.json", adapters.CONFIG])
+    )
+    origin = (
+        {"name": folder.path.resolve().name}
+        if is_local
+        else {"name": source, "revision": folder.path.name}
+    )
+    merged = archive.with_name(f"{archive.name}.merged")
+    is_adapter, is_kept = folder.has(adapters.CONFIG), False
     try:
-        settings = folder.settings("config.json")
-        model_type = settings.get("model_type")
-        if str(model_type) not in FAMILIES:
-            raise ModelError(f"its model type is {model_type!r}; supported: {', '.join(FAMILIES)}")
-        family = FAMILIES[settings["model_type"]]
-        if is_language_model := model_type in DEFAULTS:
-            settings = full_settings(json.loads(folder.read("config.json")))
-        if not local:
-            download(source, SMALL_FILES, revision)
-        generation = folder.settings("generation_config.json", optional=True)
-        settings |= generation
-        if tokenizer_source is None:
-            tokenizer, fields = _vocabulary(family, folder, settings, _ADVICE)
-        else:
-            tokenizer, fields = _borrowed_vocabulary(family, folder, settings, tokenizer_source)
-        config = language_config(settings, fields["end_ids"]) if is_language_model else settings
-        log.info("converting %s to %s", source, archive)
-        if not local:
-            download(source, SAFETENSORS, revision)
-            if not folder.matching(SAFETENSORS):
-                download(source, PICKLES, revision)
-        names = [*_SEARCH_SETTINGS, *(name for name in generation if not _SETTLED.match(name))]
-        fields["generation"] = {name: settings[name] for name in names if name in settings}
-        model = family.convert(config, folder.weights())
-        fields |= {"name": folder.path.resolve().name if local else source, "revision": revision}
-        metadata = _metadata(settings, family, model, tokenizer, fields)
+        if is_adapter:
+            log.info("merging %s into its base model", source)
+            shutil.rmtree(merged, ignore_errors=True)
+            adapters.merge(source, folder, merged)
+        place, folder = (str(merged), Folder(merged)) if is_adapter else (source, folder)
+        model, metadata, tokenizer = _converted(place, folder, archive, tokenizer_source)
+        is_kept = metadata.is_bridged  # whose weights stay in their folder
     except KeyError as error:
         raise ModelError(f"cannot convert {source}: the checkpoint lacks {error}") from error
     except (ModelError, RuntimeError, TypeError, ValueError) as error:
         raise ModelError(f"cannot convert {source}: {last_line(error)}") from error
-    save_archive(archive, model, metadata, tokenizer)
+    else:
+        named: Any = origin
+        save_archive(archive, model, replace(metadata, **named), tokenizer)
+    finally:
+        if is_adapter and not is_kept:
+            shutil.rmtree(merged, ignore_errors=True)
+
+
+def _converted(
+    source: str, folder: Folder, archive: Path, tokenizer_source: str | None
+) -> tuple[nn.Module, Metadata, Tokenizer]:
+    def fetch(patterns: list[str]) -> None:
+        if not Path(source).is_dir():
+            download(source, patterns, folder.path.name)
+
+    settings = folder.settings("config.json")
+    family = FAMILIES.get(model_type := str(settings.get("model_type")))
+    if family is None:
+        library.read_config(folder.path, settings.get("model_type"))
+    if model_type in DEFAULTS:
+        settings = full_settings(json.loads(folder.read("config.json")))
+    fetch(SMALL_FILES)
+    generation = folder.settings("generation_config.json", optional=True)
+    settings |= generation
+    names = [*_SEARCH_SETTINGS, *(name for name in generation if not _SETTLED.match(name))]
+    generation = {name: settings[name] for name in names if name in settings}
+    reads_bytes = "ByT5" in str(
+        (settings | folder.settings("tokenizer_config.json", True)).get("tokenizer_class")
+    )
+    if family is None or (reads_bytes and tokenizer_source is None):
+        fetch(library.SETTINGS)
+        lender = tokenizer_source and (
+            Path(tokenizer_source)
+            if Path(tokenizer_source).exists()
+            else download(tokenizer_source, library.SETTINGS)
+        )
+        metadata, portable = describe_checkpoint(source, folder, lender or None, settings)
+        generation = {name: value for name, value in generation.items() if not _BRIDGED.match(name)}
+        return nn.Module(), replace(metadata, generation=generation), portable
+    if tokenizer_source is None:
+        tokenizer, fields = _vocabulary(family, folder, settings, _ADVICE)
+    else:
+        tokenizer, fields = _borrowed_vocabulary(family, folder, settings, tokenizer_source)
+    config = language_config(settings, fields["end_ids"]) if model_type in DEFAULTS else settings
+    log.info("converting %s to %s", source, archive)
+    fetch(SAFETENSORS)
+    if not folder.matching(SAFETENSORS):
+        fetch(PICKLES)
+    model = family.convert(config, folder.weights())
+    return (
+        model,
+        _metadata(settings, family, model, tokenizer, fields | {"generation": generation}),
+        tokenizer,
+    )
 
 
 def _borrowed_vocabulary(

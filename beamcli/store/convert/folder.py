@@ -13,6 +13,7 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from beamcli.errors import ModelError, last_line
+from beamcli.store.library import WEIGHTS
 
 SMALL_FILES = [
     *("generation_config.json", "tokenizer_config.json", "tokenizer.json"),
@@ -20,8 +21,7 @@ SMALL_FILES = [
     *("vocab.json", "target_vocab.json", "merges.txt", "added_tokens.json"),
     *("tokenizer.model", "special_tokens_map.json", "chat_template.jinja", "chat_template.json"),
 ]
-SAFETENSORS = ["model.safetensors", "model-*-of-*.safetensors"]
-PICKLES = ["pytorch_model.bin", "pytorch_model-*-of-*.bin"]
+SAFETENSORS, PICKLES = WEIGHTS
 
 
 class MissingFile(ModelError):

@@ -10,6 +10,7 @@ from torch import Tensor
 from beamcli.errors import ModelError
 from beamcli.models.language_model import LanguageConfig, LanguageModel, build_language_model
 from beamcli.store.convert.weights import Renamer, activation
+from beamcli.store.library import GENERATES
 
 Settings = dict[str, Any]
 _QWEN = {"max_position_embeddings": 32768, "sliding_window": 4096, "max_window_layers": 28}
@@ -60,7 +61,7 @@ def language_config(settings: Settings, end_ids: Sequence[int]) -> LanguageConfi
     _refuse_unsupported(settings)
     kind = settings["model_type"]
     heads = settings.get("architectures", ["ForCausalLM"])
-    if not any(re.search("ForCausalLM|LMHead|ForConditionalGeneration", name) for name in heads):
+    if not any(GENERATES.search(name) for name in heads):
         raise ModelError(f"it is a {heads[0]}, which does not generate text")
     common = {"vocabulary_size": settings["vocab_size"], "end_ids": list(end_ids)}
     common["tied_output"] = settings.get("tie_word_embeddings", False)

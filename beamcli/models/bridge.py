@@ -1,0 +1,196 @@
+"""Running one of transformers' own models, with its own cache, in our search.
+
+A source is read once, in one row. Its beams get their rows of the cache when they first branch.
+
+Shapes: B sources, K beams, N rows, V vocabulary.
+"""
+
+import copy
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from beamcli.errors import ModelError
+from beamcli.io.media import read_audio, read_image
+from beamcli.models.contract import running_the_model
+from beamcli.models.language_model import best_end_first
+from beamcli.text.sources import Media
+
+_CACHE_NAMES = ("cache", "past_key_values", "cache_params")
+
+
+def cache_name(model_class: Any) -> str:
+    """As its `forward` takes it."""
+    parameters = inspect.signature(model_class.forward).parameters
+    if not (names := [name for name in _CACHE_NAMES if name in parameters]):
+        raise ModelError(f"{model_class.__name__} cannot go on from a cache, which a search needs")
+    return names[0]
+
+
+def as_question(processor: Any, prompt: str, system: str | None) -> str | None:
+    """What a vision-language model reads with its image."""
+    if not getattr(processor, "chat_template", None):
+        return prompt or None
+    text = {"type": "text", "text": prompt or "Describe this image."}
+    messages = [{"role": "system", "content": [text | {"text": system}]}] if system else []
+    messages.append({"role": "user", "content": [{"type": "image"}, text]})
+    return processor.apply_chat_template(messages, add_generation_prompt=True, tokenize=False)
+
+
+class Bridge(nn.Module):
+    """For one thread at a time, since some models keep state between a prompt and its steps."""
+
+    def __init__(
+        self, config: dict[str, Any], load: Callable[[torch.dtype], tuple[Any, Any]]
+    ) -> None:
+        """`load` gives the model and its processor. Casting later would spoil rotary tables."""
+        super().__init__()
+        self.config, self._load = config, load
+
+    def load(self, device: torch.device, dtype: torch.dtype) -> None:
+        model, self._processor = self._load(dtype)
+        self.model: Any = model.to(device).eval().requires_grad_(False)
+        self.cache_name = cache_name(type(model))
+        has_choice = "logits_to_keep" in inspect.signature(model.forward).parameters
+        self._settings = {"use_cache": True} | ({"logits_to_keep": 1} if has_choice else {})
+
+    def embeddings(self) -> Tensor:
+        return self.model.get_output_embeddings().weight
+
+    @running_the_model()
+    def read(self, ids: Tensor, mask: Tensor, media: Sequence[Media | None]) -> "BridgeEncoding":
+        """Only an encoder of text is given several sources at once."""
+        inputs = (
+            self._prepared(media[0])
+            if media[0]
+            else {"input_ids": ids, "attention_mask": mask.long()}
+        )
+        rows = torch.arange(len(ids), device=ids.device)
+        if not self.config["decoder_only"]:
+            states = self.model.get_encoder()(**inputs, return_dict=True)
+            return BridgeEncoding(self, rows, inputs.get("attention_mask"), states=states)
+        tokens, cache = inputs["input_ids"], None
+        mask = torch.ones_like(tokens[:, :-1])
+        if mask.numel():  # the last token is left for the first step
+            by_token = {name: v[:, :-1] for name, v in inputs.items() if _is_by_token(name)}
+            _, cache = self.run(None, **inputs | by_token | {"attention_mask": mask})
+        return BridgeEncoding(self, rows, None, cache=cache, last_token=tokens[:, -1:])
+
+    def run(self, cache: Any, **inputs: Any) -> tuple[Tensor, Any]:
+        """-> the last position's logits [N,V], and the cache"""
+        output = self.model(
+            **inputs, **{self.cache_name: cache}, **self._settings, return_dict=True
+        )
+        return output.logits[:, -1].float(), next(output[n] for n in _CACHE_NAMES if n in output)
+
+    def _prepared(self, media: Media) -> dict[str, Any]:
+        if rate := self.config.get("sampling_rate"):
+            samples, _ = read_audio(media.path, rate, self.config["seconds"])
+            inputs = self._processor(samples, sampling_rate=rate, return_tensors="pt")
+        elif self.config["decoder_only"]:
+            text = as_question(self._processor, media.prompt, media.system)
+            start = self._processor.tokenizer.bos_token
+            marks = (
+                {"add_special_tokens": False} if text and start and text.startswith(start) else {}
+            )
+            images = [read_image(media.path)]
+            inputs = self._processor(images=images, text=text, return_tensors="pt", **marks)
+        else:
+            inputs = self._processor(read_image(media.path), return_tensors="pt")
+        return dict(inputs.to(self.model.device, dtype=self.model.dtype))
+
+
+def _is_by_token(name: str) -> bool:
+    return name == "input_ids" or name.endswith("token_type_ids")
+
+
+@dataclass(frozen=True)
+class BridgeEncoding:
+    bridge: Bridge
+    rows: Tensor  # [B]: each source's, in what follows
+    mask: Tensor | None  # over an encoder's states; a prompt has no padding
+    states: Any = None  # an encoder's output
+    cache: Any = None  # of a prompt
+    last_token: Tensor | None = None  # [1,1], of that prompt
+
+    def select(self, rows: Tensor) -> "BridgeEncoding":
+        return replace(self, rows=self.rows[rows])
+
+    def stepper(self, normalise: bool) -> "_BridgeStepper":
+        return _BridgeStepper(self, normalise)
+
+    def teacher_force(self, tokens: Tensor, mask: Tensor) -> Tensor:
+        raise TypeError("a model of transformers is scored step by step")
+
+
+def _rows_of(tensor: Tensor, rows: Tensor, is_one_source: bool) -> Tensor:
+    """The beams of a lone source share one row, which is never copied."""
+    return tensor[:1].expand(len(rows), *tensor.shape[1:]) if is_one_source else tensor[rows]
+
+
+class _BridgeStepper:
+    def __init__(self, encoding: BridgeEncoding, normalise: bool) -> None:
+        self._encoding, self._normalise = encoding, normalise
+        self._cache = copy.deepcopy(encoding.cache)  # one encoding can serve several searches
+        self._sources = encoding.rows  # [B]
+        self._row_of = encoding.rows[:, None]  # [B,K]: each beam's row of the cache
+        self._owners = encoding.rows[:0]  # [N]: the sources of the last step's rows
+        self._inputs: dict[str, Any] = {}
+        self._language: Tensor | None = None
+
+    @running_the_model()
+    def step(self, tokens: Tensor, parents: Tensor, rows: Tensor, position: int) -> Tensor:
+        encoding, config = self._encoding, self._encoding.bridge.config
+        previous, owners = (
+            self._row_of.gather(1, parents).take(rows),
+            self._sources[rows // tokens.size(1)],
+        )
+        numbers = torch.arange(len(rows), device=rows.device)
+        self._row_of, tokens = (
+            torch.zeros_like(tokens).put_(rows, numbers),
+            tokens.take(rows)[:, None],
+        )
+        is_moved = not (len(self._owners) == len(rows) and previous.equal(numbers))
+        if self._cache is not None and is_moved:
+            getattr(self._cache, "self_attention_cache", self._cache).reorder_cache(previous)
+        if encoding.last_token is not None:
+            tokens = tokens if position else encoding.last_token.expand_as(tokens)
+            inputs = {"input_ids": tokens}
+        else:
+            if not owners.equal(self._owners):
+                self._follow_sources(owners, previous)
+            if position == 1 and self._language is not None:
+                tokens = tokens.where(
+                    tokens != config["undecided_id"], self._language[previous, None]
+                )
+            inputs = self._inputs | {"decoder_input_ids": tokens}
+        self._owners = owners
+        logits, self._cache = encoding.bridge.run(self._cache, **inputs)
+        if position == 0 and "language_ids" in config:  # Whisper's first guess is the language
+            languages = tokens.new_tensor(config["language_ids"])
+            self._language = languages[logits[:, languages].argmax(1)]
+        best_end_first(logits, tokens.new_tensor(config["end_ids"]))
+        return logits.log_softmax(1) if self._normalise else logits
+
+    def _follow_sources(self, owners: Tensor, previous: Tensor) -> None:
+        """A source's rows of the encoder's side are all alike, so a mere reordering leaves them."""
+        states, mask = self._encoding.states, self._encoding.mask
+        is_one = len(states.last_hidden_state) == 1
+        hidden = _rows_of(states.last_hidden_state, owners, is_one)
+        self._inputs = {"encoder_outputs": type(states)(last_hidden_state=hidden)}
+        self._inputs |= {} if mask is None else {"attention_mask": _rows_of(mask, owners, is_one)}
+        cross = getattr(self._cache, "cross_attention_cache", None)
+        for layer in (layer for layer in getattr(cross, "layers", ()) if layer.get_seq_length()):
+            layer.keys, layer.values = (
+                _rows_of(t, previous, is_one) for t in (layer.keys, layer.values)
+            )
+
+    def attention(self) -> Tensor:
+        raise TypeError("a model of transformers does not show its attention")
+
+    def keep(self, sentences: Tensor) -> None:
+        self._sources, self._row_of = self._sources[sentences], self._row_of[sentences]

@@ -1,0 +1,59 @@
+"""From a line that names an audio file or an image to a source.
+
+The file is read here to check it, and again by the engine. So a window of lines holds no pixels.
+"""
+
+import math
+import os
+
+from beamcli.declaration import flag_name, given_options
+from beamcli.errors import InputError, UsageError
+from beamcli.io.media import read_audio, read_image
+from beamcli.options import DecodeOptions
+from beamcli.store.metadata import Metadata
+from beamcli.text.sources import Media, Source, SourceEncoder
+from beamcli.text.tokenizers import Tokenizer
+
+# A second of speech counts as so many source tokens. The usual cap of three times a source then
+# suits even the languages that a vocabulary cuts finely.
+TOKENS_PER_SECOND = 5
+_FOR_TEXT = ("template", "chat", "glossary", "input_as", "split_long", "split_sentences", "protect")
+
+
+class MediaEncoder(SourceEncoder):
+    def __init__(
+        self, metadata: Metadata, tokenizer: Tokenizer, prompt: str, options: DecodeOptions
+    ) -> None:
+        super().__init__(
+            tokenizer, prompt, [], [], set(), metadata.max_source_length, options.truncate
+        )
+        self._metadata, self._system = metadata, options.system
+        unused = {*_FOR_TEXT, "protect_pattern"} & given_options(options).keys()
+        unused |= {"prompt"} if prompt and not metadata.is_language_model else set()
+        unused |= {"system"} if options.system and not metadata.chat_template else set()
+        if unused:
+            raise UsageError(
+                f"this model reads {metadata.modality}; leave out {flag_name(min(unused))}"
+            )
+        said = tokenizer.encode(f"{prompt} {options.system or ''}")
+        if set(said) & set(metadata.special_ids) - {metadata.unknown_id}:
+            raise UsageError("--prompt and --system cannot name one of this model's special tokens")
+        self._ids = tokenizer.encode(prompt) or [metadata.start_id]
+
+    def encode(self, line: str, number: int, even_if_blank: bool = False) -> Source:
+        self.check(line, number)
+        if not (path := line.strip()) and not even_if_blank:
+            return Source([], 0)
+        length, is_cut, config = 1, False, self._metadata.config
+        if self._metadata.modality == "audio":
+            _, seconds = read_audio(path, config["sampling_rate"], window := config["seconds"])
+            if (is_cut := seconds > window + 0.1) and not self._truncate:  # MP3 adds some padding
+                raise InputError(
+                    f"{path} lasts {seconds:.1f} seconds, but the model hears {window}; split the "
+                    "file, or cut it with --truncate"
+                )
+            length = math.ceil(min(seconds, window) * TOKENS_PER_SECOND) + 1
+        else:
+            read_image(path)
+        media = Media(os.path.abspath(path), self._prompt, self._system)
+        return Source(self._ids, length, is_cut, path, media=media)

@@ -1,0 +1,156 @@
+"""The archive of a checkpoint that transformers runs. It holds all but the weights."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+import tokenizers
+
+from beamcli.errors import ModelError
+from beamcli.models.bridge import as_question, cache_name
+from beamcli.store import library
+from beamcli.store.convert.folder import Folder
+from beamcli.store.metadata import BRIDGED, CONVERSION, Metadata
+from beamcli.text.tokenizers import HuggingFaceTokenizer
+
+_LIMITS = ("max_position_embeddings", "n_positions", "max_seq_len")
+_USUAL_LIMIT, _USUAL_SECONDS = 1024, 30
+
+
+def describe_checkpoint(
+    source: str, folder: Folder, tokenizer_folder: Path | None, settings: dict[str, Any]
+) -> tuple[Metadata, HuggingFaceTokenizer]:
+    """`settings` holds its config and generation config. The weights are fetched last."""
+    kind, config, model_class = library.read_config(folder.path, settings.get("model_type"))
+    cache_name(model_class)
+    theirs = library.load_tokenizer(tokenizer_folder or folder.path)
+    tokenizer, decoder_only = _portable(theirs), not config.is_encoder_decoder
+    processor = library.load_processor(folder.path, kind, decoder_only)
+    decoder = config.get_text_config(decoder=True)
+    fields = _tokens(theirs, tokenizer, settings, decoder, decoder_only)
+    details = {"kind": kind, "decoder_only": decoder_only, "end_ids": fields.pop("end_ids")}
+    if kind == "audio":
+        seconds = getattr(processor, "chunk_length", _USUAL_SECONDS)
+        details |= {"sampling_rate": processor.sampling_rate, "seconds": seconds}
+    if config.model_type == "whisper":
+        _add_whispers_frame(fields, details, settings)
+    if decoder_only and processor:
+        details["prompt_end"] = (as_question(processor, "a", None) or "a")[-1:]
+    if decoder_only:
+        template = getattr(processor or theirs, "chat_template", None) or ""
+        fields["chat_template"] = template["default"] if isinstance(template, dict) else template
+
+    is_local = Path(source).is_dir()
+    files = library.weight_files(library.with_weights(source, folder.path.name))
+    if not files:
+        raise ModelError("it has no model.safetensors or pytorch_model.bin")
+    details |= {"checkpoint": str(Path(source).resolve()) if is_local else source.partition("@")[0]}
+    details |= {"files": _digest([*files, *sorted(folder.path.glob("*config.json"))])}
+    writes = _limit(decoder, "max_target_positions", "max_decoder_position_embeddings")
+    reads = writes if decoder_only else _limit(config, "max_encoder_position_embeddings")
+    metadata = Metadata(
+        **fields,
+        tokenizer=tokenizer.file_name,
+        architecture=BRIDGED,
+        config=details,
+        modality=kind if processor else "text",
+        max_source_length=reads,
+        max_target_length=writes + 1 - len(fields.get("before_target", [0])),
+        conversion=CONVERSION,
+    )
+    return metadata, tokenizer
+
+
+def _portable(theirs: Any) -> HuggingFaceTokenizer:
+    """As a tokenizer.json, so that the text side of beamcli needs no transformers."""
+    if hasattr(theirs, "backend_tokenizer"):
+        built = theirs.backend_tokenizer
+    elif type(theirs).__name__ == "ByT5Tokenizer":  # three special tokens, and then the bytes
+        shown = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
+        stand_ins = (letter for letter in shown if ord(letter) > 255)  # for unprintable bytes
+        letters = [chr(byte) if chr(byte) in shown else next(stand_ins) for byte in range(256)]
+        pieces = [*theirs.convert_ids_to_tokens([0, 1, 2]), *letters]
+        built = tokenizers.ByteLevelBPETokenizer({p: i for i, p in enumerate(pieces)}, [])
+        built.add_special_tokens(
+            [theirs.convert_ids_to_tokens(i) for i in sorted(theirs.added_tokens_decoder)]
+        )
+    else:
+        raise ModelError(
+            f"its tokenizer is {type(theirs).__name__}, which beamcli does not support"
+        )
+    return HuggingFaceTokenizer(built.to_str().encode())
+
+
+def _tokens(
+    theirs: Any,
+    tokenizer: HuggingFaceTokenizer,
+    settings: dict[str, Any],
+    decoder: Any,
+    decoder_only: bool,
+) -> dict[str, Any]:
+    def named(*names: str) -> Any:
+        places = (
+            [settings.get(n), getattr(decoder, n, None), getattr(theirs, n, None)] for n in names
+        )
+        return next((value for values in places for value in values if value is not None), None)
+
+    size, ends = decoder.vocab_size, named("eos_token_id", "sep_token_id")
+    if ends is None or not theirs("a", add_special_tokens=False).input_ids:
+        raise ModelError("it has no tokenizer or no end token; name a tokenizer with --tokenizer")
+    ends = list(dict.fromkeys([ends] if isinstance(ends, int) else ends))
+    starts = ("decoder_start_token_id",) * (not decoder_only) + ("bos_token_id", "eos_token_id")
+    start = named(*starts)
+    framed, plain = theirs("a").input_ids, theirs("a", add_special_tokens=False).input_ids
+    place = framed.index(plain[0])
+    bad = [*settings.get("bad_words_ids", []), *([i] for i in settings.get("suppress_tokens", []))]
+    forbidden = {*ends[1:], *range(tokenizer.size, size), *(ids[0] for ids in bad if len(ids) == 1)}
+    special = {i for i, token in theirs.added_tokens_decoder.items() if token.special}
+    fields = {
+        **{
+            "end_ids": ends,
+            "end_id": ends[0],
+            "start_id": start if isinstance(start, int) else ends[0],
+        },
+        "pad_id": ends[0] if decoder_only else named("pad_token_id", "eos_token_id"),
+        "unknown_id": theirs.unk_token_id if theirs.unk_token == "<unk>" else None,
+        "before_source": framed[:place],
+        "after_source": [] if decoder_only else framed[place + len(plain) :],
+        "special_ids": sorted({*special, *theirs.all_special_ids, *ends}),
+        "forbidden_ids": sorted(token for token in forbidden - {ends[0]} if token < size),
+        "forbidden_sequences": [ids for ids in bad if len(ids) > 1],
+        "forbidden_first_ids": [i for i in settings.get("begin_suppress_tokens", []) if i < size],
+    }
+    if decoder_only:
+        names = theirs.special_tokens_map.items()
+        return fields | {"template_tokens": {k: v for k, v in names if isinstance(v, str)}}
+    first = [settings["forced_bos_token_id"]] if "forced_bos_token_id" in settings else []
+    return fields | {"before_target": [fields["start_id"], *first]}
+
+
+def _add_whispers_frame(
+    fields: dict[str, Any], details: dict[str, Any], settings: dict[str, Any]
+) -> None:
+    start, codes = fields["start_id"], settings.get("lang_to_id", {})
+    details["prompt_end"] = "a"  # its first word has a space before it
+    if codes and settings.get("is_multilingual", True):
+        # The start token stands for `auto`, until the model has named the language.
+        fields["languages"] = {"auto": start} | {code.strip("<|>"): i for code, i in codes.items()}
+        fields["before_target"] = [start, "source_lang", settings["task_to_id"]["transcribe"]]
+        fields["source_lang"] = "auto"
+        details |= {"undecided_id": start, "language_ids": sorted(codes.values())}
+    fields["before_target"].append(settings["no_timestamps_token_id"])
+
+
+def _limit(config: Any, *names: str) -> int:
+    found = (getattr(config, name, None) for name in (*names, *_LIMITS))
+    return next((value for value in found if isinstance(value, int) and value > 1), _USUAL_LIMIT)
+
+
+def _digest(files: list[Path]) -> str:
+    """It makes the model's hash change with the weights."""
+    digests = []
+    for path in files:
+        with open(path, "rb") as file:
+            digests.append(hashlib.file_digest(file, "sha256").hexdigest())
+    return hashlib.sha256(json.dumps(digests).encode()).hexdigest()[:16]

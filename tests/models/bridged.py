@@ -1,0 +1,143 @@
+"""Small checkpoints of the kinds that transformers runs for us, with random weights."""
+
+import numpy as np
+import soundfile
+import torch
+import transformers as tf
+from PIL import Image
+
+from tests.models.language_models import make_tokenizer
+
+_IDS = {"pad_token_id": 0, "eos_token_id": 1, "bos_token_id": 2}
+_BART = {"d_model": 16, "encoder_layers": 1, "decoder_layers": 2, "decoder_start_token_id": 2}
+_BART |= {f"{side}_attention_heads": 2 for side in ("encoder", "decoder")}
+_BART |= {f"{side}_ffn_dim": 24 for side in ("encoder", "decoder")}
+_SMALL = {
+    "hidden_size": 16,
+    "intermediate_size": 24,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 2,
+}
+_VISION = _SMALL | {"image_size": 16, "patch_size": 8}
+_QUESTION = (
+    "{% for message in messages %}{% for part in message.content %}"
+    "{{ part.text if part.type == 'text' else '<image>' }}{% endfor %}\n{% endfor %}:"
+)
+
+
+def _whisper(tokenizer):
+    names = [
+        "<|startoftranscript|>",
+        "<|en|>",
+        "<|de|>",
+        "<|translate|>",
+        "<|transcribe|>",
+        "<|notimestamps|>",
+    ]
+    tokenizer.add_special_tokens({"additional_special_tokens": names})
+    start, english, german, translate, transcribe, plain = tokenizer.convert_tokens_to_ids(names)
+    sizes = _BART | {
+        "decoder_start_token_id": start,
+        "max_source_positions": 100,
+        "num_mel_bins": 8,
+    }
+    config = tf.WhisperConfig(**_IDS | sizes, vocab_size=len(tokenizer), max_target_positions=64)
+    model = tf.WhisperForConditionalGeneration(config)
+    model.generation_config = tf.GenerationConfig(
+        **_IDS,
+        decoder_start_token_id=start,
+        lang_to_id={"<|en|>": english, "<|de|>": german},
+        task_to_id={"transcribe": transcribe, "translate": translate},
+        **{"no_timestamps_token_id": plain, "is_multilingual": True},
+        **{
+            "suppress_tokens": [0, start, english, german, translate, transcribe, plain],
+            "begin_suppress_tokens": [1, 40],
+        },
+    )
+    return model, tf.WhisperFeatureExtractor(feature_size=8, chunk_length=2)
+
+
+def _captioner(tokenizer):
+    decoder = tf.GPT2Config(
+        **_IDS, vocab_size=len(tokenizer), n_embd=24, n_head=2, n_layer=2, n_positions=64
+    )
+    config = tf.VisionEncoderDecoderConfig.from_encoder_decoder_configs(
+        tf.ViTConfig(**_VISION), decoder
+    )
+    config.decoder_start_token_id, config.eos_token_id, config.pad_token_id = 2, 1, 0
+    return tf.VisionEncoderDecoderModel(config), tf.ViTImageProcessor(
+        size={"height": 16, "width": 16}
+    )
+
+
+def _llava(tokenizer):
+    tokenizer.add_special_tokens({"additional_special_tokens": ["<image>"]})
+    text = tf.LlamaConfig(**_IDS | _SMALL, vocab_size=len(tokenizer))
+    config = tf.LlavaConfig(
+        vision_config=tf.CLIPVisionConfig(**_VISION),
+        text_config=text,
+        image_token_index=len(tokenizer) - 1,
+    )
+    images = tf.CLIPImageProcessor(size={"shortest_edge": 16}, crop_size=16)
+    settings = {
+        "patch_size": 8,
+        "vision_feature_select_strategy": "default",
+        "num_additional_image_tokens": 1,
+    }
+    processor = tf.LlavaProcessor(images, tokenizer, chat_template=_QUESTION, **settings)
+    return tf.LlavaForConditionalGeneration(config), processor
+
+
+def _text_model(kind, tokenizer):
+    ids = _IDS | {"vocab_size": len(tokenizer)}
+    bart = ids | _BART | {"forced_eos_token_id": None}
+    config = {
+        "pegasus": lambda: tf.PegasusConfig(**bart, max_position_embeddings=128),
+        "led": lambda: tf.LEDConfig(
+            **ids | _BART, attention_window=4, max_encoder_position_embeddings=128
+        ),
+        "byt5": lambda: tf.T5Config(
+            vocab_size=384,
+            d_model=16,
+            d_kv=4,
+            d_ff=24,
+            num_layers=1,
+            num_heads=2,
+            decoder_start_token_id=0,
+        ),
+        "neox": lambda: tf.GPTNeoXConfig(**ids | _SMALL),
+        "mamba": lambda: tf.MambaConfig(**ids, hidden_size=16, num_hidden_layers=2),
+    }[kind]()
+    loader = tf.AutoModelForSeq2SeqLM if config.is_encoder_decoder else tf.AutoModelForCausalLM
+    return loader.from_config(config), None
+
+
+def save_bridged(folder, kind):
+    """-> transformers' model, tokenizer and processor"""
+    tokenizer = tf.ByT5Tokenizer() if kind == "byt5" else make_tokenizer()
+    makers = {"whisper": _whisper, "captioner": _captioner, "llava": _llava}
+    model, processor = makers[kind](tokenizer) if kind in makers else _text_model(kind, tokenizer)
+    generator = torch.Generator().manual_seed(2)
+    with torch.no_grad():
+        for name, weight in model.named_parameters():
+            if weight.requires_grad:
+                weight.normal_(
+                    float(weight.dim() == 1 and "bias" not in name), 0.5, generator=generator
+                )
+    for part in filter(None, (model.eval(), tokenizer, processor)):
+        part.save_pretrained(folder)
+    return model, tokenizer, processor
+
+
+def save_sound(path, seed=0, seconds=1.0, rate=16_000, channels=1):
+    times = np.arange(int(seconds * rate)) / rate
+    wave = 0.4 * np.sin(2 * np.pi * (200 + 900 * seed) * times * (1 + times))
+    soundfile.write(path, wave[:, None].repeat(channels, 1), rate)
+    return str(path)
+
+
+def save_picture(path, seed=0):
+    Image.fromarray(
+        np.random.default_rng(seed).integers(256, size=(16, 24, 3), dtype="uint8")
+    ).save(path)
+    return str(path)

@@ -1,0 +1,247 @@
+"""The models that transformers runs for us, held to its `generate`."""
+
+import json
+import sys
+from dataclasses import replace
+from functools import cache
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import soundfile
+import torch
+import transformers
+from PIL import Image
+
+import beamcli
+from beamcli import DecodeOptions
+from beamcli.io.media import read_audio, read_image
+from tests.models.bridged import save_bridged, save_picture, save_sound
+from tests.models.language_models import LINES, save_language_model
+
+KINDS = ["pegasus", "led", "byt5", "neox", "mamba", "whisper", "captioner", "llava"]
+NEW = 8
+
+
+@pytest.fixture(scope="module")
+def checkpoints(tmp_path_factory):
+    @cache
+    def checkpoint(kind):
+        folder = tmp_path_factory.mktemp(kind)
+        model, tokenizer, processor = save_bridged(folder, kind)
+        beamcli.export(folder, archive := tmp_path_factory.mktemp("archives") / "a.safetensors")
+        decoder, sources = beamcli.load(archive, device="cpu", threads=1), LINES[:3]
+        if processor:
+            save, suffix = (save_sound, "wav") if kind == "whisper" else (save_picture, "png")
+            sources = [save(archive.with_name(f"{seed}.{suffix}"), seed) for seed in range(3)]
+        prompt = "the cat" if kind == "llava" else None
+        options = DecodeOptions(max_length=NEW, prompt=prompt, beam=3)
+        return SimpleNamespace(**locals())
+
+    return checkpoint
+
+
+def generated(checkpoint, source, **settings):
+    kind, processor = checkpoint.kind, checkpoint.processor
+    if kind == "whisper":
+        inputs = processor(soundfile.read(source)[0], sampling_rate=16_000, return_tensors="pt")
+    elif kind == "llava":
+        inputs = processor(images=[Image.open(source)], text="<image>the cat:", return_tensors="pt")
+    elif processor:
+        inputs = processor(Image.open(source), return_tensors="pt")
+    else:
+        inputs = checkpoint.tokenizer(source, return_tensors="pt")
+    ids = checkpoint.model.generate(**inputs, **settings)[0].tolist()
+    read = 1 if checkpoint.model.config.is_encoder_decoder else inputs["input_ids"].size(1)
+    return tuple(ids if kind == "whisper" else ids[read:])
+
+
+@pytest.mark.slow_except("3-pegasus", "3-whisper", "3-llava")
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("beam", [1, 3])
+def test_outputs_equal_those_of_transformers(checkpoints, kind, beam):
+    checkpoint = checkpoints(kind)
+    settings = {"num_beams": beam, "early_stopping": beam > 1, "max_new_tokens": NEW}
+    if kind in ("pegasus", "led", "byt5"):  # at the cap, these are made to write their end token
+
+        def must_end(ids, scores):
+            is_end = torch.arange(scores.size(1)) == 1
+            return scores.where(is_end, -torch.inf) if ids.size(1) == NEW else scores
+
+        settings["logits_processor"] = [must_end]
+    results = list(
+        checkpoint.decoder.decode(checkpoint.sources, replace(checkpoint.options, beam=beam))
+    )
+    for source, result in zip(checkpoint.sources, results, strict=True):
+        ids = result.hypotheses[0].ids
+        ids = ids[:-1] if kind == "whisper" and ids[-1] == 1 else ids  # which generate leaves out
+        assert ids == generated(checkpoint, source, **settings)
+    assert len({result.hypotheses[0].logprob for result in results}) == 3
+
+
+@pytest.mark.slow_except("whisper")
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_search_is_scored_as_it_was_found(checkpoints, kind):
+    checkpoint = checkpoints(kind)
+    searches = [
+        {"strategy": "diverse", "diversity": "embedding", "method": "bp-norm"},
+        {"strategy": "sample", "seed": 1, "repetition_penalty": 1.3},
+        {"prefix": "a", "ban": ["the"], "no_repeat_ngram": 2, "prune": 2.0, "method": "gnmt"},
+    ]
+    for search in searches:
+        options = replace(checkpoint.options, n_best=3, **search)
+        found = list(checkpoint.decoder.decode(checkpoint.sources, options))
+        for before, after in zip(found, checkpoint.decoder.score(found), strict=True):
+            expected = [h.logprob for h in before.hypotheses]
+            assert [h.logprob for h in after.hypotheses] == pytest.approx(expected, abs=2e-3)
+
+
+@pytest.mark.parametrize("kind", ["whisper", "llava"])
+def test_an_input_is_encoded_once(checkpoints, kind):
+    checkpoint, rows = checkpoints(kind), []
+    model = checkpoint.decoder.pipeline.scheduler.backend.modules[0].model
+    encoder = model.get_encoder() if kind == "whisper" else model.model.vision_tower
+    with encoder.register_forward_hook(lambda _, __, output: rows.append(len(output[0]))):
+        list(
+            checkpoint.decoder.decode(
+                checkpoint.sources, replace(checkpoint.options, method="bp-norm")
+            )
+        )
+    assert rows == [1, 1, 1]
+
+
+def test_whisper_takes_a_language(checkpoints):
+    whisper = checkpoints("whisper")
+    for language in "en", "de":
+        (found,) = whisper.decoder.decode(
+            whisper.sources[:1], replace(whisper.options, beam=1, source_lang=language)
+        )
+        assert found.hypotheses[0].ids == generated(
+            whisper, found.source, language=language, max_new_tokens=NEW
+        )
+
+
+@pytest.mark.parametrize("suffix", ["wav", "flac", "mp3"])
+def test_audio_is_mixed_down_and_resampled(tmp_path, suffix):
+    expected, _ = soundfile.read(save_sound(tmp_path / "plain.wav"))
+    samples, seconds = read_audio(
+        save_sound(tmp_path / f"a.{suffix}", rate=44_100, channels=2), 16_000, 30
+    )
+    assert seconds == pytest.approx(1, abs=0.06)
+    assert np.abs(samples[200:15_800] - expected[200:15_800]).max() < 0.03
+
+
+def test_an_image_is_turned_upright_and_put_on_white(tmp_path):
+    upright, exif = Image.open(save_picture(tmp_path / "a.png")), Image.Exif()
+    exif[0x0112] = 6  # it is to be turned clockwise
+    upright.rotate(90, expand=True).save(tmp_path / "turned.png", exif=exif)
+    assert read_image(str(tmp_path / "turned.png")).tobytes() == upright.tobytes()
+    Image.new("RGBA", (1, 1)).save(tmp_path / "clear.png")
+    assert read_image(str(tmp_path / "clear.png")).getpixel((0, 0)) == (255, 255, 255)
+    Image.new("I;16", (1, 1), 0x8000).save(tmp_path / "deep.png")
+    assert read_image(str(tmp_path / "deep.png")).getpixel((0, 0)) == (128, 128, 128)
+
+
+def test_a_bad_file_is_an_error_on_its_line_and_the_job_resumes(checkpoints, decode, tmp_path):
+    whisper = checkpoints("whisper")
+    (tmp_path / "corrupt.wav").write_text("no sound")
+    long = save_sound(tmp_path / "long.wav", seconds=3)
+    lines = "".join(
+        f"{path}\r\n"
+        for path in (whisper.sources[0], long, "absent.wav", tmp_path / "corrupt.wav", "")
+    )
+    flags = (
+        "--input-format",
+        "paths",
+        "--max-length",
+        3,
+        "-f",
+        "jsonl",
+        "-o",
+        tmp_path / "out",
+        "--resume",
+    )
+    code, _, err = decode(lines, *flags, model=whisper.archive)
+    assert (code, "line 2: " in err, "lasts 3.0 seconds" in err) == (2, True, True), err
+    code, _, err = decode(lines, *flags, "--on-error", "skip", model=whisper.archive)
+    records = list(map(json.loads, (tmp_path / "out").read_text().splitlines()))
+    assert (code, ["error" in record for record in records]) == (
+        0,
+        [False, True, True, True, False],
+    )
+    assert "no file 'absent.wav'" in err
+    assert (
+        "line 1: cut"
+        in decode(f"{long}\n", "--truncate", "--max-length", 3, model=whisper.archive).err
+    )
+
+
+def test_a_path_can_name_a_text(decode, tmp_path):
+    (tmp_path / "a.txt").write_bytes("\ufeffa b\r\nc\r\n".encode())
+    flags = "--input-format", "paths", "-f", "jsonl", "--on-error", "skip"
+    first, second = map(
+        json.loads, decode(f"{tmp_path}/a.txt\n{tmp_path}\n", *flags).out.splitlines()
+    )
+    assert (first["source"], first["path"]) == ("a b\nc", f"{tmp_path}/a.txt")
+    assert "no file" in second["error"]
+
+
+@pytest.mark.slow
+def test_the_other_commands_work(checkpoints, run, tmp_path):
+    captioner, (sources, references) = checkpoints("captioner"), (tmp_path / "in", tmp_path / "ref")
+    sources.write_text("".join(f"{save_picture(tmp_path / f'{n}.png', n)}\n" for n in range(40)))
+    references.write_text("".join(f"the cat {n}\n" for n in range(40)))
+    model, tuned = ("-m", captioner.folder), tmp_path / "tuned.safetensors"
+    commands = [
+        ("score", "--source", sources, "--target", references, *model, "--summary"),
+        ("sweep-beam", sources, "--ref", references, *model, "--beams", 2, "--max-length", 4),
+        ("calibrate", "--source", sources, "--ref", references, *model, "--beam", 2, "-o", tuned),
+        ("decode", sources, "-m", tuned, "--recommended", "--max-length", 4, "--device", "cpu,cpu"),
+        ("info", tuned, "--check"),
+    ]
+    for command in commands:
+        done = run(*command)
+        assert done.code == 0, (command, done.err)
+    assert beamcli.info(tuned)["runs_on"] == "transformers"
+
+
+def test_remote_code_is_never_run(run, tmp_path):
+    (tmp_path / "mine.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    config = {"model_type": "mine", "auto_map": {"AutoConfig": "mine.Config"}}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    code, _, err = run("info", tmp_path)
+    assert (code, "never runs code" in err, (tmp_path / "ran").exists()) == (2, True, False), err
+
+
+def test_without_the_extra_the_error_says_how_to_install_it(run, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    (tmp_path / "config.json").write_text('{"model_type": "whisper"}')
+    code, _, err = run("info", tmp_path)
+    assert (code, 'pip install ".[transformers]"' in err) == (2, True), err
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("kind", "runner"), [("llama", "the tuned path"), ("neox", "transformers")]
+)
+def test_a_lora_adapter_is_merged_into_its_base(tmp_path, kind, runner):
+    import peft
+
+    save = save_language_model if kind == "llama" else save_bridged
+    _, tokenizer, *_ = save(tmp_path / "base", kind)
+    base = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "base")
+    torch.manual_seed(0)
+    adapted = peft.get_peft_model(
+        base, peft.LoraConfig(r=2, init_lora_weights=False, target_modules="all-linear")
+    )
+    adapted.save_pretrained(tmp_path / "adapter")
+    assert beamcli.info(tmp_path / "adapter")["runs_on"] == runner
+    ids = tokenizer(LINES[1], return_tensors="pt").input_ids
+    expected = -adapted.eval()(input_ids=ids, labels=ids).loss.item() * (ids.size(1) - 1)
+    found, plain = (
+        next(beamcli.load(tmp_path / name, device="cpu").score([("", LINES[1])]))
+        .hypotheses[0]
+        .logprob
+        for name in ("adapter", "base")
+    )
+    assert found == pytest.approx(expected, abs=1e-2) != plain
