@@ -44,6 +44,7 @@ def checkpoints(tmp_path_factory):
 def generated(checkpoint, source, **settings):
     kind, processor = checkpoint.kind, checkpoint.processor
     if kind == "whisper":
+        settings["task"] = "transcribe"
         inputs = processor(soundfile.read(source)[0], sampling_rate=16_000, return_tensors="pt")
     elif kind == "llava":
         inputs = processor(images=[Image.open(source)], text="<image>the cat:", return_tensors="pt")
