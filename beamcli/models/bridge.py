@@ -9,6 +9,7 @@ import copy
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -54,6 +55,10 @@ class Bridge(nn.Module):
     def load(self, device: torch.device, dtype: torch.dtype) -> None:
         model, self._processor = self._load(dtype)
         self.model: Any = model.to(device).eval().requires_grad_(False)
+        if self.config["kind"] == "image" and self.config["decoder_only"] and device.type == "cpu":
+            for name, part in model.get_encoder(modality="image").named_modules():
+                if name.endswith(".mlp"):
+                    part.forward = partial(_tile_by_tile, part.forward)
         self.cache_name = cache_name(type(model))
         has_choice = "logits_to_keep" in inspect.signature(model.forward).parameters
         self._settings = {"use_cache": True} | ({"logits_to_keep": 1} if has_choice else {})
@@ -102,6 +107,13 @@ class Bridge(nn.Module):
         else:
             inputs = self._processor(read_image(media.path), return_tensors="pt")
         return dict(inputs.to(self.model.device, dtype=self.model.dtype))
+
+
+def _tile_by_tile(forward: Callable[..., Any], hidden: Tensor, *others: Any, **named: Any) -> Any:
+    """A picture is cut into many tiles, whose feed-forward values at once are the peak of memory."""
+    if others or named or hidden.dim() != 3:
+        return forward(hidden, *others, **named)
+    return torch.cat(list(map(forward, hidden.split(1))))
 
 
 def _is_by_token(name: str) -> bool:
