@@ -51,7 +51,8 @@ def test_the_new_archive_predicts_lengths_and_flags_still_win(calibrate, run, tm
     facts = json.loads(run("info", model, "-f", "json").out)
     assert report["length"] == "predictor"
     assert facts["length_predictor"] is True
-    assert (facts["tuned"], facts["recommended"]) == (report["tuned"], report["recommended"])
+    assert facts["tuned"] == report["tuned"]
+    assert facts["recommended"] == report["recommended"] | {"beam": 2}
 
     long, short = (expected_length(model, line, length_scale=1) for line in ("a a b a", "c d b c"))
     assert long > 1.5 * short
