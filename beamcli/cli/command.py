@@ -64,8 +64,9 @@ class Call:
         finally:
             gc.freeze()
             gc.enable()
-        if any(member.metadata.format_version == EXPORTED_VERSION for member in decoder.members):
-            gc.unfreeze()  # or torch.export's bindings report leaks at exit
+        is_exported = any(m.metadata.format_version == EXPORTED_VERSION for m in decoder.members)
+        if is_exported or "triton" in sys.modules:  # which transformers imports, if it is there
+            gc.unfreeze()  # or their bindings report leaks at exit
         return self._context.with_resource(decoder)
 
     def with_files(self, options: DecodeOptions, encoding: str) -> DecodeOptions:
