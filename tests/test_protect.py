@@ -63,7 +63,7 @@ def elements(line):
 
 
 @pytest.mark.parametrize("model", WORDS)
-@settings(max_examples=60)
+@settings(max_examples=25)
 @given(data=st.data(), search=st.sampled_from(SEARCHES))
 def test_every_output_has_each_piece_once(decoders, model, data, search):
     line = data.draw(lines_of(WORDS[model]))

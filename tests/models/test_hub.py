@@ -198,8 +198,8 @@ def test_a_tokenizer_may_be_a_hub_name_whose_weights_are_not_fetched(hub, layout
 @pytest.mark.parametrize(
     ("file", "kind", "message"),
     [
-        ("config", "ByT5Tokenizer", "its tokenizer is ByT5Tokenizer"),
-        ("tokenizer_config", "ByT5Tokenizer", "its tokenizer is ByT5Tokenizer"),
+        ("config", "CanineTokenizer", "its tokenizer is CanineTokenizer"),
+        ("tokenizer_config", "CanineTokenizer", "its tokenizer is CanineTokenizer"),
         ("config", "T5Tokenizer", "--tokenizer"),
         ("tokenizer_config", "PreTrainedTokenizerFast", "--tokenizer"),
     ],
