@@ -47,7 +47,10 @@ def _obstacle_to_int8(device: torch.device, built_in: bool) -> str | None:
     if device.type != "cpu":
         return "is for a CPU; add --device cpu, or leave it out"
     if not built_in:
-        return "is for converted checkpoints, not for a model with code of its own; leave it out"
+        return (
+            "is for converted checkpoints, not for a model with code of its own "
+            "or one that transformers runs; leave it out"
+        )
     if cpu_kernels() is None:
         return "needs the CPU kernels, which pip builds on Linux and macOS; install beamcli again"
     return None

@@ -16,7 +16,8 @@ _MOST_SAMPLES = 100_000_000  # of all channels, within the window
 @contextmanager
 def _reading(path: str, kind: str) -> Iterator[None]:
     if not os.path.isfile(path):
-        raise InputError(f"there is no file {path[:200]!r}; each line must name {kind}")
+        problem = "it is a folder" if os.path.isdir(path) else f"there is no file {path[:200]!r}"
+        raise InputError(f"{problem}; each line must name {kind}")
     try:
         yield
     except BeamcliError:

@@ -1,17 +1,20 @@
 """Decoding a file, as `beamcli decode` does."""
 
+import os
 from collections.abc import Generator, Iterable, Iterator
 from functools import cached_property
 from io import BufferedIOBase
+from pathlib import Path
 
 from beamcli.api import Decoder
 from beamcli.errors import InputError, lines_of
 from beamcli.io.formats import FORMATS, Format
-from beamcli.io.inputs import input_name, open_input
+from beamcli.io.inputs import InputFile, input_name, is_file, open_input
 from beamcli.io.jsonl_input import read_input
 from beamcli.io.lines import count_lines, is_regular_file, read_windows
 from beamcli.io.media import read_text
 from beamcli.io.nbest.records import MAX_RECORD_CHARACTERS
+from beamcli.io.output import check_output
 from beamcli.jobs.diagnosis import Diagnosis
 from beamcli.jobs.document import decode_document
 from beamcli.jobs.long_job import LongJob, files_read
@@ -58,6 +61,15 @@ class _Decoding(LongJob[str]):
         self._stream, self._is_json = stream, job.input_format == "jsonl"
         self._limit = MAX_RECORD_CHARACTERS if self._is_json else MAX_LINE_CHARACTERS
         self._diagnosis = Diagnosis(decoder, options, input_name(job.file))
+        reads_files = (
+            job.input_format == "paths" or decoder.pipeline.model.metadata.modality != "text"
+        )
+        if (
+            reads_files and is_file(job.output) and is_file(job.file)
+        ):  # a pipe can be read only once
+            paths = (line.strip() for line in InputFile(str(job.file), job.encoding).lines())
+            for path in filter(os.path.isfile, paths):
+                check_output(job.output, {Path(path): "input"})
         windows = read_windows(stream, job.encoding, decoder.window_size, self._limit)
         super().__init__(decoder, job, options, windows, progress)
         if progress.is_visible and is_regular_file(stream) and not job.part:

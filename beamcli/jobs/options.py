@@ -78,7 +78,8 @@ class DecodeJob(Job):
     input_format: Literal["text", "jsonl", "paths", "markdown", "srt", "po"] = option(
         "text", 'In jsonl, each line is an object with "source", and optionally "prefix", "terms" '
         'and "expected_length". In paths, each line names a sound, an image or a text file. '
-        "markdown, srt and po are documents, which come out with only their text translated.", FILES)
+        "markdown, srt and po are documents, which come out with only their text translated.",
+        FILES)
     format: Literal["text", "jsonl", "moses", "pretty"] = option(
         "text", "The output format. Default: text.",
         FILES, names=("--format", "-f"), metavar="<text|jsonl|moses|pretty>", parse=str)

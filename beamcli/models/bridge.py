@@ -78,7 +78,9 @@ class Bridge(nn.Module):
         if not self.config["decoder_only"]:
             states = self.model.get_encoder()(**inputs, return_dict=True)
             return BridgeEncoding(self, rows, inputs.get("attention_mask"), states=states)
-        tokens, cache = inputs["input_ids"], None
+        tokens, cache = inputs.get("input_ids", ids[:, :1]), None
+        if media[0] and tokens.size(1) < 2:  # the image is read with all tokens but the last
+            raise ModelError("this model needs a --prompt for its caption to start from")
         mask = torch.ones_like(tokens[:, :-1])
         if mask.numel():  # the last token is left for the first step
             by_token = {name: v[:, :-1] for name, v in inputs.items() if _is_by_token(name)}
@@ -90,7 +92,9 @@ class Bridge(nn.Module):
         output = self.model(
             **inputs, **{self.cache_name: cache}, **self._settings, return_dict=True
         )
-        return output.logits[:, -1].float(), next(output[n] for n in _CACHE_NAMES if n in output)
+        if not (caches := [output[name] for name in _CACHE_NAMES if name in output]):
+            raise ModelError(f"{type(self.model).__name__} returns no cache, which a search needs")
+        return output.logits[:, -1].float(), caches[0]
 
     def _prepared(self, media: Media) -> dict[str, Any]:
         if rate := self.config.get("sampling_rate"):
@@ -110,7 +114,7 @@ class Bridge(nn.Module):
 
 
 def _tile_by_tile(forward: Callable[..., Any], hidden: Tensor, *others: Any, **named: Any) -> Any:
-    """A picture is cut into many tiles, whose feed-forward values at once are the peak of memory."""
+    """The feed-forward values of all of a picture's tiles would be the peak of memory."""
     if others or named or hidden.dim() != 3:
         return forward(hidden, *others, **named)
     return torch.cat(list(map(forward, hidden.split(1))))

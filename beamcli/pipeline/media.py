@@ -12,6 +12,7 @@ from beamcli.io.media import read_audio, read_image
 from beamcli.options import DecodeOptions
 from beamcli.store.metadata import Metadata
 from beamcli.text.sources import Media, Source, SourceEncoder
+from beamcli.text.tidying import NOT_TEXT
 from beamcli.text.tokenizers import Tokenizer
 
 # A second of speech counts as so many source tokens. The usual cap of three times a source then
@@ -41,7 +42,10 @@ class MediaEncoder(SourceEncoder):
         self._ids = tokenizer.encode(prompt) or [metadata.start_id]
 
     def encode(self, line: str, number: int, even_if_blank: bool = False) -> Source:
-        self.check(line, number)
+        if NOT_TEXT.search(line):
+            raise InputError(
+                "is not a path; give a list of files, as in: ls *.wav | beamcli decode"
+            )
         if not (path := line.strip()) and not even_if_blank:
             return Source([], 0)
         length, is_cut, config = 1, False, self._metadata.config

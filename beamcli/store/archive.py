@@ -222,6 +222,14 @@ class _SafetensorsArchive(Archive):
         if Path(source).is_absolute() and not Path(source).is_dir():
             raise ModelError(f"{self.path} needs the checkpoint {source}, which is not there")
         folder = library.with_weights(source, self.metadata.revision or None)
+        # The cache converts a changed folder again, but an exported archive stays as it is.
+        if (
+            not (self.is_converted or self.metadata.revision)
+            and library.digest(folder) != config["files"]
+        ):
+            raise ModelError(
+                f"the checkpoint {source} has changed since {self.path} was made; make it again"
+            )
         try:
             processor = library.load_processor(folder, kind, config["decoder_only"])
             return library.load_model(folder, kind, dtype), processor

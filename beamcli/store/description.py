@@ -17,6 +17,7 @@ _SHOWN_IF_SET = (
     *("prompts", "plain_punctuation", "conversion", "recommended_flags", "not honoured"),
     *("chat_template", "template_tokens", "forbidden_first_ids"),
 )
+_INNER = ("language_ids", "undecided_id", "prompt_end", "files")  # of use to the bridge alone
 
 
 def describe(archive: Archive, check: bool = False) -> dict[str, Any]:
@@ -56,9 +57,7 @@ def as_table(record: dict[str, Any]) -> str:
         "prompts": [f'"{prompt}"' for prompt in record["prompts"]],
         "recommended": record["recommended_flags"],
         "recommended_flags": None,
-        "config": {
-            name: value for name, value in record["config"].items() if name != "language_ids"
-        },
+        "config": {name: value for name, value in record["config"].items() if name not in _INNER},
         "special_ids": _runs(record["special_ids"]),
         "chat_template": bool(record["chat_template"]),
     }

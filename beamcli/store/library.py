@@ -1,6 +1,8 @@
 """All calls of transformers and PEFT. None of them runs code that comes with a checkpoint."""
 
+import hashlib
 import re
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
@@ -45,7 +47,7 @@ def _opening() -> Iterator[Any]:
     except BeamcliError:
         raise
     except Exception as error:  # the library's own share no base class
-        reason = " ".join(str(error).split())[:300] or last_line(error)
+        reason = " ".join(str(error).split()).partition(". ")[0][:300] or last_line(error)
         raise ModelError(f"transformers cannot open it: {reason}") from error
 
 
@@ -60,6 +62,15 @@ def with_weights(source: str, commit: str | None = None) -> Path:
 def weight_files(folder: Path) -> list[Path]:
     found = (sorted(folder.glob(pattern)) for pattern in WEIGHTS[0] + WEIGHTS[1])
     return next(filter(None, found), [])
+
+
+def digest(folder: Path) -> str:
+    """Of a checkpoint's weights and configs."""
+    whole = hashlib.sha256()
+    for path in *weight_files(folder), *sorted(folder.glob("*config.json")):
+        with open(path, "rb") as file:
+            whole.update(hashlib.file_digest(file, "sha256").digest())
+    return whole.hexdigest()[:16]
 
 
 def read_config(folder: Path, model_type: object) -> tuple[str, Any, Any]:
@@ -114,6 +125,9 @@ def merge_adapter(adapter: Path, base: Path, model_type: object, merged: Path) -
     """Writes the weights and the config of a base model with a PEFT adapter merged into it."""
     peft = imported("peft", "a PEFT adapter")
     model = load_model(base, read_config(base, model_type)[0], "auto")
-    with _opening():
+    with _opening(), warnings.catch_warnings():
+        warnings.filterwarnings("error", ".*missing adapter keys")  # it would merge nothing there
         adapted = peft.PeftModel.from_pretrained(model, str(adapter), torch_device="cpu")
+        if not hasattr(adapted, "merge_and_unload"):
+            raise ModelError("this kind of adapter cannot be merged into weights, as LoRA can")
         adapted.merge_and_unload().save_pretrained(merged)

@@ -59,7 +59,7 @@ def _whisper(tokenizer):
 
 def _captioner(tokenizer):
     decoder = tf.GPT2Config(
-        **_IDS, vocab_size=len(tokenizer), n_embd=24, n_head=2, n_layer=2, n_positions=64
+        **_IDS, vocab_size=len(tokenizer), n_embd=24, n_head=2, n_layer=2, n_positions=16
     )
     config = tf.VisionEncoderDecoderConfig.from_encoder_decoder_configs(
         tf.ViTConfig(**_VISION), decoder

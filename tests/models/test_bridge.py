@@ -12,6 +12,7 @@ import soundfile
 import torch
 import transformers
 from PIL import Image
+from safetensors.torch import load_file, save_file
 
 import beamcli
 from beamcli import DecodeOptions
@@ -184,7 +185,7 @@ def test_a_path_can_name_a_text(decode, tmp_path):
         json.loads, decode(f"{tmp_path}/a.txt\n{tmp_path}\n", *flags).out.splitlines()
     )
     assert (first["source"], first["path"]) == ("a b\nc", f"{tmp_path}/a.txt")
-    assert "no file" in second["error"]
+    assert "a folder" in second["error"]
 
 
 @pytest.mark.slow
@@ -204,6 +205,22 @@ def test_the_other_commands_work(checkpoints, run, tmp_path):
         done = run(*command)
         assert done.code == 0, (command, done.err)
     assert beamcli.info(tuned)["runs_on"] == "transformers"
+
+
+def test_the_output_cannot_be_a_listed_file(decode, tmp_path):
+    (text := tmp_path / "a.txt").write_text("a b\n")
+    code, _, err = decode(f"{text}\n", "--input-format", "paths", "-o", text)
+    assert (code, text.read_text()) == (2, "a b\n"), err
+
+
+@pytest.mark.slow
+def test_an_archive_is_refused_once_its_checkpoint_has_changed(tmp_path):
+    model, *_ = save_bridged(tmp_path / "model", "neox")
+    beamcli.export(tmp_path / "model", archive := tmp_path / "a.safetensors")
+    model.get_input_embeddings().weight.data += 1
+    model.save_pretrained(tmp_path / "model")
+    with pytest.raises(beamcli.ModelError, match="has changed"):
+        beamcli.load(archive)
 
 
 def test_remote_code_is_never_run(run, tmp_path):
@@ -246,3 +263,8 @@ def test_a_lora_adapter_is_merged_into_its_base(tmp_path, kind, runner):
         for name in ("adapter", "base")
     )
     assert found == pytest.approx(expected, abs=1e-2) != plain
+
+    weights = load_file(file := tmp_path / "adapter" / "adapter_model.safetensors")
+    save_file({name.replace("layers", "blocks"): w.clone() for name, w in weights.items()}, file)
+    with pytest.raises(beamcli.ModelError, match="missing adapter keys"):
+        beamcli.info(tmp_path / "adapter")

@@ -26,7 +26,10 @@ from tests.models.published import (
 
 FAMILIES = ["opus-mt", "nllb", "m2m100", "mbart-50", "bart", "t5", "mt5"]
 ADDED = ["{", "}", "Ö", "<sep>", "<sep>2"]
-pytestmark = pytest.mark.filterwarnings("ignore:Recommended. pip install sacremoses")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("ignore:Recommended. pip install sacremoses"),
+]
 
 
 def hash_of(folder, tokenizer=None):

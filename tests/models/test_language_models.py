@@ -77,6 +77,7 @@ def test_logits_equal_those_of_transformers(checkpoint, kernels):
             torch.testing.assert_close(logits, expected, atol=5e-4, rtol=0)
 
 
+@pytest.mark.slow_except("llama-4", "gemma3_text-1", "gpt2-4")
 @pytest.mark.parametrize("beam", [1, 4])
 def test_outputs_equal_those_of_transformers(checkpoint, beam):
     options = replace(SHORT, beam=beam, n_best=beam)
@@ -87,6 +88,7 @@ def test_outputs_equal_those_of_transformers(checkpoint, beam):
         )
 
 
+@pytest.mark.slow_except("llama", "gemma2")
 def test_a_line_has_the_same_bits_in_any_batch_and_when_scored(checkpoint):
     options = replace(SHORT, prompt=LINES[0] * 2 + " ")
     together = list(checkpoint.decoder.decode(LINES, options))

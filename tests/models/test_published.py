@@ -14,7 +14,10 @@ LINES = [*CORPUS, "a quiz"]  # the last has letters that the vocabularies lack
 MARKED = {"opus-mt-tc-big": ">>pob<< a cat", "madlad": "<2de> a cat", "bart": "a<mask> sat"}
 MARKED |= dict.fromkeys(["t5", "mt5"], "a <extra_id_0> sat on <extra_id_1> mat")
 MARKED |= dict.fromkeys(["mbart-50", "nllb"], "a <mask> sat")
-pytestmark = pytest.mark.filterwarnings("ignore:Recommended. pip install sacremoses")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("ignore:Recommended. pip install sacremoses"),
+]
 
 
 class Published:

@@ -1,7 +1,5 @@
 """The archive of a checkpoint that transformers runs. It holds all but the weights."""
 
-import hashlib
-import json
 from pathlib import Path
 from typing import Any
 
@@ -46,9 +44,13 @@ def describe_checkpoint(
     if not files:
         raise ModelError("it has no model.safetensors or pytorch_model.bin")
     details |= {"checkpoint": str(Path(source).resolve()) if is_local else source.partition("@")[0]}
-    details |= {"files": _digest([*files, *sorted(folder.path.glob("*config.json"))])}
+    details |= {"files": library.digest(folder.path)}
     writes = _limit(decoder, "max_target_positions", "max_decoder_position_embeddings")
-    reads = writes if decoder_only else _limit(config, "max_encoder_position_embeddings")
+    reads = (
+        writes
+        if decoder_only
+        else _limit(getattr(config, "encoder", config), "max_encoder_position_embeddings")
+    )
     metadata = Metadata(
         **fields,
         tokenizer=tokenizer.file_name,
@@ -145,12 +147,3 @@ def _add_whispers_frame(
 def _limit(config: Any, *names: str) -> int:
     found = (getattr(config, name, None) for name in (*names, *_LIMITS))
     return next((value for value in found if isinstance(value, int) and value > 1), _USUAL_LIMIT)
-
-
-def _digest(files: list[Path]) -> str:
-    """It makes the model's hash change with the weights."""
-    digests = []
-    for path in files:
-        with open(path, "rb") as file:
-            digests.append(hashlib.file_digest(file, "sha256").hexdigest())
-    return hashlib.sha256(json.dumps(digests).encode()).hexdigest()[:16]
