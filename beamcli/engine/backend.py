@@ -84,7 +84,7 @@ class Backend:
         methods = {m for m in ("embeddings", "encoder_states") if hasattr(self.modules[0], m)}
         for method in ("attention", "teacher_force"):
             methods |= {method} if all(hasattr(m, method) for m in self.modules) else set()
-        methods |= {"teacher_force"} if built_in else set()
+        methods |= {"teacher_force"} if len(self._readers) == len(self.modules) else set()
         names = str(self.device), str(self.dtype).removeprefix("torch.")
         size = _FILES_AT_ONCE if self.budget.sources else window_size(on_cpu, self.cores)
         self.capabilities = Capabilities(*names, on_cpu, size, frozenset(methods))
