@@ -61,12 +61,11 @@ class _Decoding(LongJob[str]):
         self._stream, self._is_json = stream, job.input_format == "jsonl"
         self._limit = MAX_RECORD_CHARACTERS if self._is_json else MAX_LINE_CHARACTERS
         self._diagnosis = Diagnosis(decoder, options, input_name(job.file))
-        reads_files = (
-            job.input_format == "paths" or decoder.pipeline.model.metadata.modality != "text"
-        )
-        if (
-            reads_files and is_file(job.output) and is_file(job.file)
-        ):  # a pipe can be read only once
+        # A model of audio or images takes the path itself.
+        reads_media = decoder.pipeline.model.metadata.modality != "text"
+        self._names_texts = job.input_format == "paths" and not reads_media
+        # A list in a pipe can be read only once, so it cannot be checked ahead.
+        if (reads_media or self._names_texts) and is_file(job.output) and is_file(job.file):
             paths = (line.strip() for line in InputFile(str(job.file), job.encoding).lines())
             for path in filter(os.path.isfile, paths):
                 check_output(job.output, {Path(path): "input"})
@@ -93,10 +92,7 @@ class _Decoding(LongJob[str]):
     def _item(self, line: str) -> str | DecodeInput | InputError:
         if self._is_json:
             return read_input(line)
-        # A model of audio or images takes the path itself.
-        reads_text = self._decoder.pipeline.model.metadata.modality == "text"
-        path = tidy(line, is_path=True).strip()
-        if not (self._job.input_format == "paths" and reads_text and path):
+        if not (self._names_texts and (path := tidy(line, is_path=True).strip())):
             return line
         try:
             return DecodeInput(read_text(path, self._job.encoding), extra={"path": path})

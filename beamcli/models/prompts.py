@@ -21,7 +21,7 @@ from torch.nn.functional import pad
 from beamcli.kernels.plain import KEY_BLOCK, Context, Kernels
 from beamcli.models.contract import running_the_model
 from beamcli.models.language_model import LanguageModel
-from beamcli.models.slots import Buckets
+from beamcli.models.slots import Buckets, unused_slots
 
 _NO_ATTENTION = "a language model has no attention to a source"
 
@@ -179,8 +179,7 @@ class PromptStepper:
 
     def _free_slots(self, ancestry: Tensor) -> Tensor:
         old, capacity = self._outputs, self._outputs.size(3)
-        free = ancestry.new_ones(capacity, dtype=torch.bool).index_fill_(0, ancestry.flatten(), 0)
-        slots = free.nonzero()[: len(ancestry), 0]
+        slots = unused_slots(ancestry, capacity)
         if len(slots) == len(ancestry):
             return slots
         self._outputs = _new_cache(self._prompts.model, 2 * capacity + 8 * len(ancestry))

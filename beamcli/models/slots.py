@@ -75,6 +75,12 @@ def _attention(model: Transformer, query: Tensor, source: Tensor, source_bias: T
     return model.weigh_source(query.transpose(1, 2), source, source_bias)
 
 
+def unused_slots(ancestry: Tensor, capacity: int) -> Tensor:
+    """Those that `ancestry` [N,T] does not list: N of them, or fewer if the pool is too small."""
+    free = ancestry.new_ones(capacity, dtype=torch.bool).index_fill_(0, ancestry.flatten(), 0)
+    return free.nonzero()[: len(ancestry), 0]
+
+
 class SlotStepper:
     """Runs the live rows alone, and gives them the slots that no hypothesis needs any more."""
 
@@ -121,8 +127,7 @@ class SlotStepper:
     def _free_slots(self, ancestry: Tensor) -> Tensor:
         """One for each row."""
         _, _, heads, capacity, width = self._caches[0].shape
-        free = ancestry.new_ones(capacity, dtype=torch.bool).index_fill_(0, ancestry.flatten(), 0)
-        slots = free.nonzero()[: len(ancestry), 0]
+        slots = unused_slots(ancestry, capacity)
         if len(slots) == len(ancestry):
             return slots
         # Slots that are never written take no memory, so the first guess can be generous.

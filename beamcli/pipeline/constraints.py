@@ -58,11 +58,8 @@ class Constraints:
             self.rules.append(self.choices.rule())
         # A language model's text always follows other text: a prefix its prompt, a term a word.
         self._continuations: list[Tokenizer] = []
-        if model.output_tokenizer(options) is not model.tokenizer:
-            self._continuations = [
-                model.output_tokenizer(options),
-                Continuation(model.tokenizer, "a"),
-            ]
+        if (after_prompt := model.output_tokenizer(options)) is not model.tokenizer:
+            self._continuations = [after_prompt, Continuation(model.tokenizer, "a")]
         self._term_ids = lru_cache(4096)(self._spell_term)
         if self._glossary:
             self._check_glossary(self._glossary)
