@@ -13,6 +13,8 @@ from beamcli.store.recommended import recommendation
 from tests.models.test_beam_against_transformers import LINES, Checkpoint
 from tests.toy_models import EchoModel, save_toy
 
+pytestmark = pytest.mark.slow
+
 SUMMARISER = {"num_beams": 4, "length_penalty": 2.0, "early_stopping": True}
 SUMMARISER |= {"min_length": 56, "max_length": 142, "no_repeat_ngram_size": 3}
 

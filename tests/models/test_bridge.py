@@ -20,6 +20,8 @@ from beamcli.io.media import read_audio, read_image
 from tests.models.bridged import save_bridged, save_picture, save_sound
 from tests.models.language_models import LINES, save_language_model
 
+pytestmark = pytest.mark.slow
+
 KINDS = ["pegasus", "led", "byt5", "neox", "mamba", "whisper", "captioner", "llava"]
 NEW = 8
 
@@ -58,7 +60,6 @@ def generated(checkpoint, source, **settings):
     return tuple(ids if kind == "whisper" else ids[read:])
 
 
-@pytest.mark.slow_except("3-pegasus", "3-whisper", "3-llava")
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("beam", [1, 3])
 def test_outputs_equal_those_of_transformers(checkpoints, kind, beam):
@@ -81,7 +82,6 @@ def test_outputs_equal_those_of_transformers(checkpoints, kind, beam):
     assert len({result.hypotheses[0].logprob for result in results}) == 3
 
 
-@pytest.mark.slow_except("whisper")
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_search_is_scored_as_it_was_found(checkpoints, kind):
     checkpoint = checkpoints(kind)
@@ -188,7 +188,6 @@ def test_a_path_can_name_a_text(decode, tmp_path):
     assert "a folder" in second["error"]
 
 
-@pytest.mark.slow
 def test_the_other_commands_work(checkpoints, run, tmp_path):
     captioner, (sources, references) = checkpoints("captioner"), (tmp_path / "in", tmp_path / "ref")
     sources.write_text("".join(f"{save_picture(tmp_path / f'{n}.png', n)}\n" for n in range(40)))
@@ -213,7 +212,6 @@ def test_the_output_cannot_be_a_listed_file(decode, tmp_path):
     assert (code, text.read_text()) == (2, "a b\n"), err
 
 
-@pytest.mark.slow
 def test_an_archive_is_refused_once_its_checkpoint_has_changed(tmp_path):
     model, *_ = save_bridged(tmp_path / "model", "neox")
     beamcli.export(tmp_path / "model", archive := tmp_path / "a.safetensors")
@@ -238,7 +236,6 @@ def test_without_the_extra_the_error_says_how_to_install_it(run, tmp_path, monke
     assert (code, 'pip install ".[transformers]"' in err) == (2, True), err
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "runner"), [("llama", "the tuned path"), ("neox", "transformers")]
 )

@@ -19,6 +19,8 @@ from beamcli.store.metadata import CONVERSION
 from tests.models.published import noise, read, take_weights, write, write_weights
 from tests.models.test_checkpoint_faults import add_tokens, without_tokenizer
 
+pytestmark = pytest.mark.slow
+
 NAME = "someone/model"
 
 
@@ -126,7 +128,6 @@ def test_an_older_conversion_serves_if_no_new_one_can_be_stored(
     assert hub.fetched == [], "it was fetched in vain"
 
 
-@pytest.mark.slow
 def test_a_model_that_a_mended_converter_changed_loses_its_former_hash(hub, layout):
     weights = take_weights(folder := layout("opus-mt"))
     stale = noise(*weights["model.shared.weight"].shape)
