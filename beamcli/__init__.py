@@ -18,7 +18,7 @@ from beamcli.jobs.options import DecodeJob, ScoreJob
 from beamcli.jobs.score import score_file, scored_lines
 from beamcli.options import DecodeInput, DecodeOptions, ScoreOptions
 from beamcli.progress import Progress
-from beamcli.results import Hypothesis, Result
+from beamcli.results import Hypothesis, Match, Result
 from beamcli.search.methods import Method
 from beamcli.search.rules import NO_TOKEN, HardRule, RuleStep, SoftRule
 
@@ -38,6 +38,7 @@ __all__ = [
     "HardRule",
     "Hypothesis",
     "InputError",
+    "Match",
     "Method",
     "ModelError",
     "Progress",

@@ -43,6 +43,7 @@ DEFAULT_STRENGTH = 0.5
 MAX_BEAM, MAX_STOP_CHARACTERS = 1024, 128
 LANGUAGE_MODEL_CAP = 256
 FAST_PRUNE = 1.0
+MEMORY_DEFAULTS = {"memory_reward": 14.0, "memory_threshold": 0.3}
 STARTING_PRUNE = 1.5  # what messages suggest for a model that has not been calibrated
 
 _BEAMS, _DIVERSE = {"strategy": ["beam", "diverse"]}, {"strategy": ["diverse"]}
@@ -166,7 +167,13 @@ class DecodeOptions(Options):
         "best", "How the finished outputs are ordered: best (by the method's score), mbr (by "
         "expected chrF against the rest of the beam), or your own reranker as pkg.module:Name.",
         SEARCH, metavar="NAME", takes_objects=True)
-    distinct: bool = option(False, "Leave repeated texts out of an n-best list.", SEARCH)
+    distinct: bool = option(
+        False, "Leave repeated texts out of an n-best list, and fill it with others where the beam "
+        "allows.", SEARCH)
+    margin: float | None = option(
+        None, "Keep every output of a list within X of the first one's log-probability per token. "
+        "Try 0.4.", DIVERSITY, least=0, most=1000)
+    exclude_source: bool = option(False, "Let no output be a copy of its source.", DIVERSITY)
     method: str | Any | None = option(
         None, "How finished outputs are ranked: raw, length-norm, gnmt, word-reward, "
         "bounded-reward, adaptive-reward, bp-norm, or your own method as pkg.module:Name. "
@@ -219,6 +226,16 @@ class DecodeOptions(Options):
     glossary: Name | None = option(
         None, "Lines of source term<TAB>target term. If a source contains the first, its output "
         "contains the second.", STEERING, role="glossary")
+    translation_memory: Name | None = option(
+        None, "Earlier translations, as source<TAB>target lines or a .tmx or .po file. An exact "
+        "match is used as it stands, and near matches guide the search.",
+        STEERING, role="translation memory")
+    memory_reward: float | None = option(
+        None, "What a near match of similarity 1 would add to the logit of its next token. "
+        "Default: as calibrated, else 14.", STEERING, least=0, most=50)
+    memory_threshold: float | None = option(
+        None, "The least similarity of a near match, from 0 to 1. Default: as calibrated, else "
+        "0.3.", STEERING, least=0, most=1)
     ban: Sequence[str] | None = option(
         None, "Keep this word or phrase out of every output. Repeat the flag for more.", STEERING)
     ban_file: Name | None = option(
@@ -281,6 +298,11 @@ class DecodeOptions(Options):
                 raise UsageError(f"--protect-pattern {pattern!r} is not valid: {error}") from None
         if self.protects and {self.input_as, self.output_as} != {"text"}:
             raise UsageError("--protect works on text, so leave out --input-as and --output-as")
+        if self.translation_memory and {self.input_as, self.output_as} != {"text"}:
+            raise UsageError("--translation-memory is text; leave out --input-as and --output-as")
+        for name in MEMORY_DEFAULTS:
+            if getattr(self, name) is not None and self.translation_memory is None:
+                raise UsageError(f"{flag_name(name)} needs --translation-memory")
         self._check_prompt_and_endings()
         if self.min_length and self.max_length and self.min_length > self.max_length:
             raise UsageError("--min-length is more than --max-length")
@@ -314,7 +336,7 @@ class DecodeOptions(Options):
                 "characters"
             )
         rewriting = ("protect", "protect_pattern", "split_sentences", "split_long")
-        for name in ("prefix", "term", "glossary", "stop_text", *rewriting):
+        for name in ("prefix", "term", "glossary", "translation_memory", "stop_text", *rewriting):
             if self.choices is not None and getattr(self, name):
                 raise UsageError(f"--choices decides the whole output; leave out {flag_name(name)}")
 

@@ -40,6 +40,15 @@ class Hypothesis:
         )
 
 
+@dataclass(frozen=True)
+class Match:
+    """A pair of a translation memory, and how like a line its source is, from 0 to 1."""
+
+    source: str
+    target: str
+    similarity: float
+
+
 @dataclass(frozen=True, kw_only=True)
 class Result:
     """The answer to one input line. A skipped line has an `error` and no hypotheses."""
@@ -56,6 +65,7 @@ class Result:
     error: str | None = None
     extra: Mapping[str, Any] = field(default_factory=dict, hash=False)  # of its `DecodeInput`
     warnings: tuple[str, ...] = ()  # signs that the winner has lost something, as short codes
+    match: Match | None = None  # the translation memory's best, if it has a near one
 
     @property
     def text(self) -> str:

@@ -18,7 +18,15 @@ from beamcli.io.inputs import input_name, is_standard
 from beamcli.io.output import check_output, files_in_use, open_output
 from beamcli.options import DecodeOptions, ModelOptions
 
-_SEARCH = ("beam", "prompt", "source_lang", "target_lang", "truncate", "batch_size")
+_SEARCH: tuple[str, ...] = (
+    "beam",
+    "prompt",
+    "source_lang",
+    "target_lang",
+    "truncate",
+    "batch_size",
+)
+_SEARCH += ("translation_memory",)
 
 
 def calibrate(
@@ -38,10 +46,12 @@ def calibrate(
     """Fit a model's length predictor and defaults to parallel text, as a new archive."""
     if is_standard(output):
         raise UsageError("an archive cannot go to stdout; give -o a file")
-    in_use = files_in_use({"reference": ref, "input": [source]})
+    memory = [search.get("translation_memory")] if search.get("translation_memory") else []
+    in_use = files_in_use({"reference": ref, "input": [source], "translation memory": memory})
     sources, references = read_parallel(source, ref, encoding, long_sources=True)
     check_output(output, in_use)
     settings: Any = search | where | {"max_lines": max_lines, "tokenize": tokenize}
+    settings["encoding"] = encoding
     with call.progress() as bar, lines_of(input_name(source)):
         report = beamcli.calibrate(
             model, sources, references, output, **settings, progress=bar.update

@@ -72,7 +72,7 @@ class Call:
     def with_files(self, options: DecodeOptions, encoding: str) -> DecodeOptions:
         """In the input's encoding, and with a copy of each pipe, which can be read only once."""
         changes: dict[str, Any] = {}
-        if options.glossary or options.ban_file:
+        if options.glossary or options.ban_file or options.translation_memory:
             changes["file_encoding"] = encoding
         for name, path in given_files(options).items():
             if Path(path).is_fifo():

@@ -126,7 +126,7 @@ class Backend:
         return beam_search(self.start_stepper(encoded, plan), *arguments)
 
     def start_stepper(self, encoded: Encoded, plan: Plan) -> Stepper:
-        normalise = len(self.modules) > 1 or not plan.search.has_soft_rules
+        normalise = len(self.modules) > 1 or not plan.search.reads_logits
         steppers = [encoding.stepper(normalise) for encoding in encoded]
         return Primed(Ensemble(steppers) if steppers[1:] else steppers[0], plan.search.lead_ids)
 

@@ -132,6 +132,8 @@ class Batch:
 
         prefixes, terms = [s.prefix for s in self.sources], [s.terms for s in self.sources]
         width, count = size(prefixes), size(terms)
+        matches = table([source.matches for source in self.sources], 2)
+        rewards = [[*s.rewards] + [0] * (matches.size(1) - len(s.rewards)) for s in self.sources]
         heads = [[*source.heads, *range(len(source.heads), count)] for source in self.sources]
         return (
             self._tensor([padded(ids, width) for ids in prefixes]).long(),
@@ -139,6 +141,9 @@ class Batch:
             table([source.guards for source in self.sources], 2),
             self._tensor(heads).long(),
             self._prompts,
+            table([source.copies for source in self.sources], 2),
+            matches,
+            self._tensor(rewards).float(),
         )
 
     def _tensor(self, values: Sequence[object]) -> Tensor:

@@ -103,9 +103,8 @@ class Graphs:
         else:
             assert isinstance(encoding, EncodedSources)
             needed = FixedStepper.arena_size(encoding.model, sizes)
-        required = tuple(
-            part.shape[1:] for part in (sentences.prefixes, sentences.terms, sentences.guards)
-        )
+        steering = sentences.prefixes, sentences.terms, sentences.guards, sentences.copies
+        required = tuple(part.shape[1:] for part in (*steering, sentences.matches))
         key = (sizes, required, settings, strategy, *(ranking for ranking, _ in rankings))
         if needed > len(self._arena):
             self._start_afresh(needed + needed // 4)
@@ -134,7 +133,7 @@ class Graphs:
         return self._graphs[key]
 
     def _stepper(self, encoding: Encoding, sizes: Buckets, settings: SearchSettings) -> FullStepper:
-        normalise = not settings.has_soft_rules
+        normalise = not settings.reads_logits
         if isinstance(encoding, Prompts):
             return FixedPromptStepper(encoding, sizes, self._arena, normalise)
         assert isinstance(encoding, EncodedSources)

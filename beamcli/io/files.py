@@ -4,7 +4,7 @@ import hashlib
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from beamcli.errors import RunError, UsageError
@@ -23,6 +23,14 @@ def check_writable(path: Path) -> None:
 def content_hash(path: str | os.PathLike[str]) -> str:
     with open(path, "rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:12]
+
+
+def version(path: str) -> object:
+    """Changes when the file does."""
+    with suppress(OSError):  # its reader says what is wrong
+        found = os.stat(path)
+        return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
+    return None
 
 
 def make_folder(path: Path) -> None:

@@ -54,6 +54,8 @@ def as_jsonl(result: Result, n_best: int) -> str:
         record["error"] = result.error
     if result.warnings:  # an input's own key of that name has always been copied
         record["beamcli_warnings" if "warnings" in result.extra else "warnings"] = result.warnings
+    if match := result.match:
+        record["match"] = vars(match) | {"similarity": _rounded(match.similarity)}
     for key, value in result.extra.items():
         while key in record or key in ("truncated", "error"):
             key = f"input_{key}"

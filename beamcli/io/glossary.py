@@ -13,18 +13,23 @@ _QUOTED = re.compile(r'"((?:[^"]|"")*)"')  # as a spreadsheet saves a cell
 
 
 def read_words(path: str | os.PathLike[str], encoding: str) -> list[str]:
-    return [_cell(line) for _, line in _entries(InputFile(path, encoding))]
+    return [_cell(line) for _, line in entries(InputFile(path, encoding))]
 
 
 def _cell(text: str) -> str:
-    quoted = _QUOTED.fullmatch(text.strip())
-    return one_spacing(quoted[1].replace('""', '"') if quoted else text)
+    return one_spacing(unquoted(text))
 
 
-def _entries(file: InputFile) -> Iterator[tuple[int, str]]:
+def unquoted(cell: str) -> str:
+    quoted = _QUOTED.fullmatch(cell.strip())
+    return quoted[1].replace('""', '"') if quoted else cell
+
+
+def entries(file: InputFile, limit: int = MAX_ENTRIES) -> Iterator[tuple[int, str]]:
+    """The lines that are not blank, with their numbers."""
     for number, line in enumerate(file.lines(), 1):
-        if number > MAX_ENTRIES:
-            raise file.error(f"is over the limit of {MAX_ENTRIES:,} lines", None)
+        if number > limit:
+            raise file.error(f"is over the limit of {limit:,} lines", None)
         if "\r" in line:
             raise file.error("has a lone carriage return; save it with LF or CRLF ends", number)
         if line.strip():
@@ -40,7 +45,7 @@ class Glossary:
         # By the source in lower case, then in its own
         self._targets: dict[str, dict[str, tuple[str, ...]]] = defaultdict(dict)
         lengths: dict[str, set[int]] = defaultdict(set)
-        for number, line in _entries(file):
+        for number, line in entries(file):
             fields = [_cell(field) for field in line.rstrip().split("\t")]
             if len(fields) != 2 or not all(fields):
                 raise file.error("an entry is a source term, one tab, and its target term", number)

@@ -114,4 +114,5 @@ class _Decoding(LongJob[str]):
             return FORMATS[self._job.format]
         from beamcli.jobs.pretty import PrettyFormat  # a pipe should not pay for importing rich
 
-        return PrettyFormat(self._decoder, self.sink.is_terminal, self._options.protects)
+        rewrites = self._options.protects or bool(self._options.translation_memory)
+        return PrettyFormat(self._decoder, self.sink.is_terminal, rewrites)

@@ -16,8 +16,8 @@ _CONFIDENCE_STYLES = ((0.7, "green"), (0.3, "yellow"), (0.0, "red"))
 
 
 class PrettyFormat:
-    def __init__(self, decoder: Decoder, is_terminal: bool, protects: bool) -> None:
-        self._decoder, self._protects = decoder, protects
+    def __init__(self, decoder: Decoder, is_terminal: bool, rewrites: bool) -> None:
+        self._decoder, self._rewrites = decoder, rewrites
         self._wraps = is_terminal or "COLUMNS" in os.environ
         self._console = Console(force_terminal=is_terminal, force_jupyter=False, soft_wrap=True)
 
@@ -27,6 +27,9 @@ class PrettyFormat:
         ]
         if result.error is not None:
             lines.append(Text(f"  skipped: {printable(result.error)}", "red"))
+        if match := result.match:
+            head = Text(f"  memory {match.similarity:.0%}: ", "dim")
+            lines.append(self._hanging(head, Text(printable(f"{match.source} → {match.target}"))))
         lines += [
             self._entry(rank, hypothesis)
             for rank, hypothesis in enumerate(result.hypotheses, 1)
@@ -37,8 +40,8 @@ class PrettyFormat:
         return capture.get()
 
     def _is_rewritten(self, hypothesis: Hypothesis, texts: list[str]) -> bool:
-        """By --protect, so that its tokens no longer spell its text."""
-        return self._protects and "".join(texts) != hypothesis.text
+        """By --protect or a translation memory, so that its tokens no longer spell its text."""
+        return self._rewrites and "".join(texts) != hypothesis.text
 
     def _entry(self, rank: int, hypothesis: Hypothesis) -> Text:
         line, head = (

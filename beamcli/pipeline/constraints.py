@@ -11,7 +11,9 @@ from beamcli.io.glossary import Glossary
 from beamcli.options import DecodeInput, DecodeOptions
 from beamcli.pipeline.bans import gather_bans
 from beamcli.pipeline.model import TextModel
+from beamcli.search.matches import Matches
 from beamcli.search.rules import Guards, NotFirst, rules_of
+from beamcli.search.spelling import NoCopy
 from beamcli.text.masking import SYNTAX
 from beamcli.text.sources import Source
 from beamcli.text.templates import Continuation, unescaped
@@ -36,6 +38,8 @@ class Constraints:
         self.rules = rules_of(options, lambda: model.targets.added_texts)
         self.rules += map(NotFirst, model.metadata.forbidden_first_ids)
         self.rules += [self._bans.build()] if self._bans else []
+        self.rules += [Matches()] if options.translation_memory is not None else []
+        self.rules += [NoCopy(model.spelling)] if options.exclude_source else []
         # So that an output invents no placeholder or tag, and needs no unknown token
         self.avoided: set[int] = set()
         if options.protects:
@@ -101,6 +105,7 @@ class Constraints:
             terms=terms,
             heads=heads,
             expected_length=line.expected_length,
+            copies=self._copies(source) if self._options.exclude_source and source.ids else (),
         )
         if sum(map(len, terms)) > MAX_TERM_TOKENS:
             raise InputError(f"the terms are over the limit of {MAX_TERM_TOKENS} tokens for a line")
@@ -119,6 +124,20 @@ class Constraints:
                 f"token, but an output may have {limit}; see --max-length"
             )
         return source
+
+    def _copies(self, source: Source) -> tuple[tuple[int, int], ...]:
+        model, options = self._model, self._options
+        is_text = options.input_as == "text"
+        text = source.text if is_text else model.targets.text(source.sentence_ids)
+        ids = model.output_tokenizer(options).encode(text.strip())
+        copies = [(model.spelling.key(ids), model.metadata.end_id)]
+        if options.beam == options.group_count:
+            # A lone beam that could not end would write filler, so it must leave at the last word.
+            pieces = [model.targets.added_texts[token] for token in ids]
+            words = [at for at, piece in enumerate(pieces) if any(map(str.isalnum, piece))]
+            starts = [at for at in words if pieces[at].startswith(" ")] or words
+            copies += [(model.spelling.key(ids[:at]), ids[at]) for at in starts[-1:]]
+        return tuple(copies)
 
     def _as_read(self, source: Source, line: DecodeInput) -> str:
         if self._options.input_as == "text" and not source.truncated:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
+from typing import TYPE_CHECKING
 
 from beamcli.engine.interface import Capabilities, Outcome
 from beamcli.errors import InputError, UsageError
@@ -12,11 +13,14 @@ from beamcli.pipeline.front_end import FrontEnd, Line
 from beamcli.pipeline.model import TextModel
 from beamcli.pipeline.passages import Decoded, Passages, Rounds
 from beamcli.pipeline.plan import make_plan
-from beamcli.pipeline.reranking import find_reranker, select
+from beamcli.pipeline.reranking import find_reranker, select, shortlist
 from beamcli.pipeline.symptoms import Symptoms
 from beamcli.results import EMPTY_HYPOTHESIS, Hypothesis, Result
 from beamcli.text.sources import Source, SourceEncoder
 from beamcli.text.tidying import NOT_TEXT, tidy
+
+if TYPE_CHECKING:
+    from beamcli.pipeline.memory import Memory
 
 Window = Sequence[str | DecodeInput | InputError]  # an error stands for a line that was unreadable
 
@@ -30,7 +34,12 @@ class Decoding(FrontEnd):
         )
         self._reranker = find_reranker(options.select)
         self._model, self._targets = model, model.target_decoder(options)
-        self._passages = Passages(model, options, self._constraints)
+        self._memory = None
+        if options.translation_memory is not None:
+            from beamcli.pipeline.memory import Memory  # numpy is too slow an import for `--help`
+
+            self._memory = Memory(model, options, self._constraints, self.plan)
+        self._passages = Passages(model, options, self._constraints, self._memory)
         self._for_prompt = lru_cache(64)(self._prepare_prompt)
         self._for_prompt(model.prompt(options))
         self._blank = Result(
@@ -59,6 +68,9 @@ class Decoding(FrontEnd):
 
     def rank(self, sources: Sequence[Source], outcomes: Sequence[Outcome]) -> list[Outcome]:
         pools = [list(map(self._with_text, outcome.hypotheses)) for outcome in outcomes]
+        for source, pool in zip(sources, pools, strict=True):
+            if text := source.stored_output:  # with whatever the vocabulary cannot spell
+                pool[:] = [replace(pool[0], text=text, finished=True)]
         lists = select([source.text for source in sources], pools, self._reranker, self._options)
         pairs = zip(outcomes, lists, strict=True)
         return [outcome._replace(hypotheses=chosen) for outcome, chosen in pairs]
@@ -93,6 +105,7 @@ class Decoding(FrontEnd):
     ) -> Result:
         _, symptoms = self._for_prompt(line.result.prompt)
         lengths = [found.expected_length for _, found in parts if found.expected_length is not None]
+        matches = [source.match for source, _ in parts if source.match]
         return replace(
             line.result,
             hypotheses=hypotheses,
@@ -100,6 +113,7 @@ class Decoding(FrontEnd):
             source_length=sum(source.length for source, _ in parts),
             end_steps=tuple(parts[0][1].end_steps) if parts else (),
             truncated=line.result.truncated or any(source.truncated for source, _ in parts),
+            match=max(matches, key=lambda match: match.similarity, default=None),
             warnings=symptoms.of((source, found.hypotheses[0]) for source, found in parts),
         )
 
@@ -110,16 +124,16 @@ class Decoding(FrontEnd):
         if given.prompt is not None:
             line.result = replace(line.result, prompt=NOT_TEXT.sub("\ufffd", given.prompt))
         encoder, _ = self._for_prompt(line.result.prompt)
+        given = self._constraints.with_options(replace(given, source=text))
         is_long = options.split_long and encoder.is_too_long(text)
         if options.split_sentences or options.protects or is_long:
             if encoder.check(text, line.number):
                 line.result = replace(line.result, truncated=True)
-            given = self._constraints.with_options(replace(given, source=text))
             line.rounds = self._passages.decode(given, line.number, encoder)
         else:
-            line.rounds = self._whole(
-                line, encoder.encode(text, line.number), self._constraints.with_options(given)
-            )
+            line.rounds = self._whole(line, encoder.encode(text, line.number), given)
+        if self._memory and self._memory.has(text):
+            line.rounds = self._from_memory(self._memory, encoder, given, line.rounds)
         self.complete(line, None)  # which starts the generator
 
     def _whole(self, line: Line, source: Source, given: DecodeInput) -> Rounds:
@@ -129,5 +143,23 @@ class Decoding(FrontEnd):
             line.result = replace(line.result, truncated=True, source=read)
         if not source.ids:
             return Decoded((EMPTY_HYPOTHESIS,), [])
-        (outcome,) = yield [self._constraints.add_to(source, given)]
+        source = self._constraints.add_to(source, given)
+        source = self._memory.guided(source, source.text) if self._memory else source
+        (outcome,) = yield [source]
         return Decoded(tuple(outcome.hypotheses), [(source, outcome)])
+
+    def _from_memory(
+        self, memory: "Memory", encoder: SourceEncoder, given: DecodeInput, search: Rounds
+    ) -> Rounds:
+        """The exact match, if it can be used. The search then only fills a longer list."""
+        source = None
+        if not encoder.is_too_long(given.source):
+            source = self._constraints.add_to(encoder.encode(given.source, 0), given)
+        if not (source and source.ids and (forced := memory.exact(source, given.source))):
+            return (yield from search)
+        (outcome,) = yield [forced]
+        pool = list(outcome.hypotheses)
+        if self._options.n_best > 1:
+            searched = yield from search
+            pool += [found for found in searched.hypotheses if found.text != pool[0].text]
+        return Decoded(tuple(shortlist(pool, self._options)), [(forced, outcome)])

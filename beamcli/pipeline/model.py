@@ -4,7 +4,7 @@ import difflib
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from itertools import chain
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ from beamcli.declaration import flag_name
 from beamcli.errors import ModelError, UsageError
 from beamcli.options import LANGUAGE_MODEL_CAP, DecodeOptions
 from beamcli.pipeline.media import MediaEncoder
+from beamcli.search.spelling import Spelling
 from beamcli.store.metadata import Metadata
 from beamcli.text.losses import Losses
 from beamcli.text.sources import SourceEncoder
@@ -67,6 +68,10 @@ class TextModel:
     def tags(self) -> dict[str, int]:
         """The target languages that a line may name at its start, as OPUS-MT's do."""
         return self.metadata.languages if "target_lang?" in self.metadata.before_source else {}
+
+    @cached_property
+    def spelling(self) -> Spelling:
+        return Spelling(self.targets.added_texts)
 
     def prompt(self, options: DecodeOptions) -> str:
         return self.metadata.prompt if options.prompt is None else options.prompt

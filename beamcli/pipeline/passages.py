@@ -4,9 +4,10 @@ import re
 import unicodedata
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import chain, pairwise, product
 from statistics import fmean
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from beamcli.engine.interface import Outcome
 from beamcli.options import DecodeInput, DecodeOptions
@@ -21,6 +22,9 @@ from beamcli.text.sources import Source, SourceEncoder
 from beamcli.text.targets import on_one_line
 from beamcli.text.tokenizers import LANGUAGE_TAG
 from beamcli.text.words import is_unspaced
+
+if TYPE_CHECKING:
+    from beamcli.pipeline.memory import Memory
 
 # In "%s: cannot open the file: %m" the two ends are no part of the sentence.
 _LABEL, _DETAIL = re.compile(rf"(?:{ITEM.pattern}:\s+)+"), re.compile(rf":\s*{ITEM.pattern}\.?\Z")
@@ -43,8 +47,14 @@ Rounds = Generator[list[Source], list[Outcome], Decoded]
 
 
 class Passages:
-    def __init__(self, model: TextModel, options: DecodeOptions, constraints: Constraints) -> None:
-        self.options, self.constraints = options, constraints
+    def __init__(
+        self,
+        model: TextModel,
+        options: DecodeOptions,
+        constraints: Constraints,
+        memory: "Memory | None",
+    ) -> None:
+        self.options, self.constraints, self.memory = options, constraints, memory
         self.losses, self._has_tags = model.losses, bool(model.tags)
         self._patterns = list(map(re.compile, options.protect_pattern or ()))
         self.stand_ins = (
@@ -82,7 +92,7 @@ class _Passage:
 
     def rounds(self) -> Rounds:
         if not self._spans:
-            unchanged = replace(EMPTY_HYPOTHESIS, text=self._joined([], {}))
+            unchanged = replace(EMPTY_HYPOTHESIS, text=self._joined([], [], {}))
             return Decoded((unchanged,), [])
         terms, count = list(self._line.terms or ()), len(self._spans)
         sources = [self._source(index, terms if count == 1 else []) for index in range(count)]
@@ -102,7 +112,8 @@ class _Passage:
         # A sentence with a shorter list repeats its last output.
         size = (max if options.split_sentences or options.protects else min)(map(len, lists))
         ranks = ([pool[min(rank, len(pool) - 1)] for pool in lists] for rank in range(size))
-        joined = (_summed(outputs, self._joined(outputs, translations)) for outputs in ranks)
+        read = [source for source, _ in parts]
+        joined = (_summed(outputs, self._joined(read, outputs, translations)) for outputs in ranks)
         return Decoded(tuple(joined), parts)
 
     def _place_terms(
@@ -177,20 +188,42 @@ class _Passage:
         share = (end - start) / sum(last - first for first, last in self._spans) if length else 0
         prefix = None if index else self._line.prefix
         part = DecodeInput(cast.sentence, prefix, terms, length and length * share)
-        source = cast.required_of(self._encoded(cast, is_sentence=True))
-        return self._shared.constraints.add_to(source, part)
+        add_to, memory = self._shared.constraints.add_to, self._shared.memory
+        source = add_to(cast.required_of(self._encoded(cast, is_sentence=True)), part)
+        if memory is None:
+            return source
+        text, is_alone = self._masked.restored(self._masked.text[start:end]), len(self._spans) == 1
+        if memory.has(text) and not self._encoder.is_too_long(text):
+            plain = self._encoder.encode(self._tag + text, self._number, even_if_blank=True)
+            if forced := memory.exact(add_to(plain, part), text):
+                return forced
+        # The placeholders around a line's one sentence help to find its matches.
+        text = self._masked.restored(self._masked.text) if is_alone else text
+        return memory.guided(source, text, partial(self._with_stand_ins, cast))
 
-    def _joined(self, outputs: Sequence[Hypothesis], phrases: dict[str, str]) -> str:
+    def _with_stand_ins(self, cast: Cast, translation: str) -> str:
+        if not self._stand_ins:
+            return translation
+        translation = BREAK.sub(" ", ITEM.sub(" ", translation))
+        for item in cast.items:
+            translation = translation.replace(self._masked.restored(item), item, 1)
+        return cast._replace(sentence=self._shared.losses.with_plain_typography(translation)).text()
+
+    def _text_of(self, source: Source, output: Hypothesis, cast: Cast) -> str:
+        if source.stored_output or not self._stand_ins:
+            return on_one_line(output.text.strip())  # a language model may write line breaks
+        text = on_one_line(self._stand_ins.swapped_back(output, cast).strip())
+        text = self._ending_like(text, cast.sentence)
+        return self._in_capitals(text) if self._is_shouted else text
+
+    def _joined(
+        self, sources: Sequence[Source], outputs: Sequence[Hypothesis], phrases: dict[str, str]
+    ) -> str:
         masked, pieces, size, taken = self._masked, list[str](), 0, 0
         translated: list[Span] = []
-        for (start, end), cast, output in zip(self._spans, self._casts, outputs, strict=True):
-            text = self._stand_ins.swapped_back(output, cast) if self._stand_ins else output.text
-            text = on_one_line(text.strip())  # a language model may write line breaks
-            text = self._ending_like(text, cast.sentence) if self._stand_ins else text
-            text, gap = (
-                self._in_capitals(text) if self._is_shouted else text,
-                masked.text[taken:start],
-            )
+        texts = map(self._text_of, sources, outputs, self._casts)
+        for (start, end), text in zip(self._spans, texts, strict=True):
+            gap = masked.text[taken:start]
             if translated and (not gap or (gap == " " and not masked.pairs)):
                 gap = _space_between(pieces[-1], text)
             translated.append((size + len(gap), size := size + len(gap) + len(text)))

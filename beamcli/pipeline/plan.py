@@ -12,7 +12,7 @@ from beamcli.errors import UsageError
 from beamcli.options import LANGUAGE_MODEL_CAP, DecodeOptions, LengthSource
 from beamcli.pipeline.model import TextModel
 from beamcli.pipeline.relevance import only_relevant, unused_by_method
-from beamcli.pipeline.reranking import pool_size
+from beamcli.pipeline.reranking import fills_list, pool_size
 from beamcli.plugins import instantiate, is_plugin, resolve
 from beamcli.search.methods import Gnmt, Method, find_method
 from beamcli.search.rules import Rule
@@ -45,6 +45,8 @@ def make_plan(
         beam=options.beam,
         groups=options.group_count,
         prune=options.prune,
+        margin=options.margin,
+        spelling=model.spelling if fills_list(options) else None,
         start_id=start_id,
         lead_ids=tuple(lead_ids),
         end_id=metadata.end_id,

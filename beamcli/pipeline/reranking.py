@@ -9,7 +9,7 @@ from typing import Any
 from beamcli.errors import RunError
 from beamcli.options import DecodeOptions
 from beamcli.plugins import describe, instantiate, is_plugin, resolve, running_plugins
-from beamcli.results import Hypothesis
+from beamcli.results import EMPTY_HYPOTHESIS, Hypothesis
 
 Pools = list[list[Hypothesis]]
 Reranker = Callable[[list[str], Pools], Sequence[Sequence[float]]]  # sources, lists -> new scores
@@ -17,8 +17,14 @@ Reranker = Callable[[list[str], Pools], Sequence[Sequence[float]]]  # sources, l
 
 def pool_size(options: DecodeOptions) -> int:
     """How many hypotheses the search must give `select`."""
-    whole_pool = options.select != "best" or (options.distinct and options.n_best > 1)
-    return options.beam if whole_pool else options.n_best
+    is_filtered = (options.distinct or options.margin is not None) and options.n_best > 1
+    return options.beam if options.select != "best" or is_filtered else options.n_best
+
+
+def fills_list(options: DecodeOptions) -> bool:
+    """Whether the search drops repeated texts and goes on. A reranker may count the repeats."""
+    has_spare_beams = options.beam > options.group_count
+    return options.distinct and options.n_best > 1 and options.select == "best" and has_spare_beams
 
 
 def find_reranker(select: Any) -> Reranker | None:
@@ -34,6 +40,8 @@ _made_once = cache(instantiate)  # it may load a model, and a sweep asks for eac
 def select(
     sources: list[str], pools: Pools, reranker: Reranker | None, options: DecodeOptions
 ) -> Pools:
+    if options.exclude_source:  # the length cap or a prefix can overrule the search's own rule
+        pools = [_without_copies(*pair) for pair in zip(sources, pools, strict=True)]
     if reranker is not None:
         with running_plugins():
             answer = reranker(sources, list(map(list, pools)))
@@ -42,9 +50,17 @@ def select(
         except (TypeError, ValueError) as error:
             problem = f"{describe(options.select)} must give a finite number for each hypothesis"
             raise RunError(f"{problem}, in a list for each source ({error})") from error
-    if options.distinct:  # afterwards, since a repeated text rightly has more votes
-        pools = list(map(_distinct, pools))
-    return [pool[: options.n_best] for pool in pools]
+    return [shortlist(pool, options) for pool in pools]
+
+
+def shortlist(pool: list[Hypothesis], options: DecodeOptions) -> list[Hypothesis]:
+    if options.distinct:  # after reranking, where a repeated text rightly has more votes
+        pool = _distinct(pool)
+    if options.margin is not None:
+        means = [found.logprob / max(found.length, 1) for found in pool]
+        floor = means[0] - options.margin
+        pool = [found for found, mean in zip(pool, means, strict=True) if mean >= floor]
+    return pool[: options.n_best]
 
 
 def by_consensus(sources: list[str], pools: Pools) -> list[list[float]]:
@@ -60,6 +76,11 @@ def _rescored(pool: list[Hypothesis], scores: Sequence[float]) -> list[Hypothesi
         raise ValueError("one is NaN or infinite")
     rescored = (replace(found, score=float(new)) for found, new in zip(pool, scores, strict=True))
     return sorted(rescored, key=lambda hypothesis: -hypothesis.score)
+
+
+def _without_copies(source: str, pool: list[Hypothesis]) -> list[Hypothesis]:
+    others = [found for found in pool if found.text != source.strip()]
+    return others or [EMPTY_HYPOTHESIS]
 
 
 def _distinct(pool: list[Hypothesis]) -> list[Hypothesis]:

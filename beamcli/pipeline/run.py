@@ -1,9 +1,7 @@
 """The one path of decoding and scoring: windows of items in, results out, in order."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from itertools import accumulate, islice
 from threading import Event
@@ -12,6 +10,7 @@ from typing import Any, TypeVar
 from beamcli.declaration import given_files
 from beamcli.engine.interface import Batches, Outcome, Scheduler, gather
 from beamcli.errors import InputError, RunError
+from beamcli.io.files import version
 from beamcli.options import DecodeOptions, ScoreOptions
 from beamcli.pipeline.decoding import Decoding
 from beamcli.pipeline.front_end import FrontEnd, Line
@@ -31,7 +30,7 @@ class Pipeline:
 
     def prepare(self, options: DecodeOptions | ScoreOptions) -> FrontEnd:
         """Check the options and read their files, unless that was done for a recent call."""
-        files = list(map(_version, given_files(options).values()))
+        files = list(map(version, given_files(options).values()))
         key = _identities(options), files, options, getattr(options, "has_chosen_beam", None)
         for known, front_end in list(self._prepared):
             if known == key:
@@ -140,10 +139,3 @@ def _identities(options: DecodeOptions | ScoreOptions) -> list[int]:
         *(getattr(options, "rule", None) or ()),
     )
     return [0 if isinstance(plugin, str) else id(plugin) for plugin in plugins]
-
-
-def _version(path: str) -> object:
-    with suppress(OSError):  # its reader says what is wrong
-        found = os.stat(path)
-        return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
-    return None

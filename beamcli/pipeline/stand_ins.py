@@ -100,6 +100,8 @@ class StandIns:
     def swapped_back(self, output: Hypothesis, cast: Cast) -> str:
         """The output's text, with each item's character in its stand-in's place."""
         text = BREAK.sub("\ufffd", ITEM.sub("\ufffd", output.text))
+        if not output.ids:  # --exclude-source left no output
+            return "".join(cast.items)
         ends = {
             index: len(self._targets.text(output.ids[: output.ids.index(stand_in.token) + 1]))
             for index, stand_in in enumerate(cast.stand_ins)

@@ -32,7 +32,7 @@ class Symptoms:
 
     def of(self, parts: Iterable[tuple[Source, Hypothesis]]) -> tuple[str, ...]:
         """Each sentence of a line, with its best output."""
-        found = {code for part in parts for code in self._codes(*part)}
+        found = {code for part in parts if not part[0].stored_output for code in self._codes(*part)}
         return tuple(code for code in CODES if code in found)
 
     def _codes(self, source: Source, output: Hypothesis) -> Iterator[str]:

@@ -32,7 +32,8 @@ class Ranker:
         self._size = ranking.n_best if self._groups == 1 else self._beam
         self._expected = expected.float().repeat_interleave(self._groups)
         self._bonus = ranking.method.start_bonus(sentences, live)
-        self._pool = FinishedPool(sentences.caps, self._size, live.ids.size(2))
+        self._pool = FinishedPool(sentences.caps, self._size, live.ids.size(2), self._groups)
+        self._spelling = settings.spelling and settings.spelling.on(sentences.rows)
         self._decided = torch.zeros_like(sentences.rows).bool()  # the stop rule has fired
         self._held_back = torch.zeros_like(sentences.rows)  # ends that required terms put off
 
@@ -48,7 +49,7 @@ class Ranker:
             # Few beams hold all terms, so b real ends would come long after the sentence is over.
             self._held_back[rows] += step.held_back.sum(1) * (counts > 0)
         if self._stop != "exact":
-            return self._decided[rows] & (counts >= self._size) | exhausted
+            return self._decided[rows] & self._pool.scores[rows, -1].isfinite() | exhausted
         final = (self._bound(step, step.sentences.caps) <= self._pool.scores[rows, -1]) | exhausted
         # To stay exact, a group goes on penalising until the later ones are final too.
         later_ones_too = final.view(-1, self._groups).flip(1).cumprod(1).flip(1).bool()
@@ -60,7 +61,7 @@ class Ranker:
 
     def lists(self) -> list[list[Hypothesis]]:
         """One for each sentence."""
-        lists = self._pool.lists(self._groups)
+        lists = self._pool.lists()
         if self._groups == 1:
             return lists
         merged = (
@@ -78,7 +79,8 @@ class Ranker:
             rows = step.sentences.rows[step.ending]
             # The lists of several groups are merged by score, so none of them has a winner.
             fixed = self._decided[rows] & (self._groups == 1)
-            self._pool.add(rows, step.ended, step.length, scores, fixed)
+            keys = self._spelling.keys(step.ended.ids, step.length) if self._spelling else None
+            self._pool.add(rows, step.ended, step.length, scores, fixed, keys)
 
     def _rule_fires(self, step: Step) -> Tensor:
         """Whether the stop rule holds after this step. It never looks at the list's size."""

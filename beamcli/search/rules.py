@@ -33,6 +33,7 @@ class RuleStep(NamedTuple):
     guards: Any = None  # [N,any,2], for `Guards`
     state: Any = None  # [N,...], for a rule that has one
     prompt: Any = None  # [N,any]: a language model's tokens, then NO_TOKEN. Empty for other models.
+    sentences: Any = None  # each one's row of `Sentences`, for the built-in rules
 
     def last(self, count: int) -> Tensor:
         """Each hypothesis's last tokens [N,count], with NO_TOKEN before its start."""
@@ -74,6 +75,8 @@ class HardRule(Rule, ABC):
 
 class SoftRule(Rule, ABC):
     """Changes the scores that the search adds up, which start as the model's log-probabilities."""
+
+    reads_logits = True  # without them, the model's own quicker softmax serves
 
     @abstractmethod
     def adjust(self, scores: Tensor, step: RuleStep) -> Tensor:
@@ -191,7 +194,7 @@ class Bans(HardRule):
         return state
 
 
-class _Tabled(Rule):
+class Tabled(Rule):
     """Its tables are numpy's until a search starts, and then tensors on that search's device."""
 
     def __init__(self, *arrays: Any) -> None:
@@ -202,7 +205,7 @@ class _Tabled(Rule):
         return position.new_ones(())
 
 
-class Choices(_Tabled, HardRule):
+class Choices(Tabled, HardRule):
     """A trie whose nodes are numbered level by level, so that a node's children are neighbours.
 
     The tables are each node's first child, each node's token, and 0, 1, ... for the most children.
@@ -229,7 +232,7 @@ class Choices(_Tabled, HardRule):
         return (children * (their_tokens == tokens[:, None])).amax(1)
 
 
-class StopTexts(_Tabled):
+class StopTexts(Tabled):
     """The token that completes one of the texts ends its hypothesis, as the end token does.
 
     The table [states,V] gives the next state: 1 if no text is begun, and 0 if one is complete.

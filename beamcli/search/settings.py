@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from beamcli.options import StopRule
 from beamcli.search.methods import Method
 from beamcli.search.rules import Rule, SoftRule
+from beamcli.search.spelling import Spelling
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -14,6 +15,8 @@ class SearchSettings:
     beam: int
     groups: int = 1  # divides the beam
     prune: float | None = None
+    margin: float | None = None
+    spelling: Spelling | None = None  # if a list is to hold each text once
     start_id: int
     lead_ids: tuple[int, ...] = ()  # what the decoder reads before the start token
     end_id: int
@@ -29,8 +32,12 @@ class SearchSettings:
 
     @property
     def has_soft_rules(self) -> bool:
-        """If so, the model gives the search its logits, and not yet their log-probabilities."""
         return any(isinstance(rule, SoftRule) for rule in self.rules)
+
+    @property
+    def reads_logits(self) -> bool:
+        """If so, the model gives the search its logits, and not yet their log-probabilities."""
+        return any(isinstance(rule, SoftRule) and rule.reads_logits for rule in self.rules)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,10 +5,12 @@ Shapes: B sentences, K beams, N list entries, S source tokens, R room for the lo
 
 import math
 from collections.abc import Callable
+from itertools import zip_longest
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from beamcli.results import Hypothesis
 from beamcli.search.candidates import Candidates
@@ -26,28 +28,22 @@ class Sentences(NamedTuple):
     guards: Tensor  # [B,guards,2], likewise
     heads: Tensor  # [B,terms]: the longest of each term's alternatives, which may be itself
     prompts: Tensor  # [B,S] or [B,0]: what a language model has read, padded with NO_TOKEN
+    copies: Tensor  # [B,copies,2], for `NoCopy`
+    matches: Tensor  # [B,T,2], for `Matches`
+    rewards: Tensor  # [B,T], likewise
 
     @staticmethod
-    def start(
-        caps: Tensor,
-        text_mask: Tensor,
-        seeds: Tensor,
-        prefixes: Tensor | None = None,
-        terms: Tensor | None = None,
-        guards: Tensor | None = None,
-        heads: Tensor | None = None,
-        prompts: Tensor | None = None,
-    ) -> "Sentences":
+    def start(caps: Tensor, text_mask: Tensor, seeds: Tensor, *given: Tensor | None) -> "Sentences":
+        """`given` are the fields from the prefixes on. Any that is missing is empty."""
         rows = torch.arange(len(caps), device=caps.device)
-        prefixes = rows.new_zeros(len(rows), 0) if prefixes is None else prefixes
-        terms = rows.new_zeros(len(rows), 0, 0) if terms is None else terms
-        guards = rows.new_zeros(len(rows), 0, 2) if guards is None else guards
-        if heads is None:
-            heads = torch.arange(terms.size(1), device=caps.device).repeat(len(rows), 1)
-        prompts = rows.new_zeros(len(rows), 0) if prompts is None else prompts
-        return Sentences(
-            rows, caps.float(), text_mask, seeds, prefixes, terms, guards, heads, prompts
-        )
+        empty = {"terms": (0, 0), "guards": (0, 2), "copies": (0, 2), "matches": (0, 2)}
+        fields = {
+            name: rows.new_zeros(len(rows), *empty.get(name, (0,))) if tensor is None else tensor
+            for name, tensor in zip_longest(Sentences._fields[4:], given)
+        }
+        if (count := fields["terms"].size(1)) > fields["heads"].size(1):
+            fields["heads"] = torch.arange(count, device=caps.device).repeat(len(rows), 1)
+        return Sentences(rows, caps.float(), text_mask, seeds, **fields)
 
     def by_group(self, groups: int) -> "Sentences":
         """Each as many times as it has groups."""
@@ -106,24 +102,35 @@ class Step(NamedTuple):
 class FinishedPool:
     """Each sentence's best N finished hypotheses. A sentence keeps its row to the end."""
 
-    def __init__(self, caps: Tensor, size: int, room: int) -> None:
+    def __init__(self, caps: Tensor, size: int, room: int, groups: int) -> None:
         batch, device = len(caps), caps.device
-        self._caps = caps
+        self._caps, self._groups = caps, groups
         self.scores = torch.full((batch, size), -math.inf, dtype=torch.float32, device=device)
         self.counts = torch.zeros(batch, dtype=torch.long, device=device)  # all that ever finished
         self._totals = torch.zeros_like(self.scores)
         self._lengths = self.counts.new_zeros(batch, size)
+        self._keys = self.counts.new_zeros(batch, size)  # of their texts, where those must differ
         self._ids = self.counts.new_zeros(batch, size, room)
         self._token_logprobs = self.scores.new_zeros(batch, size, room)
 
     def add(
-        self, rows: Tensor, ended: Beams, length: Tensor, scores: Tensor, fixed: Tensor
+        self,
+        rows: Tensor,
+        ended: Beams,
+        length: Tensor,
+        scores: Tensor,
+        fixed: Tensor,
+        keys: Tensor | None,
     ) -> None:
         """Merge in the hypotheses whose score [rows,K] is finite. At a tie the earlier one wins.
 
-        `fixed` [rows] marks the lists whose first entry stays first.
+        `fixed` [rows] marks the lists whose first entry stays first. Of a sentence's hypotheses
+        with equal `keys` [rows,K], only the best is kept.
         """
         size = self.scores.size(1)
+        self.counts[rows] += scores.isfinite().sum(1)
+        if keys is not None:
+            scores = self._without_repeats(rows, keys, scores, fixed)
         priority = torch.cat([self.scores[rows], scores], 1)
         priority[:, 0].masked_fill_(fixed, math.inf)
         order = priority.argsort(dim=1, descending=True, stable=True)[:, :size]
@@ -133,12 +140,29 @@ class FinishedPool:
             (self._lengths, length.long().expand_as(scores)),
             (self._ids, ended.ids),
             (self._token_logprobs, ended.token_logprobs),
+            *([] if keys is None else [(self._keys, keys)]),
         ):
             kept[rows] = entries(torch.cat([kept[rows], new], 1), order)
-        self.counts[rows] += scores.isfinite().sum(1)
 
-    def lists(self, groups: int) -> list[list[Hypothesis]]:
-        longest = int(self._lengths.max())
+    def _without_repeats(self, rows: Tensor, keys: Tensor, scores: Tensor, fixed: Tensor) -> Tensor:
+        """Strikes the repeats among the kept scores, and gives the new scores without theirs."""
+        size, groups = self.scores.size(1), self._groups
+        shape = len(rows) // groups, -1
+        merged = torch.cat([self.scores[rows], scores], 1)
+        is_kept = torch.arange(merged.size(1), device=rows.device) < size
+        priority = merged.clone()
+        priority[:, 0].masked_fill_(fixed, math.inf)
+        # At a tie a kept one wins, or two groups could take a text from each other for ever.
+        order = (~is_kept).repeat(groups).byte().argsort(stable=True)
+        order = order[priority.view(shape)[:, order].argsort(dim=1, descending=True, stable=True)]
+        repeated = repeats(torch.cat([self._keys[rows], keys], 1).view(shape).gather(1, order))
+        repeated = torch.empty_like(repeated).scatter_(1, order, repeated)
+        merged = merged.masked_fill(repeated.view_as(merged), -math.inf)
+        self.scores[rows] = merged[:, :size]
+        return merged[:, size:]
+
+    def lists(self) -> list[list[Hypothesis]]:
+        longest, groups = int(self._lengths.max()), self._groups
         histories = (self._ids[:, :, :longest], self._token_logprobs[:, :, :longest])
         finished = self._lengths != self._caps[:, None]
         columns = (self.scores, self._totals, self._lengths, finished, *histories)
@@ -163,3 +187,10 @@ def last_tokens(prefixes: Tensor, position: Tensor, count: int) -> tuple[Tensor,
     """-> [B,K,count], and which of them exist [count]. The others repeat the first token."""
     places = position + torch.arange(-count, 0, device=position.device)
     return prefixes.index_select(2, places.clamp(min=0)), places >= 0
+
+
+def repeats(keys: Tensor) -> Tensor:
+    """Whether each key [B,C] has occurred before in its row."""
+    ordered, order = keys.sort(dim=1, stable=True)
+    repeated = pad(ordered[:, 1:] == ordered[:, :-1], (1, 0))
+    return torch.empty_like(repeated).scatter_(1, order, repeated)

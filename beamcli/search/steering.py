@@ -48,7 +48,7 @@ class Steering:
     def restrict(
         self,
         logprobs: Tensor,
-        logits: Tensor | None,  # if there are soft rules
+        logits: Tensor | None,  # if a rule reads them
         sentences: Sentences,
         live: Beams,
         row_of: Tensor,
@@ -71,7 +71,7 @@ class Steering:
         rows = _Rows(beams, steps_left, forced == NO_TOKEN, row_of)
         steps, scores = list(self._steps(live, beams, position, logits, sentences)), logprobs
         forced_scores = logprobs.gather(1, forced.clamp(min=0)[:, None])
-        if logits is not None:
+        if settings.has_soft_rules:
             scores = _adjusted(logprobs.clone(), steps)
             adjusted = scores.gather(1, forced.clamp(min=0)[:, None])
             forced_scores = adjusted.where(adjusted.isfinite(), forced_scores)
@@ -104,6 +104,23 @@ class Steering:
             kept = scores.gather(1, tokens).where(rows.free[:, None], forced_scores)
             scores.masked_fill_(is_forced, -math.inf).scatter_(1, tokens, kept)
         return scores, held_back
+
+    def keep_to_margin(
+        self, scores: Tensor, live: Beams, row_of: Tensor, position: Tensor, best_finished: Tensor
+    ) -> None:
+        """Strikes each token that would leave a beam too far behind its sentence's best.
+
+        A beam may always take its likeliest token or go on with a term, so it is never stuck.
+        """
+        assert self._settings.margin is not None
+        beams, likeliest = _beam_of_each(len(scores), live, row_of), scores.amax(1)
+        by_sentence = (live.totals + likeliest[row_of]).view(len(best_finished), -1)
+        best = by_sentence.amax(1).maximum(best_finished)[beams // by_sentence.size(1)]
+        floors = best - self._settings.margin * (position + 1) - live.totals.flatten()[beams]
+        is_behind = scores < floors.minimum(likeliest)[:, None]
+        if self.terms is not None:
+            is_behind.scatter_(1, self.terms.next_tokens().flatten(0, 1)[beams], False)
+        scores.masked_fill_(is_behind, -math.inf)
 
     def ends(self, candidates: Candidates, sentences: Sentences, position: Tensor) -> Tensor:
         """Which of them [B,C] finish their hypothesis."""
@@ -148,9 +165,9 @@ class Steering:
         is_written = torch.arange(live.ids.size(2), device=beams.device) < position
         written = live.ids.flatten(0, 1)[beams].where(is_written, NO_TOKEN)
         start_ids = (*self._settings.lead_ids, self._settings.start_id)
-        owners = beams // live.ids.size(1)
+        owners = sentences.keep(beams // live.ids.size(1))
         step = RuleStep(written, position, start_ids, self._settings.end_id, logits)
-        step = step._replace(guards=sentences.guards[owners], prompt=sentences.prompts[owners])
+        step = step._replace(guards=owners.guards, prompt=owners.prompts, sentences=owners)
         for rule, state in zip(self._settings.rules, self._states, strict=True):
             yield rule, step if state is None else step._replace(state=state.flatten(0, 1)[beams])
 

@@ -67,16 +67,19 @@ class Search:
         """
         groups, sentences, row_of = self._settings.groups, self._sentences, layout.row_of()
         originals = sentences.rows[::groups] // groups  # [B], in the whole batch
-        logits = logprobs if self._settings.has_soft_rules else None
+        logits = logprobs if self._settings.reads_logits else None
         logprobs = logprobs if logits is None else logits.log_softmax(1)
         # One NaN or infinite logit spreads over its whole row.
         broken = logprobs[:, 0].isnan()[row_of] & self._live.totals.isfinite()
         self._failed[originals] |= broken.view(len(originals), -1).any(1)
+        best_finished = self._best_finished[sentences.rows]
         scores, held_back = self._steering.restrict(
             logprobs, logits, sentences, self._live, row_of, self.position
         )
+        if self._settings.margin is not None:
+            best = self._best_finished.view(-1, groups)[originals].amax(1)
+            self._steering.keep_to_margin(scores, self._live, row_of, self.position, best)
 
-        best_finished = self._best_finished[sentences.rows]
         frontier = Frontier(
             self._settings,
             self.position,
@@ -141,7 +144,10 @@ class Search:
         if self._settings.fixed_shapes:
             ending, width = self._sentences.rows, size
         else:
-            ending = ends[:, :size].any(1).nonzero()[:, 0]
+            # The groups of a sentence are compared for repeated texts, so they come together.
+            together = self._settings.groups if self._settings.spelling else 1
+            any_ends = ends[:, :size].reshape(-1, together * top.totals.size(1)).any(1)
+            ending = any_ends.repeat_interleave(together).nonzero()[:, 0]
             width = int(survivors.totals.isfinite().sum(1).max().clamp(1, size))  # of the fullest
         return Step(
             length=(self.position + 1).float(),

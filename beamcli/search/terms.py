@@ -16,7 +16,7 @@ from torch.nn.functional import pad
 
 from beamcli.search.candidates import Extensions, best_extensions
 from beamcli.search.rules import NO_TOKEN
-from beamcli.search.state import Sentences, entries
+from beamcli.search.state import Sentences, entries, repeats
 
 
 class Terms(NamedTuple):
@@ -87,7 +87,7 @@ def allocate(
 
     banks = terms.extend(parents, tokens).lacking()
     real = sums.isfinite() & (banks <= steps_left[:, None].clamp(min=0))
-    real &= ~_repeats((parents * scores.size(1) + tokens).where(real, -1))
+    real &= ~repeats((parents * scores.size(1) + tokens).where(real, -1))
     bank_count = terms.ids.size(1) * terms.ids.size(2) + 1
     members = (banks[:, :, None] == torch.arange(bank_count, device=banks.device)) & real[
         :, :, None
@@ -98,10 +98,3 @@ def allocate(
     columns = sums.where(real, -math.inf), parents, tokens, banks
     sums, parents, tokens, banks = (column.gather(1, order) for column in columns)
     return (sums, parents, tokens), banks
-
-
-def _repeats(keys: Tensor) -> Tensor:
-    """Whether each key [B,C] has occurred before in its row."""
-    ordered, order = keys.sort(dim=1, stable=True)
-    repeated = pad(ordered[:, 1:] == ordered[:, :-1], (1, 0))
-    return torch.empty_like(repeated).scatter_(1, order, repeated)

@@ -7,7 +7,7 @@ from typing import Any
 from beamcli.declaration import as_flags
 from beamcli.store.archive import Archive
 from beamcli.store.check import check_model
-from beamcli.store.metadata import Metadata
+from beamcli.store.metadata import MEMORY, Metadata
 from beamcli.store.recommended import recommendation
 from beamcli.text.tidying import printable
 
@@ -53,7 +53,10 @@ def as_table(record: dict[str, Any]) -> str:
         "prompt": f'"{record["prompt"]}"' if record["prompt"] else None,
         "forbidden_ids": _runs(record["forbidden_ids"]),
         "languages": list(record["languages"]),
-        "tuned": [as_flags({"method": name} | values) for name, values in record["tuned"].items()],
+        "tuned": [
+            as_flags(values if name == MEMORY else {"method": name} | values)
+            for name, values in record["tuned"].items()
+        ],
         "prompts": [f'"{prompt}"' for prompt in record["prompts"]],
         "recommended": record["recommended_flags"],
         "recommended_flags": None,

@@ -16,6 +16,7 @@ CONVERSION = 1  # raise it when a converter is mended, so that caches are conver
 BUILT_IN = "transformer"  # the `architecture` of models/transformer.py
 LANGUAGE_MODEL = "language-model"  # and that of models/language_model.py
 BRIDGED = "transformers"  # the library runs it, from its checkpoint; see models/bridge.py
+MEMORY = "translation-memory"  # its entry in `tuned`, beside those of the methods
 METADATA_FILE = "beamcli.json"
 PREDICTOR_FILE = "length_predictor.safetensors"
 SAFETENSORS_SUFFIX = ".safetensors"

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from beamcli.errors import InputError, UsageError
+from beamcli.results import Match
 from beamcli.text.tidying import MAX_LINE_CHARACTERS, NOT_TEXT, NOT_TEXT_ADVICE
 from beamcli.text.tokenizers import Tokenizer
 
@@ -26,10 +27,19 @@ class Source:
     terms: tuple[tuple[int, ...], ...] = ()  # and what they hold
     heads: tuple[int, ...] = ()  # for the first terms, the place of their longest alternative
     guards: tuple[tuple[int, int], ...] = ()  # see `Guards` in search/rules.py
+    matches: tuple[tuple[int, int], ...] = ()  # with their rewards; see search/matches.py
+    rewards: tuple[float, ...] = ()
+    copies: tuple[tuple[int, int], ...] = ()  # see `NoCopy` in search/spelling.py
+    match: Match | None = None  # the translation memory's best
     expected_length: float | None = None
     targets: tuple[list[int], ...] = ()  # to be scored, in place of a search
     tail: int = 0  # a template's tokens after the sentence
     media: Media | None = None  # what the model reads in place of `ids`
+
+    @property
+    def stored_output(self) -> str | None:
+        """An exact match's translation. The search is then only made to score it."""
+        return self.match.target if self.match and self.match.similarity == 1 else None
 
     @property
     def sentence_ids(self) -> list[int]:

@@ -3,13 +3,11 @@
 import re
 import unicodedata
 
-_UNSPACED = re.compile(
-    "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u2e80-\u9fff\U00020000-\U0003ffff]"
-)
+UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u2e80-\u9fff\U00020000-\U0003ffff]")
 
 
 def is_unspaced(character: str) -> bool:
-    return bool(_UNSPACED.match(character))
+    return bool(UNSPACED.match(character))
 
 
 def is_letter(character: str) -> bool:

@@ -30,6 +30,7 @@ SETTINGS = [
     {"repetition_penalty": 1.5, "strategy": "sample", "seed": 1},
     {"prefix": "c", "term": ["a b"], "prune": 2.0, "ban": ["d", "b c"], "no_repeat_ngram": 2},
     {"strategy": "diverse", "term": ["a b", "d"], "min_length": 5},
+    {"strategy": "diverse", "groups": 2, "margin": 0.3, "distinct": True, "exclude_source": True},
 ]
 
 
@@ -75,6 +76,15 @@ def warnings(monkeypatch):
 def test_it_equals_the_ordinary_search(transformer, warnings, given):
     assert_as_ordinary(with_graphs(transformer, Recorder()), transformer, batch_size=5, **given)
     assert warnings == []
+
+
+@pytest.mark.slow
+def test_a_translation_memory_works_in_a_graph(transformer, warnings, tmp_path):
+    (memory := tmp_path / "memory.tsv").write_text("a c b\td d a\nb b\tc a\n")
+    decoder = with_graphs(transformer, recorder := Counting())
+    assert_as_ordinary(decoder, transformer, translation_memory=memory)
+    assert warnings == []
+    run_on_fake_tensors(recorder.steps[0])
 
 
 @pytest.mark.slow

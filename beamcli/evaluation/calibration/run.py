@@ -11,7 +11,7 @@ from beamcli.api import load
 from beamcli.declaration import as_flags
 from beamcli.errors import UsageError
 from beamcli.evaluation.calibration.pairs import LEAST_LINES, split_pairs
-from beamcli.evaluation.calibration.tuning import tune
+from beamcli.evaluation.calibration.tuning import tune, tune_memory
 from beamcli.evaluation.metrics.quality import (
     DEFAULT_TOKENIZE,
     UNRELATED_ADVICE,
@@ -24,6 +24,7 @@ from beamcli.io.aligned import checked_parallel
 from beamcli.io.files import check_writable
 from beamcli.options import DecodeOptions, DType
 from beamcli.progress import StageProgress
+from beamcli.store.metadata import MEMORY
 from beamcli.text.tidying import printable
 
 _SOUND_LINES = 150  # to tune on
@@ -99,6 +100,8 @@ def calibrate(
     prompt: str | None = None,
     source_lang: str | None = None,
     target_lang: str | None = None,
+    translation_memory: str | os.PathLike[str] | None = None,
+    encoding: str = "utf-8",  # of the translation memory
     max_lines: int = DEFAULT_MAX_LINES,
     tokenize: str = DEFAULT_TOKENIZE,
     truncate: bool = False,
@@ -133,14 +136,27 @@ def calibrate(
             raise UsageError(f"{path} is also the model; write to another file")
         archive.check_can_save_as(path)
 
+        memory: dict[str, Any] = {}
+        if translation_memory is not None:
+            memory = {
+                "translation_memory": os.fspath(translation_memory),
+                "file_encoding": encoding,
+            }
+            decoder.prepare(replace(options, **memory))  # a bad file is refused before the work
+
         from beamcli.evaluation.calibration.trials import Trials
 
         trials = partial(Trials, options=options, tokenize=tokenize, progress=progress)
         tuning_side, held_side = trials(decoder, tuning_pairs), trials(decoder, held_pairs)
         fit, previous_method = tuning_side.fit_lengths(), decoder.default_method
         tuning = tune(partial(tuning_side.bleu_of, fit.expected))
-        before = held_side.quality("Held out, before", previous_method, None)
-    recommended = {"method": tuning.method, "prune": tuning.prune}
+        if memory:
+            with_memory = partial(tuning_side.quality, "Tuning the memory", **memory)
+            values = tune_memory(lambda tried: with_memory(prune=tuning.prune, **tried).bleu)
+            tuning = replace(tuning, tuned=tuning.tuned | {MEMORY: values})
+            del with_memory
+        before = held_side.quality("Held out, before", method=previous_method, **memory)
+    recommended: dict[str, Any] = {"method": tuning.method, "prune": tuning.prune}
     metadata = replace(
         decoder.pipeline.model.metadata,
         prompt=decoder.pipeline.model.prompt(options),
@@ -159,7 +175,8 @@ def calibrate(
     # What is reported is what the written file does. One model is in memory at a time.
     del decoder, tuning_side, held_side
     with load(path.resolve(), device=device, dtype=dtype, threads=threads) as written:
-        after = trials(written, held_pairs).quality("Held out, after", tuning.method, tuning.prune)
+        after = trials(written, held_pairs).quality("Held out, after", **recommended, **memory)
+    used = {"translation_memory": memory["translation_memory"]} if memory else {}
     return Calibration(
         tuning_lines=len(tuning_pairs),
         held_out_lines=len(held_pairs),
@@ -168,8 +185,8 @@ def calibrate(
         ratio_error=fit.ratio_error,
         predictor_error=fit.predictor_error,
         tuned=tuning.tuned,
-        previous={"method": previous_method, "prune": None},
-        recommended=recommended,
+        previous={"method": previous_method, "prune": None} | used,
+        recommended=recommended | used,
         before=before,
         after=after,
         signature=signature,

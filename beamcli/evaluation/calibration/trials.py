@@ -12,7 +12,7 @@ from beamcli.api import Decoder
 from beamcli.engine.batch import Batch
 from beamcli.engine.interface import gather
 from beamcli.engine.scheduler import LocalScheduler, Work
-from beamcli.errors import InputError, RunError
+from beamcli.errors import BeamcliError, InputError, RunError
 from beamcli.evaluation.calibration.lengths import LengthFit, fit_lengths
 from beamcli.evaluation.calibration.pairs import Pair, reference_lists
 from beamcli.evaluation.calibration.tuning import Setting
@@ -72,11 +72,15 @@ class Trials:
         text = self._model.targets.text
         return [self.references.bleu([text(pool[0].ids) for pool in pools]) for pools in by_setting]
 
-    def quality(self, stage: str, method: str, prune: float | None) -> Quality:
-        """Of what `decode` gives with these two options."""
-        outcomes = self._run(stage, Batch.answer, method=method, prune=prune)
-        text = self._model.targets.text
-        return self.references.quality([text(outcome.hypotheses[0].ids) for outcome in outcomes])
+    def quality(self, stage: str, **changes: Any) -> Quality:
+        """Of what `decode` gives with these options."""
+        advance, pairs = start_stage(self._progress, stage, len(self._pairs)), self._pairs
+        front_end = self._pipeline.prepare(replace(self._options, **changes))
+        try:
+            (results,) = self._pipeline.run(front_end, [[p.source for p in pairs]], advance)
+        except BeamcliError as error:
+            raise type(error)(error.message, error.line and pairs[error.line - 1].number) from None
+        return self.references.quality([result.text for result in results])
 
     def _run(self, stage: str, work: Work, **changes: Any) -> list[Any]:
         advance, abandoned = start_stage(self._progress, stage, len(self._sources)), Event()

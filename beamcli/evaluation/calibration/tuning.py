@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import product
 
+from beamcli.options import MEMORY_DEFAULTS
 from beamcli.pipeline.plan import DEFAULT_LENGTH_SCALES
 from beamcli.search.methods import METHODS, BoundedReward
 from beamcli.search.settings import Ranking
@@ -13,9 +14,10 @@ _VALUES = {
     "reward": (0.1, 0.3, 0.6, 1.0, 1.5),
 }
 _DEFAULTS = {"length_scale": DEFAULT_LENGTH_SCALES["ratio"], "reward": BoundedReward.reward}
+_MEMORY_VALUES = {"memory_reward": (5.0, 9.0, 20.0, 28.0), "memory_threshold": (0.2, 0.45, 0.6)}
 PRUNES = (1.0, 1.5, 2.5, 4.0)
 _PREFERRED_METHOD = "bp-norm"  # its one parameter leaves the least room to fit noise
-_TIE = 0.1  # BLEU
+_TIE, _MEMORY_TIE = 0.1, 0.3  # BLEU
 _METHOD_TIE = 1.0  # about what the luckiest of these settings gains on a few hundred lines
 
 
@@ -59,6 +61,20 @@ def tune(bleu_of: Callable[[Sequence[Setting], float | None], list[float]]) -> T
     # The tightest of the best: it is the fastest, and the surest guard at beams wider than this.
     prune = next(prune for prune in scores if scores[prune] >= max(scores.values()) - _TIE)
     return Tuning({name: setting.values for name, (setting, _) in best.items()}, method, prune)
+
+
+def tune_memory(bleu_with: Callable[[dict[str, float]], float]) -> dict[str, float]:
+    """One option after the other. A value must clearly beat the default."""
+    best = dict(MEMORY_DEFAULTS)
+    top = bleu_with(best)
+    for name, values in _MEMORY_VALUES.items():
+        trials = [best | {name: value} for value in values]
+        bleu, found = max(
+            zip(map(bleu_with, trials), trials, strict=True), key=lambda pair: pair[0]
+        )
+        if bleu > top + _MEMORY_TIE:
+            top, best = bleu, found
+    return best
 
 
 def _settings(method: str) -> list[Setting]:

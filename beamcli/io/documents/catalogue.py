@@ -37,6 +37,7 @@ class Catalogue:
             raise InputError(f"is not PO; {_SHAPE}", int(line[1]) if line else None) from None
         forms = re.search(r"nplurals\s*=\s*([1-9])\b", entries.metadata.get("Plural-Forms", ""))
         self._plural_forms = int(forms[1]) if forms else None
+        self._translated = entries.translated_entries()  # which are neither fuzzy nor obsolete
         self._empty = [
             entry
             for entry in entries
@@ -48,6 +49,14 @@ class Catalogue:
             for entry in self._empty
             for text in _texts(entry)
         ]
+
+    def translations(self) -> list[tuple[str, str]]:
+        """Its finished entries, as a translation memory."""
+        pairs: list[tuple[str, str]] = []
+        for entry in self._translated:
+            forms = [text for _, text in sorted(entry.msgstr_plural.items())] or [entry.msgstr]
+            pairs += zip(_texts(entry), [*forms, forms[0]], strict=False)
+        return [(a.strip(), b.strip()) for a, b in pairs if a.strip() and b.strip()]
 
     def filled(self, translations: Sequence[str | None]) -> str:
         lines = [

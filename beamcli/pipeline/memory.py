@@ -1,0 +1,127 @@
+"""A translation memory: a source's exact match, or what its near matches suggest to the search."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import lru_cache
+from itertools import accumulate
+from weakref import WeakValueDictionary
+
+from beamcli.engine.interface import Plan
+from beamcli.errors import UsageError
+from beamcli.io.files import version
+from beamcli.io.translations import read_translations
+from beamcli.options import MEMORY_DEFAULTS, DecodeOptions
+from beamcli.pipeline.constraints import Constraints
+from beamcli.pipeline.model import TextModel
+from beamcli.results import Match
+from beamcli.search.matches import CONTEXT
+from beamcli.search.rules import NO_TOKEN
+from beamcli.store.metadata import MEMORY
+from beamcli.text.matching import WORD, SentenceIndex, words_of
+from beamcli.text.sources import Source
+from beamcli.text.words import one_spacing
+
+_MOST_MATCHES, _MOST_TOKENS = 16, 1024  # for one source
+_TEMPERATURE = 0.15  # a match that is this much less similar has 1/e of the say
+_NEAREST = 0.99  # for sources that differ only in case, so that 1 always means an exact match
+
+
+class _Pairs:
+    def __init__(self, pairs: list[tuple[str, str]]) -> None:
+        self.targets = {one_spacing(source): target for source, target in pairs}  # the last wins
+        self.sources = list(self.targets)
+        self.index = SentenceIndex(self.sources)
+
+
+_in_use = WeakValueDictionary[object, _Pairs]()  # so that all sets of options share one index
+
+
+class Memory:
+    def __init__(
+        self, model: TextModel, options: DecodeOptions, constraints: Constraints, plan: Plan
+    ) -> None:
+        metadata, path = model.metadata, str(options.translation_memory)
+        if metadata.modality != "text":
+            raise UsageError("--translation-memory matches text, and this model reads none")
+        languages = (
+            options.source_lang or metadata.source_lang,
+            options.target_lang or metadata.target_lang,
+        )
+        key = path, version(path), options.file_encoding, languages
+        self._pairs = _in_use[key] = _in_use.get(key) or _Pairs(
+            read_translations(path, options.file_encoding, languages)
+        )
+        if not self._pairs.sources:
+            model.warn_once(f"{path} has no finished translations, so it changes nothing")
+        given = {n: v for n in MEMORY_DEFAULTS if (v := getattr(options, n)) is not None}
+        values = MEMORY_DEFAULTS | metadata.tuned.get(MEMORY, {}) | given
+        self._reward, self._threshold = values["memory_reward"], values["memory_threshold"]
+        self._model, self._options, self._constraints = model, options, constraints
+        self._plan, self._ids = plan, lru_cache(4096)(model.output_tokenizer(options).encode)
+
+    def has(self, text: str) -> bool:
+        return one_spacing(text) in self._pairs.targets
+
+    def exact(self, source: Source, text: str) -> Source | None:
+        """The source with its stored translation forced on it, unless that breaks its steering."""
+        if (target := self._pairs.targets.get(text := one_spacing(text))) is None:
+            return None
+        ids, spelt = (*self._ids(target), self._model.metadata.end_id), self._model.targets.text
+        heads = source.heads or range(len(source.terms))
+        met = {
+            head for head, term in zip(heads, source.terms, strict=True) if spelt(term) in target
+        }
+        forced = replace(source, prefix=ids, terms=(), heads=(), match=Match(text, target, 1.0))
+        is_allowed = (
+            met == set(heads)
+            and target.startswith(spelt(source.prefix))
+            and (self._options.min_length or 0) <= len(ids) <= self._plan.cap(forced)
+            and not self._constraints.is_banned(ids)
+            and not any(stop in target for stop in self._constraints.stop_texts)
+            and not (self._options.exclude_source and one_spacing(target) == text)
+        )
+        return forced if is_allowed else None
+
+    def guided(self, source: Source, text: str, as_written: Callable[[str], str] = str) -> Source:
+        """`as_written` gives a stored translation as the model would write it for this source."""
+        pairs, words, tokens = self._pairs, set(words_of(text)), list[tuple[int, int, float]]()
+        nearest = pairs.index.nearest(one_spacing(text), _MOST_MATCHES, self._threshold)
+        matches = [
+            Match(stored := pairs.sources[place], pairs.targets[stored], min(similarity, _NEAREST))
+            for place, similarity in nearest
+        ]
+        for match, weight in zip(matches, _weights(matches), strict=True):
+            # A name or a number that only the match's source has would be wrong here.
+            foreign = {word for word in words_of(match.source) if word.isalnum()} - words
+            tokens += [(NO_TOKEN, 0, 0.0)] * CONTEXT
+            tokens += self._rewards(as_written(match.target), foreign, weight)
+        best = matches[0] if matches else None
+        del tokens[_MOST_TOKENS:]
+        places, rewards = tuple(row[:2] for row in tokens), tuple(row[2] for row in tokens)
+        return replace(source, matches=places, rewards=rewards, match=best)
+
+    def _rewards(
+        self, target: str, foreign: set[str], weight: float
+    ) -> Iterator[tuple[int, int, float]]:
+        """Each token, how often the target has had it so far, and its reward."""
+        ids, counts = self._ids(target)[:_MOST_TOKENS], Counter[int]()
+        texts = [self._model.targets.added_texts[token].lower() for token in ids]
+        words = (word for word in WORD.finditer("".join(texts)) if word[0] in foreign)
+        unwanted = {place + 1 for word in words for place in range(*word.span())}
+        for token, text, end in zip(ids, texts, accumulate(map(len, texts)), strict=True):
+            counts[token] += 1
+            yield (
+                token,
+                counts[token],
+                self._reward * weight if text and end not in unwanted else 0.0,
+            )
+
+
+def _weights(matches: list[Match]) -> list[float]:
+    """Their squares add up to at most 1. So a match that stands out counts almost in full, and a
+    crowd of equal ones counts in full only where they agree."""
+    shares = [math.exp(match.similarity / _TEMPERATURE) for match in matches]
+    pairs = zip(matches, shares, strict=True)
+    return [match.similarity**2 * math.sqrt(share / sum(shares)) for match, share in pairs]

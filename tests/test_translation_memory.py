@@ -1,0 +1,227 @@
+import gzip
+import json
+import math
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import beamcli
+from beamcli import DecodeInput, DecodeOptions, RuleStep
+from beamcli.io.translations import read_translations
+from beamcli.search.matches import CONTEXT, Matches
+from beamcli.search.state import Sentences
+from beamcli.text.matching import SentenceIndex, words_of
+
+PAIRS = [
+    ("She bought a new car yesterday.", "Gestern hat sie einen neuen Wagen gekauft."),
+    ("He bought a new car today.", "Heute hat er einen neuen Wagen gekauft."),
+    ("Save %s now", "»%s«  jetzt sichern ✔"),
+]
+NEAR = "She bought a new car today."
+TMX = """<?xml version="1.0" encoding="{}"?>
+<tmx version="1.4"><header srclang="en-US"/><body>
+<tu><tuv xml:lang="de-DE"><seg>Grüße &amp; <ph>%s</ph></seg></tuv>
+<tuv xml:lang="EN-us"><seg>Greetings &amp; <ph>%s</ph></seg></tuv></tu>
+<tu><tuv xml:lang="en-US"><seg>Untranslated</seg></tuv></tu>{}
+</body></tmx>"""
+PO = """msgid "Open"\nmsgstr "Aufmachen"\n
+#, fuzzy\nmsgid "Close"\nmsgstr "Zu"\n
+msgid "one file"\nmsgid_plural "%d files"\nmsgstr[0] "eine Datei"\nmsgstr[1] "%d Dateien"\n
+msgctxt "menu"\nmsgid "Open"\nmsgstr ""\n"""
+
+
+@pytest.fixture(scope="module")
+def decoder():
+    with beamcli.load(device="cpu") as decoder:
+        yield decoder
+
+
+@pytest.fixture
+def memory(tmp_path):
+    path = tmp_path / "memory.tsv"
+    path.write_text("".join(f"{source}\t{target}\n" for source, target in PAIRS))
+    return path
+
+
+def decoded(decoder, line, **options):
+    return next(decoder.decode([line], DecodeOptions(**options)))
+
+
+TOKENS = st.lists(st.integers(0, 4), max_size=6)
+
+
+@given(st.lists(TOKENS, min_size=1, max_size=3), TOKENS)
+def test_the_rule_is_a_softmax_of_rewarded_logits(targets, written):
+    scores = torch.randn(1, 6, generator=torch.Generator().manual_seed(1)).log_softmax(1)
+    squares, tokens, rewards = [0.0] * 6, [], []
+    for weight, target in enumerate(targets, 1):
+        ranks = [target[: place + 1].count(token) for place, token in enumerate(target)]
+        tokens += [(-1, 0)] * CONTEXT + list(zip(target, ranks, strict=True))
+        rewards += [0.0] * CONTEXT + [float(weight)] * len(target)
+        for place, token in enumerate(target):
+            ours, theirs = ([None] * CONTEXT + ids for ids in (written, target[:place]))
+            same = max(n for n in range(CONTEXT + 1) if not n or ours[-n:] == theirs[-n:])
+            if token not in written or (same >= 2 and written.count(token) < ranks[place]):
+                squares[token] += (weight * (same + 1) / (CONTEXT + 1)) ** 2
+    expected = (scores + torch.tensor(squares).sqrt()).log_softmax(1)
+    fields = [None] * 6 + [torch.tensor([tokens]), torch.tensor([rewards])]
+    sentences = Sentences.start(torch.ones(1), None, None, *fields)
+    step = RuleStep(torch.tensor([[*written, -1]]), torch.tensor([len(written)]), (0,), 5)
+    found = Matches().adjust(scores, step._replace(sentences=sentences))
+    assert torch.allclose(found, expected, atol=1e-5)
+
+
+def edit_distance(ours, theirs):
+    row = list(range(len(theirs) + 1))
+    for word in ours:
+        before, row = row, [row[0] + 1]
+        for at, other in enumerate(theirs):
+            row.append(min(before[at] + (word != other), before[at + 1] + 1, row[-1] + 1))
+    return row[-1]
+
+
+SENTENCES = st.lists(st.sampled_from(["a", "B", "cd", "猫", "!"]), min_size=1, max_size=6).map(
+    " ".join
+)
+
+
+@given(st.lists(SENTENCES, max_size=12), SENTENCES)
+def test_the_index_finds_what_comparing_all_finds(sentences, text):
+    ours, stored = words_of(text), map(words_of, sentences)
+    values = [1 - edit_distance(ours, theirs) / max(len(ours), len(theirs)) for theirs in stored]
+    expected = sorted((value for value in values if value >= 0.3), reverse=True)[:4]
+    found = SentenceIndex(sentences).nearest(text, 4, 0.3)
+    assert [similarity for _, similarity in found] == pytest.approx(expected)
+    assert [values[place] for place, _ in found] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"beam": 1},
+        {"prune": 1},
+        {"strategy": "diverse"},
+        {"strategy": "sample", "seed": 1},
+        {"protect": True},
+    ],
+    ids=str,
+)
+def test_near_matches_guide_and_exact_ones_stand(decoder, memory, options):
+    assert "Wagen" not in decoded(decoder, NEAR, **options).text
+    lines = [NEAR, "Save  %s now ", "Where is the station?"]
+    near, exact, far = decoder.decode(lines, DecodeOptions(translation_memory=memory, **options))
+    assert "Wagen" in near.text
+    assert near.match.similarity == pytest.approx(6 / 7)
+    assert (exact.text, exact.match.similarity, exact.warnings) == (PAIRS[2][1], 1, ())
+    plain = decoded(decoder, lines[2], **options).hypotheses[0]
+    assert (far.text, far.hypotheses[0].score, far.match) == (plain.text, plain.score, None)
+
+
+@pytest.mark.parametrize("line", [NEAR, PAIRS[0][0]])
+def test_the_logprob_stays_the_models(decoder, memory, line):
+    result = decoded(decoder, line, translation_memory=memory, n_best=3)
+    assert len({found.text for found in result.hypotheses}) == 3
+    for found, scored in zip(
+        result.hypotheses, next(decoder.score([result])).hypotheses, strict=True
+    ):
+        assert math.isclose(found.logprob, scored.logprob, abs_tol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "steering", [{"ban": ["Wagen"]}, {"term": ["Auto"]}, {"prefix": "Sie"}, {"max_length": 5}]
+)
+def test_steering_overrules_an_exact_match(decoder, memory, steering):
+    result = decoded(decoder, PAIRS[0][0], translation_memory=memory, **steering)
+    assert result.text != PAIRS[0][1]
+    assert result.match.similarity == 0.99
+
+
+def test_steering_that_an_exact_match_meets_leaves_it(decoder, memory):
+    line = DecodeInput(PAIRS[0][0], prefix="Gestern", terms=["Wagen"])
+    assert decoded(decoder, line, translation_memory=memory).match.similarity == 1
+
+
+def test_each_sentence_of_a_paragraph_is_looked_up(decoder, memory):
+    options = {"translation_memory": memory, "split_sentences": True, "protect": True}
+    text = decoded(decoder, "I am tired. Save %s now", **options).text
+    assert text == f"Ich bin müde. {PAIRS[2][1]}"
+
+
+def test_a_record_names_the_match(decode, memory):
+    run = decode(
+        f"{NEAR}\nHello.\n", "--translation-memory", memory, "-f", "jsonl", model="sample:en-de"
+    )
+    near, far = map(json.loads, run.out.splitlines())
+    assert near["match"] == {"source": PAIRS[1][0], "target": PAIRS[1][1], "similarity": 0.857143}
+    assert "match" not in far
+
+
+def test_a_po_file_can_be_its_own_memory(run, tmp_path):
+    path = tmp_path / "de.po"
+    path.write_text(PO)
+    out = run("decode", path, "--input-format", "po", "--translation-memory", path).out
+    assert out.endswith('#, fuzzy\nmsgctxt "menu"\nmsgid "Open"\nmsgstr "Aufmachen"\n')
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "pairs"),
+    [
+        ("a.TMX", TMX.format("UTF-16", "").encode("utf-16"), [("Greetings & %s", "Grüße & %s")]),
+        (
+            "a.tmx.gz",
+            gzip.compress(TMX.format("UTF-8", "").encode()),
+            [("Greetings & %s", "Grüße & %s")],
+        ),
+        (
+            "a.po",
+            PO.encode(),
+            [("Open", "Aufmachen"), ("one file", "eine Datei"), ("%d files", "%d Dateien")],
+        ),
+        ("a.tsv", b'\xef\xbb\xbf"Hi."\t"Sag ""Hi"""\t\r\n\r\n', [('"Hi."', 'Sag "Hi"')]),
+    ],
+    ids=["utf-16", "gzip", "po", "spreadsheet"],
+)
+def test_files_as_tools_save_them(tmp_path, name, content, pairs):
+    (tmp_path / name).write_bytes(content)
+    assert read_translations(tmp_path / name, "utf-8", (None, None)) == pairs
+
+
+FRENCH = '<tu><tuv xml:lang="fr"><seg>a</seg></tuv></tu>'
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.tsv", "a\tb\n\nno tab\n", "a.tsv, line 3: a row is"),
+        ("a.tmx", "<tmx>\n<body>\n</tmx>", "a.tmx, line 3: is not well-formed"),
+        ("a.tmx", "<html/>", "is not TMX"),
+        ("a.tmx", TMX.format("UTF-8", FRENCH), "de-de, en-us, fr"),
+        ("a.po", 'msgid "a"\nmsgstr "b\n', "a.po, line 2"),
+    ],
+    ids=["tsv", "xml", "html", "languages", "po"],
+)
+def test_a_bad_file_is_refused_with_its_line(decode, tmp_path, name, content, message):
+    (tmp_path / name).write_text(content)
+    run = decode("a\n", "--translation-memory", tmp_path / name)
+    assert (run.code, run.out) == (2, "")
+    assert message in run.err
+
+
+@pytest.mark.slow
+def test_calibrate_tunes_the_memory(tmp_path):
+    names, things = ["Tom", "Mary", "John", "Paul", "Peter"], range(2, 12)
+    sources = [f"{name} bought {count} new cars." for name in names for count in things]
+    references = [f"{name} erwarb {count} neue Wagen." for name in names for count in things]
+    memory, archive = tmp_path / "memory.tsv", tmp_path / "tuned.safetensors"
+    memory.write_text("She sold two new cars.\tSie erwarb zwei neue Wagen.\n")
+    report = beamcli.calibrate(
+        "sample:en-de", sources, [references], archive, translation_memory=memory
+    )
+    values = report.tuned["translation-memory"]
+    assert values["memory_reward"] > 14  # the match is distant, and always right
+    with beamcli.load(archive) as tuned:
+        by_default = decoded(tuned, sources[0], translation_memory=memory)
+        assert by_default == decoded(tuned, sources[0], translation_memory=memory, **values)
