@@ -225,3 +225,34 @@ def test_calibrate_tunes_the_memory(tmp_path):
     with beamcli.load(archive) as tuned:
         by_default = decoded(tuned, sources[0], translation_memory=memory)
         assert by_default == decoded(tuned, sources[0], translation_memory=memory, **values)
+
+
+def test_a_tmx_file_may_name_a_language_with_and_without_a_region(tmp_path):
+    unit = '<tu><tuv xml:lang="{}"><seg>{}</seg></tuv><tuv xml:lang="{}"><seg>{}</seg></tuv></tu>'
+    rows = [("en", "a", "de", "b"), ("en-US", "c", "de-DE", "d"), ("en", "e", "de-CH", "f")]
+    path = tmp_path / "merged.tmx"
+    path.write_text(f"<tmx><body>{''.join(unit.format(*row) for row in rows)}</body></tmx>")
+    assert read_translations(path, "utf-8", ("en", "de")) == [("a", "b"), ("c", "d"), ("e", "f")]
+    assert read_translations(path, "utf-8", ("en", "de_DE")) == [("a", "b"), ("c", "d")]
+
+
+def test_a_file_whose_every_cell_is_quoted_loses_the_quotes(tmp_path):
+    path = tmp_path / "memory.tsv"
+    path.write_text('"Hi."\t"Hallo."\n"""Go."""\t"""Geh."""\n')
+    assert read_translations(path, "utf-8", (None, None)) == [
+        ("Hi.", "Hallo."),
+        ('"Go."', '"Geh."'),
+    ]
+    path.write_text('"Hi."\t"Hallo."\nGo.\tGeh.\n')
+    assert read_translations(path, "utf-8", (None, None))[0] == ('"Hi."', '"Hallo."')
+
+
+@pytest.mark.parametrize("options", [{}, {"protect": True}, {"split_sentences": True}], ids=str)
+def test_the_models_own_outputs_follow_an_exact_match(decoder, tmp_path, options):
+    path = tmp_path / "memory.tsv"
+    path.write_text("I am tired.\tIch bin erschöpft.\n")
+    plain, listed = (
+        [found.text for found in decoded(decoder, "I am tired.", n_best=3, **given).hypotheses]
+        for given in (options, options | {"translation_memory": path})
+    )
+    assert listed == list(dict.fromkeys(["Ich bin erschöpft.", *plain]))[:3]

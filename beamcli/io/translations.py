@@ -24,10 +24,23 @@ def read_translations(
     )
     if suffix == ".tmx":
         return list(_tmx(file, *languages))
-    return _po(file) if suffix in (".po", ".pot") else list(_tsv(file))
+    return _po(file) if suffix in (".po", ".pot") else _tsv(file)
 
 
-def _tsv(file: InputFile) -> Iterator[Pair]:
+def _tsv(file: InputFile) -> list[Pair]:
+    rows = list(_rows(file))
+    # A sentence may be a quotation, so a spreadsheet's marks show only by being doubled, or by
+    # standing around every cell of several rows.
+    quotes_all = len(rows) > 1 and all(unquoted(cell) != cell for row in rows for cell in row)
+
+    def text(cell: str) -> str:
+        return unquoted(cell).strip() if quotes_all or '""' in cell else cell
+
+    pairs = ((text(source), text(target)) for source, target in rows)
+    return [pair for pair in pairs if all(pair)]  # a quoted cell may be empty
+
+
+def _rows(file: InputFile) -> Iterator[Pair]:
     for number, line in entries(file, MAX_PAIRS):
         fields = [field.strip() for field in line.rstrip().split("\t")]
         if len(fields) != 2 or not all(fields):
@@ -36,9 +49,7 @@ def _tsv(file: InputFile) -> Iterator[Pair]:
                 ".tmx or .po is read as TMX or PO",
                 number,
             )
-        # A sentence may be a quotation, so only doubled marks show that a spreadsheet added these.
-        source, target = (unquoted(field) if '""' in field else field for field in fields)
-        yield source, target
+        yield fields[0], fields[1]
 
 
 def _po(file: InputFile) -> list[Pair]:
@@ -62,7 +73,12 @@ def _tmx(file: InputFile, source: str | None, target: str | None) -> Iterator[Pa
 
     def named(code: str | None) -> list[str]:
         wanted = (code or "?").lower().replace("_", "-")
-        return [wanted] if wanted in present else [c for c in present if c[:2] == wanted[:2]]
+        if wanted not in present:
+            return [c for c in present if c[:2] == wanted[:2]]
+        # A merged file names one language in several ways, such as de and de-DE.
+        return [wanted] + [
+            c for c in present if c.startswith(f"{wanted}-") or wanted.startswith(f"{c}-")
+        ]
 
     sources = named(source) or named(header) or present[:1]
     targets = [code for code in named(target) or present if code not in sources]

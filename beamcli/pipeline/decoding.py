@@ -1,8 +1,8 @@
 """The front end of `decode`: from a line of text to sources, and from their outputs to a result."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING
 
 from beamcli.engine.interface import Capabilities, Outcome
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from beamcli.pipeline.memory import Memory
 
 Window = Sequence[str | DecodeInput | InputError]  # an error stands for a line that was unreadable
+Search = Callable[["Memory | None"], Rounds]
 
 
 class Decoding(FrontEnd):
@@ -39,7 +40,7 @@ class Decoding(FrontEnd):
             from beamcli.pipeline.memory import Memory  # numpy is too slow an import for `--help`
 
             self._memory = Memory(model, options, self._constraints, self.plan)
-        self._passages = Passages(model, options, self._constraints, self._memory)
+        self._passages = Passages(model, options, self._constraints)
         self._for_prompt = lru_cache(64)(self._prepare_prompt)
         self._for_prompt(model.prompt(options))
         self._blank = Result(
@@ -126,17 +127,22 @@ class Decoding(FrontEnd):
         encoder, _ = self._for_prompt(line.result.prompt)
         given = self._constraints.with_options(replace(given, source=text))
         is_long = options.split_long and encoder.is_too_long(text)
+        search: Search
         if options.split_sentences or options.protects or is_long:
             if encoder.check(text, line.number):
                 line.result = replace(line.result, truncated=True)
-            line.rounds = self._passages.decode(given, line.number, encoder)
+            search = partial(self._passages.decode, given, line.number, encoder)
         else:
-            line.rounds = self._whole(line, encoder.encode(text, line.number), given)
+            search = partial(self._whole, line, encoder.encode(text, line.number), given)
         if self._memory and self._memory.has(text):
-            line.rounds = self._from_memory(self._memory, encoder, given, line.rounds)
+            line.rounds = self._from_memory(self._memory, encoder, given, search)
+        else:
+            line.rounds = search(self._memory)
         self.complete(line, None)  # which starts the generator
 
-    def _whole(self, line: Line, source: Source, given: DecodeInput) -> Rounds:
+    def _whole(
+        self, line: Line, source: Source, given: DecodeInput, memory: "Memory | None"
+    ) -> Rounds:
         if source.truncated:
             # Where a language model's source is cut depends on the cap, which `score` lacks.
             read = source.text if self.plan.context_limit else line.result.source
@@ -144,22 +150,23 @@ class Decoding(FrontEnd):
         if not source.ids:
             return Decoded((EMPTY_HYPOTHESIS,), [])
         source = self._constraints.add_to(source, given)
-        source = self._memory.guided(source, source.text) if self._memory else source
+        source = memory.guided(source, source.text) if memory else source
         (outcome,) = yield [source]
         return Decoded(tuple(outcome.hypotheses), [(source, outcome)])
 
     def _from_memory(
-        self, memory: "Memory", encoder: SourceEncoder, given: DecodeInput, search: Rounds
+        self, memory: "Memory", encoder: SourceEncoder, given: DecodeInput, search: Search
     ) -> Rounds:
         """The exact match, if it can be used. The search then only fills a longer list."""
         source = None
         if not encoder.is_too_long(given.source):
             source = self._constraints.add_to(encoder.encode(given.source, 0), given)
         if not (source and source.ids and (forced := memory.exact(source, given.source))):
-            return (yield from search)
+            return (yield from search(memory))
         (outcome,) = yield [forced]
         pool = list(outcome.hypotheses)
         if self._options.n_best > 1:
-            searched = yield from search
+            # With the memory, it would find only the match again, or the match with filler.
+            searched = yield from search(None)
             pool += [found for found in searched.hypotheses if found.text != pool[0].text]
         return Decoded(tuple(shortlist(pool, self._options)), [(forced, outcome)])

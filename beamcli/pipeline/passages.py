@@ -47,14 +47,8 @@ Rounds = Generator[list[Source], list[Outcome], Decoded]
 
 
 class Passages:
-    def __init__(
-        self,
-        model: TextModel,
-        options: DecodeOptions,
-        constraints: Constraints,
-        memory: "Memory | None",
-    ) -> None:
-        self.options, self.constraints, self.memory = options, constraints, memory
+    def __init__(self, model: TextModel, options: DecodeOptions, constraints: Constraints) -> None:
+        self.options, self.constraints = options, constraints
         self.losses, self._has_tags = model.losses, bool(model.tags)
         self._patterns = list(map(re.compile, options.protect_pattern or ()))
         self.stand_ins = (
@@ -62,7 +56,9 @@ class Passages:
         )
         self.language = options.split_lang or options.source_lang or model.metadata.source_lang
 
-    def decode(self, line: DecodeInput, number: int, encoder: SourceEncoder) -> Rounds:
+    def decode(
+        self, line: DecodeInput, number: int, encoder: SourceEncoder, memory: "Memory | None"
+    ) -> Rounds:
         text, tag = line.source, ""
         if self._has_tags and (found := LANGUAGE_TAG.match(text.lstrip())):
             text, tag = text.lstrip()[found.end() :].lstrip(), f"{found[0]} "
@@ -70,7 +66,7 @@ class Passages:
             masked = mask(text, self._patterns, self.losses)
         else:  # --split-long alone keeps no spacing
             masked = Masked(text if self.options.split_sentences else " ".join(text.split()))
-        return _Passage(self, encoder, line, number, tag, masked).rounds()
+        return _Passage(self, encoder, line, number, tag, masked, memory).rounds()
 
 
 class _Passage:
@@ -82,7 +78,9 @@ class _Passage:
         number: int,
         tag: str,
         masked: Masked,
+        memory: "Memory | None",
     ) -> None:
+        self._memory = memory
         self._shared, self._line, self._number, self._tag = shared, line, number, tag
         self._masked, self._stand_ins, self._encoder = masked, shared.stand_ins, encoder
         self._is_shouted = bool(self._stand_ins) and masked.text.isupper()
@@ -188,7 +186,7 @@ class _Passage:
         share = (end - start) / sum(last - first for first, last in self._spans) if length else 0
         prefix = None if index else self._line.prefix
         part = DecodeInput(cast.sentence, prefix, terms, length and length * share)
-        add_to, memory = self._shared.constraints.add_to, self._shared.memory
+        add_to, memory = self._shared.constraints.add_to, self._memory
         source = add_to(cast.required_of(self._encoded(cast, is_sentence=True)), part)
         if memory is None:
             return source
