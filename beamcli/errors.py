@@ -57,8 +57,9 @@ def is_out_of_memory(error: BaseException | None) -> bool:
 
 
 def last_line(error: BaseException) -> str:
-    """The cause alone, without the traceback or code excerpt that TorchScript adds."""
+    """The cause alone, without TorchScript's traceback or code excerpt, or CUDA's advice."""
     lines = str(error).strip().splitlines()
     if not lines:
         return type(error).__name__
-    return lines[0 if lines[-1].endswith("<--- HERE") else -1].strip()
+    cause = lines[0 if lines[-1].endswith("<--- HERE") else -1]
+    return next((line for line in lines if "CUDA error" in line), cause).strip()

@@ -34,11 +34,12 @@ class Measurement:
     outputs: list[str]
 
 
-def measure(load: Callable[[], Translate], lines: list[str]) -> Measurement:
+def measure(load: Callable[[], Translate], lines: list[str], singly: bool = False) -> Measurement:
     started = time.perf_counter()
     translate = load()
     loaded = time.perf_counter()
-    outputs = [text.strip() for text in translate(lines)]
+    calls = [[line] for line in lines] if singly else [lines]
+    outputs = [text.strip() for call in calls for text in translate(call)]
     done = time.perf_counter()
     return Measurement(loaded - started, done - loaded, peak_bytes(), outputs)
 
@@ -103,6 +104,8 @@ def main() -> None:
     parser.add_argument("--model", default="google-t5/t5-small")
     parser.add_argument("--prompt", default="translate English to German: ")
     parser.add_argument("--beam", type=int, default=10)
+    parser.add_argument("--lines", type=int, help="use only the first lines")
+    parser.add_argument("--singly", action="store_true", help="send one line at a time")
     parser.add_argument("--cores", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--repeats", type=int, default=1, help="times are the median")
     modes = ["float32", "int8", "fast"]
@@ -116,7 +119,10 @@ def main() -> None:
     lines, references = read_lines(arguments.source), read_lines(arguments.reference)
     if len(lines) != len(references):
         parser.error(f"{len(lines)} sources, but {len(references)} references")
-    if arguments.ctranslate2_workers is None:
+    lines, references = lines[: arguments.lines], references[: arguments.lines]
+    if arguments.singly:
+        arguments.ctranslate2_workers, arguments.transformers_batch = [1], []
+    elif arguments.ctranslate2_workers is None:
         arguments.ctranslate2_workers = sorted({arguments.cores, 1}, reverse=True)
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: arguments.cores])
 
@@ -127,7 +133,7 @@ def main() -> None:
         runs: dict[str, list[Measurement]] = {name: [] for name in loaders}
         for _ in range(arguments.repeats):  # in turns, so that a drifting machine favours nobody
             for name, load in loaders.items():
-                runs[name].append(in_new_process(partial(measure, load, lines)))
+                runs[name].append(in_new_process(partial(measure, load, lines, arguments.singly)))
                 print(f"{name}: {runs[name][-1].search:.1f} s", file=sys.stderr)
 
     libraries = (f"{name} {version(name)}" for name in ("torch", "ctranslate2", "transformers"))

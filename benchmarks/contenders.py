@@ -21,6 +21,7 @@ class Task:
     dtype: str = "float32"
     device: str = "cpu"
     cap: int | None = None  # on every output's tokens
+    strategy: Any = "beam"  # beamcli's alone
 
 
 def load_beamcli(task: Task, fast: bool = False, batch_size: int | None = None) -> Translate:
@@ -31,6 +32,7 @@ def load_beamcli(task: Task, fast: bool = False, batch_size: int | None = None) 
     prune = decoder.fast_prune if fast else None
     options = beamcli.DecodeOptions(
         beam=task.beam,
+        strategy=task.strategy,
         method="length-norm",
         stop="beam",
         prune=prune,

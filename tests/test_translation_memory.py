@@ -256,3 +256,15 @@ def test_the_models_own_outputs_follow_an_exact_match(decoder, tmp_path, options
         for given in (options, options | {"translation_memory": path})
     )
     assert listed == list(dict.fromkeys(["Ich bin erschöpft.", *plain]))[:3]
+
+
+def test_a_tmx_file_must_have_the_models_languages(tmp_path):
+    (path := tmp_path / "a.tmx").write_text(TMX.format("UTF-8", ""))
+    assert read_translations(path, "utf-8", ("deu_Latn", "eng_Latn"))[0][0] == "Grüße & %s"
+    with pytest.raises(beamcli.InputError, match="has no text in fr"):
+        read_translations(path, "utf-8", ("en", "fr"))
+
+
+def test_an_exact_match_has_lost_nothing(decode, memory):
+    run = decode("Save %s now\n", "--translation-memory", memory, model="sample:en-de")
+    assert (run.out, run.err) == (f"{PAIRS[2][1]}\n", "")

@@ -4,8 +4,8 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
-from functools import cached_property, partial
-from typing import Any
+from functools import cached_property
+from typing import Any, cast
 from weakref import WeakKeyDictionary
 
 import torch
@@ -14,7 +14,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from beamcli.engine.batching import choose_budget, window_size
 from beamcli.engine.capture import CudaRecorder
-from beamcli.engine.device import checked_gpu_kernels, choose_device, choose_dtype
+from beamcli.engine.device import checked_gpu_kernels, choose_device, choose_dtype, pad_vocabulary
 from beamcli.engine.encodings import EncodedSources, Encoding
 from beamcli.engine.graphs import Graphs
 from beamcli.engine.interface import Capabilities, Plan
@@ -23,14 +23,17 @@ from beamcli.kernels.cpu import cpu_kernels
 from beamcli.kernels.plain import Kernels
 from beamcli.models import contract
 from beamcli.models.bridge import Bridge
+from beamcli.models.compiled import CompiledTransformer
 from beamcli.models.contract import Stepper
 from beamcli.models.language_model import LanguageModel
 from beamcli.models.native import use_kernels
 from beamcli.models.prompts import PromptReader
+from beamcli.models.slots import RowStepper
 from beamcli.models.steppers import Ensemble, Primed, mean_probability
 from beamcli.models.transformer import Transformer
 from beamcli.options import DEFAULT_DIVERSITY, DEFAULT_STRENGTH, DType, as_schedule
 from beamcli.search.diverse import Diverse
+from beamcli.search.fused import can_fuse, fused_search
 from beamcli.search.loop import beam_search
 from beamcli.search.sampling import Sampling
 from beamcli.search.similarity import SimilarityStarter, Vectors
@@ -57,7 +60,6 @@ class Backend:
         self.dtype = choose_dtype(dtype, self.device, all(a.metadata.is_built_in for a in archives))
         # torch's own default counts physical cores, and honours OMP_NUM_THREADS.
         self.cores, on_cpu = threads or torch.get_num_threads(), self.device.type == "cpu"
-        gpu_bytes = None if on_cpu else torch.cuda.get_device_properties(self.device).total_memory
         self.pad_id = archives[0].metadata.padding_of_sources
         predictor = archives[0].load_predictor()
         self.predictor = predictor.to(self.device) if predictor else None
@@ -66,9 +68,19 @@ class Backend:
         self._kernels = cpu_kernels() if has_kernels else None
         self.modules = [self._place(archive) for archive in archives]
         built_in = all(isinstance(module, Transformer | LanguageModel) for module in self.modules)
+        self._compiled = {
+            module: CompiledTransformer(module, self._kernels)
+            for module in self.modules
+            if self._kernels and isinstance(module, Transformer)
+        }
         self._readers = {m: PromptReader(m) for m in self.modules if isinstance(m, LanguageModel)}
-        slot_size = self.modules[0].config.slot_size if self._readers and built_in else 0
-        self.budget = choose_budget(gpu_bytes, archives[0].tokenizer.size, slot_size)
+        slot_size = sum(module.config.slot_size for module in self.modules) if built_in else 0
+        self.budget = choose_budget(
+            None if on_cpu else torch.cuda.mem_get_info(self.device)[0],
+            archives[0].tokenizer.size,
+            slot_size * (4 if on_cpu else self.dtype.itemsize),
+            bool(self._readers) and built_in,
+        )
         first, is_bridged = archives[0].metadata, any(a.metadata.is_bridged for a in archives)
         self.workers = self.cores if on_cpu and not is_bridged else 1  # batches at a time
         if is_bridged and (first.is_language_model or first.modality != "text"):
@@ -76,8 +88,8 @@ class Backend:
         self.is_elastic = built_in and bool(self._kernels)  # its bits do not depend on its threads
         self.graphs: Graphs | None = None
         if built_in and not on_cpu and len(archives) == 1:
-            load_kernels = partial(checked_gpu_kernels, self.device, self.dtype)
-            self.graphs = Graphs(self.modules[0], load_kernels, CudaRecorder(self.device))
+            recorder, slots = CudaRecorder(self.device), 8 * self.budget.tokens
+            self.graphs = Graphs(self.modules[0], lambda: self._attention_kernels, recorder, slots)
         self._strategies: WeakKeyDictionary[Plan, Strategy] = WeakKeyDictionary()
 
         # An ensemble takes its embeddings and encoder states from its first model.
@@ -103,8 +115,11 @@ class Backend:
             if isinstance(module, LanguageModel):
                 rows = zip(source.tolist(), mask.sum(1).tolist(), strict=True)
                 prompts = [ids[:length] for ids, length in rows]
-                return self._readers[module].read(prompts, self._prompt_kernels)
-            return EncodedSources(module, self._kernels, *contract.encode(module, source, mask))
+                return self._readers[module].read(prompts, self._attention_kernels)
+            if compiled := self._compiled.get(module):
+                with contract.running_the_model():
+                    return EncodedSources(module, compiled, *compiled.encode(source, mask))
+            return EncodedSources(module, None, *contract.encode(module, source, mask))
 
         return list(map(encoding, self.modules))
 
@@ -116,13 +131,17 @@ class Backend:
         rankings: Rankings,
         before_step: Callable[[], None],
     ) -> list[Searched]:
-        """As CUDA graphs where that is possible, and else in the ordinary loop."""
+        """As CUDA graphs or in C where that is possible, and else in the ordinary loop."""
         if plan not in self._strategies:
             self._strategies[plan] = self._strategy(plan)
         arguments = plan.search, self._strategies[plan], sentences, rankings, before_step
         graphs = None if plan.has_plugins else self.graphs
         if graphs and (answers := graphs.search(encoded[0], *arguments)):
             return answers
+        is_plain = self.is_elastic and len(encoded) == 1 and not plan.has_plugins
+        if is_plain and self._kernels and can_fuse(*arguments[:4]):
+            stepper = cast(RowStepper, encoded[0].stepper(normalise=True))
+            return fused_search(stepper.step_rows, self._kernels, plan.search, *arguments[2:])
         return beam_search(self.start_stepper(encoded, plan), *arguments)
 
     def start_stepper(self, encoded: Encoded, plan: Plan) -> Stepper:
@@ -134,7 +153,7 @@ class Backend:
         return mean_probability([encoding.teacher_force(tokens, mask) for encoding in encoded])
 
     @cached_property
-    def _prompt_kernels(self) -> Kernels:
+    def _attention_kernels(self) -> Kernels:
         if not self.capabilities.on_cpu:
             try:
                 return checked_gpu_kernels(self.device, self.dtype)
@@ -157,6 +176,8 @@ class Backend:
             raise RunError(f"cannot put the model on {self.device}: {last_line(error)}") from error
         if self._kernels and isinstance(module, Transformer):
             use_kernels(module, self._kernels, int8)
+        elif self.device.type == "cuda" and isinstance(module, Transformer | LanguageModel):
+            pad_vocabulary(module)
         return module
 
     def _strategy(self, plan: Plan) -> Strategy:

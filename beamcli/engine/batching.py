@@ -24,11 +24,13 @@ def window_size(on_cpu: bool, threads: int) -> int:
     return 256 * threads if on_cpu else 4096
 
 
-def choose_budget(gpu_bytes: int | None, vocabulary_size: int, slot_size: int = 0) -> Budget:
-    """`slot_size` is the numbers that a language model caches for each token."""
-    if slot_size:
+def choose_budget(
+    gpu_bytes: int | None, vocabulary_size: int, slot_bytes: int = 0, has_prompts: bool = False
+) -> Budget:
+    """`gpu_bytes` are free beside the model. `slot_bytes`, if known, is a token's in its cache."""
+    if has_prompts:
         # A tenth of a GPU for prompts, and a quarter for outputs of the default length
-        slots = gpu_bytes // (2 * slot_size) if gpu_bytes else 2**29 // slot_size * 10
+        slots = gpu_bytes // slot_bytes if gpu_bytes else 2**31 // slot_bytes * 10
         usual = choose_budget(gpu_bytes, vocabulary_size)
         rows = min(usual.rows, slots // 1024) if gpu_bytes else max(usual.rows, 64)
         return replace(usual, rows=rows, tokens=min(usual.tokens, slots // 10), shares_prompts=True)
@@ -37,6 +39,8 @@ def choose_budget(gpu_bytes: int | None, vocabulary_size: int, slot_size: int = 
         return Budget(rows=8_000_000 // vocabulary_size, tokens=7_000, forced_tokens=1_500)
     share = min(1, gpu_bytes / 40e9)
     rows, tokens = int(share * 128e6 / vocabulary_size), int(share * 100_000)
+    if slot_bytes:  # half for the cache, in which a row has up to 8 slots for each source token
+        tokens = min(tokens, gpu_bytes // (16 * slot_bytes))
     return Budget(rows=rows, tokens=tokens, forced_tokens=tokens // 3, bucketed=True)
 
 

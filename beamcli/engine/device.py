@@ -4,11 +4,16 @@ import re
 from functools import cache
 
 import torch
+from torch.nn import Parameter
+from torch.nn.functional import pad
 
 from beamcli.errors import UsageError
 from beamcli.kernels.cpu import cpu_kernels
 from beamcli.kernels.plain import Context, Kernels
+from beamcli.models.language_model import LanguageModel
+from beamcli.models.transformer import Transformer
 from beamcli.options import DType
+from beamcli.search.candidates import best_extensions
 
 
 def choose_device(name: str) -> torch.device:
@@ -56,6 +61,20 @@ def _obstacle_to_int8(device: torch.device, built_in: bool) -> str | None:
     return None
 
 
+def pad_vocabulary(model: Transformer | LanguageModel) -> None:
+    """To a multiple of 64, which a GPU's quickest products need. The new tokens are impossible."""
+    output, (size, _) = model.output, model.output.weight.shape
+    if size % 8 == 0 or getattr(model.config, "logit_cap", False):  # a cap would make them possible
+        return
+    embedding, added = model.embedding, -size % 64
+    bias = embedding.new_zeros(size) if output.bias is None else output.bias
+    output.bias = Parameter(pad(bias, (0, added), value=-torch.inf), requires_grad=False)
+    padded = {w: Parameter(pad(w, (0, 0, 0, added)), False) for w in {embedding, output.weight}}
+    output.weight, model.embedding = padded[output.weight], padded[embedding]
+    if getattr(model, "source_embedding", None) is embedding:
+        model.source_embedding = model.embedding
+
+
 @cache
 def checked_gpu_kernels(device: torch.device, dtype: torch.dtype) -> Kernels:
     """Triton compiles them for this device and driver, so they are tried before they are used."""
@@ -77,7 +96,9 @@ def checked_gpu_kernels(device: torch.device, dtype: torch.dtype) -> Kernels:
         *(("attend", (*attention, listed), 0.02) for listed in (slots, None)),
         ("attend_causal", causal, 0.02),
     ]
-    if not all(
+    choice = -logits[:, :2].float().abs(), plain.log_softmax(logits)[:, :5001], slots[:2, :2] % 2, 9
+    choices = kernels.best_extensions(*choice), best_extensions(*choice)
+    if not all(map(torch.equal, *choices)) or not all(
         getattr(kernels, name)(*case).allclose(getattr(plain, name)(*case), atol=tolerance)
         for name, case, tolerance in trials
     ):

@@ -5,13 +5,11 @@ from typing import Any
 
 from torch import Tensor
 
-from beamcli.kernels.plain import Kernels
 from beamcli.models import contract
 from beamcli.models.bridge import BridgeEncoding
+from beamcli.models.compiled import CompiledStepper, CompiledTransformer
 from beamcli.models.contract import Stepper, select_rows
 from beamcli.models.prompts import Prompts
-from beamcli.models.slots import SlotStepper
-from beamcli.models.transformer import Transformer
 
 
 @dataclass(frozen=True)
@@ -19,7 +17,7 @@ class EncodedSources:
     """By a model that meets the contract."""
 
     model: Any
-    kernels: Kernels | None
+    compiled: CompiledTransformer | None
     memory: list[Tensor]
     state: list[Tensor]
 
@@ -28,8 +26,8 @@ class EncodedSources:
         return replace(self, memory=memory, state=state)
 
     def stepper(self, normalise: bool) -> Stepper:
-        if self.kernels and isinstance(self.model, Transformer):
-            return SlotStepper(self.model, self.kernels, self.memory, normalise)
+        if self.compiled:
+            return CompiledStepper(self.compiled, self.memory, normalise)
         return contract.start_stepper(self.model, self.memory, self.state, normalise)
 
     def teacher_force(self, tokens: Tensor, mask: Tensor) -> Tensor:

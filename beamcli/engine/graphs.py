@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Hashable
 from concurrent.futures import CancelledError
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -30,7 +31,7 @@ log = logging.getLogger(__name__)
 _STEPS_UNWATCHED = 4  # asking whether all are done makes the GPU wait for the host
 _STEPS_CHECKED = 2  # the second shows whether the first left its results in place
 _MOST_GRAPHS = 64
-_LEAST_TOKENS, _LEAST_SLOTS = 16, 256
+_LEAST_TOKENS, _LEAST_SLOTS, _FEW_ROWS = 16, 256, 64
 
 
 class _Graph(NamedTuple):
@@ -46,7 +47,9 @@ class Graphs:
         model: Transformer | LanguageModel,
         load_kernels: Callable[[], Kernels],
         recorder: Recorder,
+        most_slots: int = 1 << 16,  # that the batches' budget allows a cache
     ) -> None:
+        self._most_numbers = most_slots * model.config.slot_size
         self._load_kernels, self._recorder = load_kernels, recorder
         self._graphs: dict[Hashable, _Graph] = {}
         self._arena = model.embedding.new_empty(0)
@@ -95,8 +98,14 @@ class Graphs:
         """The graph for this batch's size, set to the start of its search."""
         batch, length = sentences.text_mask.shape
         steps = int(sentences.caps.max()) + len(settings.lead_ids)
-        lengths = (bucket_above(max(count, _LEAST_TOKENS)) for count in (length, steps))
+        # Attention skips the padding, so few and generous sizes cost little but memory.
+        least = _LEAST_TOKENS * (4 if batch * settings.beam <= _FEW_ROWS else 1)
+        lengths = (
+            1 << (count - 1).bit_length() for count in (max(length, least), max(steps, 4 * least))
+        )
         sizes = Buckets(bucket_above(batch), settings.beam, *lengths)
+        quicker = getattr(self._load_kernels(), "best_extensions", None)
+        settings = replace(settings, best_extensions=quicker)
         if isinstance(encoding, Prompts):
             sizes = sizes._replace(prompts=bucket_above(max(encoding.cache.size(3), _LEAST_SLOTS)))
             needed = FixedPromptStepper.arena_size(encoding.model, sizes)
@@ -107,7 +116,8 @@ class Graphs:
         required = tuple(part.shape[1:] for part in (*steering, sentences.matches))
         key = (sizes, required, settings, strategy, *(ranking for ranking, _ in rankings))
         if needed > len(self._arena):
-            self._start_afresh(needed + needed // 4)
+            # Growing drops all graphs, so it should be rare.
+            self._start_afresh(max(needed + needed // 4, min(8 * needed, self._most_numbers)))
         elif len(self._graphs) >= _MOST_GRAPHS and key not in self._graphs:
             self._start_afresh(len(self._arena))
         # The last sentence is repeated to fill the bucket.

@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 from beamcli.errors import InputError, UsageError
 from beamcli.io.glossary import entries, unquoted
 from beamcli.io.inputs import InputFile, open_input
+from beamcli.text.languages import two_letters
 
 Pair = tuple[str, str]
 MAX_PAIRS = 2_000_000
@@ -74,12 +75,15 @@ def _tmx(file: InputFile, source: str | None, target: str | None) -> Iterator[Pa
     def named(code: str | None) -> list[str]:
         wanted = (code or "?").lower().replace("_", "-")
         if wanted not in present:
-            return [c for c in present if c[:2] == wanted[:2]]
+            return [c for c in present if two_letters(c) == two_letters(wanted)]
         # A merged file names one language in several ways, such as de and de-DE.
         return [wanted] + [
             c for c in present if c.startswith(f"{wanted}-") or wanted.startswith(f"{c}-")
         ]
 
+    for code in filter(None, (source, target)):
+        if not named(code):
+            raise file.error(f"has no text in {code}, but only in {', '.join(present)}", None)
     sources = named(source) or named(header) or present[:1]
     targets = [code for code in named(target) or present if code not in sources]
     if len({code.partition("-")[0] for code in targets}) != 1:

@@ -63,7 +63,10 @@ class Diagnosis:
             self._copied += is_same if self._rewrites else is_copy(result.source, result.text)
             self._used_expected_length = result.expected_length is not None
         codes = [code for code in result.warnings if code not in ("capped", "unknown-output")]
-        for hypothesis in result.hypotheses:  # these two count for every output of a list
+        is_stored = result.match is not None and result.match.similarity == 1
+        for hypothesis in result.hypotheses[
+            is_stored:
+        ]:  # these two count for every output of a list
             codes += ["capped"] * (not hypothesis.finished)
             codes += ["unknown-output"] * (self._unknown_id in hypothesis.ids)
         self._counts.update(codes)

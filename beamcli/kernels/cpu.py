@@ -1,67 +1,24 @@
 """The C kernels, called on float32 tensors. Each call releases the GIL."""
 
 import ctypes
+import mmap
 from contextlib import suppress
-from ctypes import POINTER, c_bool, c_float, c_int64, c_void_p
 from functools import cache
 from pathlib import Path
+from threading import Lock
 
 import torch
 from torch import Tensor
 
+from beamcli.kernels import structs
 from beamcli.kernels.libraries import usable_libraries
 from beamcli.kernels.plain import KEY_BLOCK, Context, Kernels
 
-
-class _Layer(ctypes.Structure):
-    _fields_ = (
-        *((name, c_int64) for name in ("columns", "depth")),
-        *((name, c_void_p) for name in ("panels", "scales", "bias")),
-    )
+ACTIVATIONS = ("relu", "gelu", "gelu_tanh", "silu", "tanh")
+_REGION = 32 << 20  # bytes
 
 
-class _Attention(ctypes.Structure):
-    _fields_ = (
-        *((name, c_int64) for name in ("rows", "heads", "width", "capacity", "queries", "length")),
-        ("query", c_void_p),
-        ("query_stride", c_int64),
-        ("keys_values", c_void_p),
-        ("bias", c_void_p),
-        ("bias_strides", c_int64 * 4),
-        ("places", c_void_p),
-        ("slots", c_void_p),
-        ("scale", c_float),
-        ("output", c_void_p),
-    )
-
-
-class _Causal(ctypes.Structure):
-    _fields_ = (
-        *((name, c_int64) for name in ("rows", "heads", "groups", "width")),
-        *((name, c_int64) for name in ("prompt_capacity", "output_capacity", "length", "window")),
-        ("query", c_void_p),
-        ("query_stride", c_int64),
-        *((name, c_void_p) for name in ("prompts", "outputs", "spans", "slots")),
-        *((name, c_float) for name in ("scale", "cap")),
-        ("output", c_void_p),
-        ("longest", c_int64),
-        ("failed", c_bool),
-    )
-
-
-_ARGUMENTS = {
-    "attend_causal": [POINTER(_Causal)],
-    "packed_bytes": [POINTER(_Layer)],
-    "scratch_floats": [POINTER(_Layer), c_int64],
-    "pack": [POINTER(_Layer), c_void_p],
-    "linear": [POINTER(_Layer), c_int64, c_void_p, c_void_p, c_void_p],
-    "log_softmax": [c_int64, c_int64, c_void_p],
-    "normalise": [c_int64, c_int64, c_void_p, c_void_p, c_void_p, c_float, c_void_p],
-    "attend": [POINTER(_Attention)],
-}
-
-
-def _address(tensor: Tensor | None, dtype: torch.dtype = torch.float32) -> int | None:
+def address(tensor: Tensor | None, dtype: torch.dtype = torch.float32) -> int | None:
     if tensor is None:
         return None
     assert tensor.dtype == dtype
@@ -69,43 +26,82 @@ def _address(tensor: Tensor | None, dtype: torch.dtype = torch.float32) -> int |
     return tensor.data_ptr()
 
 
-class PackedWeights:
-    """A linear layer's, in float32 or as 8-bit integers with a scale for each output."""
+class _Pages:
+    """Memory for weights. Each step reads all of them, which is quicker from Linux's huge pages."""
 
-    def __init__(self, library: ctypes.CDLL, weight: Tensor, bias: Tensor | None, int8: bool):
+    def __init__(self) -> None:
+        self._free, self._lock = torch.empty(0, dtype=torch.uint8), Lock()
+
+    def take(self, size: int) -> Tensor:
+        size += -size % 64
+        with self._lock:
+            if size > len(self._free):
+                region = mmap.mmap(-1, max(size, _REGION), mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+                with suppress(AttributeError, OSError):  # the system has none
+                    region.madvise(mmap.MADV_HUGEPAGE)
+                self._free = torch.frombuffer(region, dtype=torch.uint8)
+            taken, self._free = self._free[:size], self._free[size:]
+        return taken
+
+
+class PackedWeights:
+    """A linear layer's, as floats or as 8-bit integers with a scale for each output."""
+
+    def __init__(
+        self, library: ctypes.CDLL, pages: _Pages, weight: Tensor, bias: Tensor | None, int8: bool
+    ) -> None:
         self._library = library
         self._columns, self._depth = weight.shape
         weight = weight.float().contiguous()
         # The C code keeps these tensors' addresses.
         self._bias = None if bias is None else bias.float()
         self._scales = weight.new_empty(self._columns) if int8 else None
-        self._layer = _Layer(*weight.shape, None, _address(self._scales), _address(self._bias))
-        self._panels = weight.new_empty(library.packed_bytes(self._layer), dtype=torch.uint8)
-        self._layer.panels = self._panels.data_ptr()
-        library.pack(self._layer, _address(weight))
+        self.layer = structs.Layer(*weight.shape, None, address(self._scales), address(self._bias))
+        self.layer.is_narrow = not int8 and library.fits_16_bits(address(weight), weight.numel())
+        self._panels = pages.take(library.packed_bytes(self.layer))
+        self.layer.panels = self._panels.data_ptr()
+        library.pack(self.layer, address(weight))
 
     def multiply(self, hidden: Tensor) -> Tensor:
         """[...,depth] -> [...,columns]"""
         assert hidden.size(-1) == self._depth
         hidden, rows = hidden.contiguous(), hidden.numel() // self._depth
-        scratch = hidden.new_empty(self._library.scratch_floats(self._layer, rows))
+        scratch = hidden.new_empty(self._library.scratch_floats(self.layer, rows))
         output = hidden.new_empty((*hidden.shape[:-1], self._columns))
-        addresses = _address(hidden), scratch.data_ptr(), output.data_ptr()
-        self._library.linear(self._layer, rows, *addresses)
+        addresses = address(hidden), scratch.data_ptr(), output.data_ptr()
+        self._library.linear(self.layer, rows, *addresses)
         return output
 
 
 class CpuKernels(Kernels):
     def __init__(self, path: Path) -> None:
         self.name = path.name.partition("-")[0]
-        self._library = ctypes.CDLL(str(path))
-        for name, types in _ARGUMENTS.items():
-            getattr(self._library, name).argtypes = types
-        self._library.packed_bytes.restype = self._library.scratch_floats.restype = c_int64
-        self._library.use_threads(ctypes.CDLL(torch._C.__file__).torch_parallel_for)
+        self.library = ctypes.CDLL(str(path))
+        for name, (result, *arguments) in structs.SIGNATURES.items():
+            function = getattr(self.library, name)
+            function.restype, function.argtypes = result, arguments
+        self.library.use_threads(ctypes.CDLL(torch._C.__file__).torch_parallel_for)
+        self.library.use_amx(torch.cpu._init_amx())  # which asks the system's permission
+        self._pages = _Pages()
 
     def pack(self, weight: Tensor, bias: Tensor | None, int8: bool) -> PackedWeights:
-        return PackedWeights(self._library, weight, bias, int8)
+        return PackedWeights(self.library, self._pages, weight, bias, int8)
+
+    def activate(self, name: str, hidden: Tensor) -> Tensor:
+        hidden, width = hidden.contiguous(), hidden.size(-1)
+        output, kind = torch.empty_like(hidden), ACTIVATIONS.index(name)
+        addresses = address(hidden), address(output)
+        self.library.activate(kind, hidden.numel() // width, width, False, *addresses)
+        return output
+
+    def extend_ancestry(self, ancestry: Tensor, parents: Tensor, capacity: int) -> Tensor | None:
+        rows, length = len(parents), ancestry.size(1)
+        extended, scratch = parents.new_empty(rows, length + 1), (ctypes.c_bool * capacity)()
+        old = address(ancestry, torch.long), address(parents, torch.long)
+        fits = self.library.extend_ancestry(
+            rows, length, *old, capacity, scratch, extended.data_ptr()
+        )
+        return extended if fits else None
 
     def normalise(
         self, hidden: Tensor, weight: Tensor, bias: Tensor | None, epsilon: float
@@ -113,8 +109,8 @@ class CpuKernels(Kernels):
         """Layer normalisation with a bias, and RMS normalisation without."""
         hidden, width = hidden.contiguous(), hidden.size(-1)
         output = torch.empty_like(hidden)
-        addresses = map(_address, (hidden, weight, bias))
-        self._library.normalise(
+        addresses = map(address, (hidden, weight, bias))
+        self.library.normalise(
             hidden.numel() // width, width, *addresses, epsilon, output.data_ptr()
         )
         return output
@@ -132,13 +128,13 @@ class CpuKernels(Kernels):
         groups, _, _, capacity, _ = keys_values.shape
         assert query.dtype == bias.dtype == torch.float32
         output = query.new_empty((rows, heads * width))
-        task = _Attention(
+        task = structs.Attention(
             *(rows, heads, width, capacity, bias.size(2), bias.size(3)),
-            *(query.data_ptr(), query.stride(0), _address(keys_values)),
+            *(query.data_ptr(), query.stride(0), address(keys_values)),
             *(bias.data_ptr(), bias.expand(groups, heads, -1, -1).stride()),
-            *(_address(places, torch.long), _address(slots, torch.long), scale, output.data_ptr()),
+            *(address(places, torch.long), address(slots, torch.long), scale, output.data_ptr()),
         )
-        self._library.attend(task)
+        self.library.attend(task)
         return output
 
     def store_prompt(self, prompts: Tensor, slots: Tensor, keys: Tensor, values: Tensor) -> None:
@@ -160,19 +156,19 @@ class CpuKernels(Kernels):
         (rows, heads, width), (_, groups, capacity, _) = query.shape, prompts.shape
         assert query.dtype == torch.float32
         output = query.new_empty((rows, heads * width))
-        task = _Causal(
+        task = structs.Causal(
             *(rows, heads, groups, width, capacity, outputs.size(2), context.slots.size(1), window),
-            *(query.data_ptr(), query.stride(0), _address(prompts), _address(outputs)),
-            *(_address(part, torch.long) for part in context),
+            *(query.data_ptr(), query.stride(0), address(prompts), address(outputs)),
+            *(address(part, torch.long) for part in context),
             *(scale, cap, output.data_ptr()),
         )
-        self._library.attend_causal(task)
+        self.library.attend_causal(task)
         if task.failed:
             raise MemoryError
         return output
 
     def log_softmax(self, logits: Tensor) -> Tensor:
-        self._library.log_softmax(*logits.shape, _address(logits))
+        self.library.log_softmax(*logits.shape, address(logits))
         return logits
 
 

@@ -7,15 +7,17 @@ from torch import Tensor
 
 from beamcli.kernels.plain import Context, Kernels
 
-_KEYS_AT_ONCE, _LOGITS_AT_ONCE = 32, 2048
+_KEYS_AT_ONCE, _LOGITS_AT_ONCE, _TOKENS_OF_A_BLOCK = 32, 2048, 128
 
 
-@triton.jit
+# Triton would compile anew for each size that is 1, or a multiple of 16, or neither.
+@triton.jit(
+    do_not_specialize=["group_stride", "head_stride", "row_stride", "capacity", "queries", "length"]
+)
 def attend_kernel(
     query, keys_values, bias, places, slots, output,
-    query_stride, group_stride, head_stride, row_stride, capacity, queries, scale,
-    HEADS: tl.constexpr, WIDTH: tl.constexpr, LENGTH: tl.constexpr,
-    PADDED_WIDTH: tl.constexpr, BLOCK: tl.constexpr,
+    query_stride, group_stride, head_stride, row_stride, capacity, queries, length, scale,
+    HEADS: tl.constexpr, WIDTH: tl.constexpr, PADDED_WIDTH: tl.constexpr, BLOCK: tl.constexpr,
 ):  # fmt: skip
     """One program for each row and head, with a running softmax over blocks of keys."""
     row, head = tl.program_id(0).to(tl.int64), tl.program_id(1).to(tl.int64)
@@ -29,13 +31,14 @@ def attend_kernel(
 
     most, total = tl.full([], float("-inf"), tl.float32), tl.full([], 0, tl.float32)
     mixed = tl.zeros([PADDED_WIDTH], tl.float32)
-    for start in range(0, LENGTH, BLOCK):
+    start = tl.full([], 0, tl.int32)
+    while start < length:
         at = start + tl.arange(0, BLOCK)
-        scores = tl.load(row_bias + at, at < LENGTH, float("-inf")).to(tl.float32)
+        scores = tl.load(row_bias + at, at < length, float("-inf")).to(tl.float32)
         if tl.max(scores) > float("-inf"):  # most blocks of an output lie in its future
             visible = scores > float("-inf")
             where = (
-                at.to(tl.int64) if slots is None else tl.load(slots + row * LENGTH + at, visible, 0)
+                at.to(tl.int64) if slots is None else tl.load(slots + row * length + at, visible, 0)
             )
             offsets, mask = where[:, None] * WIDTH + lanes[None], visible[:, None] & in_head[None]
             scores += (
@@ -46,10 +49,11 @@ def attend_kernel(
             block = tl.load(values + offsets, mask, 0).to(tl.float32)
             mixed = mixed * fade + tl.sum(block * weights[:, None], 0)
             most, total = new_most, total * fade + tl.sum(weights)
+        start += BLOCK
     tl.store(output + (row * HEADS + head) * WIDTH + lanes, mixed / total, in_head)
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["prompt_capacity", "output_capacity", "length"])
 def causal_kernel(
     query, prompts, outputs, spans, slots, output,
     query_stride, prompt_capacity, output_capacity, length, scale, window, cap,
@@ -110,6 +114,58 @@ def log_softmax_kernel(logits, output, WIDTH: tl.constexpr, BLOCK: tl.constexpr)
         tl.store(output + first + at, block - row_most - log_total, at < WIDTH)
 
 
+@triton.jit
+def _key(sums, places):
+    """As `top_columns` in search/candidates.py makes it. The least key is the best."""
+    sizes = tl.where(sums == sums, tl.abs(sums), float("inf"))
+    return (sizes.to(tl.int32, bitcast=True).to(tl.int64) << 32) + places
+
+
+@triton.jit(do_not_specialize=["beams", "beam_stride", "row_stride"])
+def block_keys_kernel(
+    totals, logprobs, row_of, keys, beams, beam_stride, row_stride,
+    VOCABULARY: tl.constexpr, BLOCKS: tl.constexpr, WIDTH: tl.constexpr, SPAN: tl.constexpr,
+):  # fmt: skip
+    """For a beam and SPAN blocks of the vocabulary: the key of each block's best extension."""
+    sentence, beam = tl.program_id(0).to(tl.int64) // beams, tl.program_id(0) % beams
+    blocks = tl.program_id(1) * SPAN + tl.arange(0, SPAN)
+    tokens = blocks[:, None] * WIDTH + tl.arange(0, WIDTH)[None]
+    row = logprobs + tl.load(row_of + sentence * row_stride + beam) * VOCABULARY
+    sums = tl.max(tl.load(row + tokens, tokens < VOCABULARY, float("-inf")), 1)
+    sums += tl.load(totals + sentence * beam_stride + beam)
+    places = beam * BLOCKS + blocks
+    tl.store(keys + sentence * beams * BLOCKS + places, _key(sums, places), blocks < BLOCKS)
+
+
+@triton.jit(do_not_specialize=["count", "beam_stride", "row_stride"])
+def token_keys_kernel(
+    totals, logprobs, row_of, chosen, keys, count, beam_stride, row_stride,
+    VOCABULARY: tl.constexpr, BLOCKS: tl.constexpr, WIDTH: tl.constexpr,
+):  # fmt: skip
+    """For one chosen block: the key of each of its tokens."""
+    index = tl.program_id(0).to(tl.int64)
+    sentence, place, lanes = (
+        index // count,
+        tl.load(chosen + index) & 0x7FFFFFFF,
+        tl.arange(0, WIDTH),
+    )
+    beam, tokens = place // BLOCKS, place % BLOCKS * WIDTH + lanes
+    row = logprobs + tl.load(row_of + sentence * row_stride + beam) * VOCABULARY
+    sums = tl.load(row + tokens, tokens < VOCABULARY, float("-inf"))
+    sums += tl.load(totals + sentence * beam_stride + beam)
+    places = beam * VOCABULARY + tl.minimum(tokens, VOCABULARY - 1)
+    tl.store(keys + index * WIDTH + lanes, _key(sums, places))
+
+
+@triton.jit(do_not_specialize=["count"])
+def unkey_kernel(keys, sums, parents, tokens, count, VOCABULARY: tl.constexpr, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    key = tl.load(keys + at, at < count, 0)
+    tl.store(sums + at, -(key >> 32).to(tl.int32).to(tl.float32, bitcast=True), at < count)
+    tl.store(parents + at, (key & 0x7FFFFFFF) // VOCABULARY, at < count)
+    tl.store(tokens + at, (key & 0x7FFFFFFF) % VOCABULARY, at < count)
+
+
 class GpuKernels(Kernels):
     def attend(
         self,
@@ -126,8 +182,8 @@ class GpuKernels(Kernels):
         output = query.new_empty(rows, heads * width)
         attend_kernel[rows, heads](
             *(query, keys_values, bias, places, slots, output),
-            *(query.stride(0), *bias.stride()[:3], capacity, bias.size(2), scale),
-            *(heads, width, bias.size(3), triton.next_power_of_2(width), _KEYS_AT_ONCE),
+            *(query.stride(0), *bias.stride()[:3], capacity, *bias.shape[2:], scale),
+            *(heads, width, triton.next_power_of_2(width), _KEYS_AT_ONCE),
             num_warps=2,
         )
         return output
@@ -154,6 +210,34 @@ class GpuKernels(Kernels):
             num_warps=2,
         )
         return output
+
+    def best_extensions(
+        self, totals: Tensor, logprobs: Tensor, row_of: Tensor, count: int
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """As the function in search/candidates.py, in five operations."""
+        (batch, beams), vocabulary = totals.shape, logprobs.size(1)
+        totals, row_of = (t if t.stride(1) == 1 else t.contiguous() for t in (totals, row_of))
+        arguments, strides = (
+            (totals, logprobs.contiguous(), row_of),
+            (totals.stride(0), row_of.stride(0)),
+        )
+        blocks = triton.cdiv(vocabulary, _TOKENS_OF_A_BLOCK)
+        sizes, keys = (
+            (vocabulary, blocks, _TOKENS_OF_A_BLOCK),
+            row_of.new_empty(batch, beams * blocks),
+        )
+        block_keys_kernel[batch * beams, triton.cdiv(blocks, 16)](
+            *arguments, keys, beams, *strides, *sizes, 16
+        )
+        chosen = keys.topk(min(count, beams * blocks), largest=False).values
+        keys = keys.new_empty(batch, chosen.size(1) * _TOKENS_OF_A_BLOCK)
+        token_keys_kernel[(chosen.numel(),)](
+            *arguments, chosen, keys, chosen.size(1), *strides, *sizes
+        )
+        best = keys.topk(min(count, beams * vocabulary), largest=False).values
+        found = totals.new_empty(best.shape), torch.empty_like(best), torch.empty_like(best)
+        unkey_kernel[(triton.cdiv(best.numel(), 256),)](best, *found, best.numel(), vocabulary, 256)
+        return found
 
     def log_softmax(self, logits: Tensor) -> Tensor:
         rows, width = logits.shape

@@ -88,6 +88,15 @@ class Kernels:
         mixed = (weights[..., :size].flatten(1, 2) @ values).unflatten(1, (rows, -1))
         return (mixed + weights[..., size:] @ own_values).transpose(0, 1).flatten(1)
 
+    def extend_ancestry(self, ancestry: Tensor, parents: Tensor, capacity: int) -> Tensor | None:
+        """The slots of each row's parent [N,T], then one that no row needs. None if too few are."""
+        ancestry = ancestry[parents]
+        is_free = ancestry.new_ones(capacity, dtype=torch.bool).index_fill_(
+            0, ancestry.flatten(), 0
+        )
+        free = is_free.nonzero()[: len(parents)]
+        return torch.cat([ancestry, free], 1) if len(free) == len(parents) else None
+
     def log_softmax(self, logits: Tensor) -> Tensor:
         """[N,V] -> the same in float32. May overwrite `logits`."""
         return logits.log_softmax(1, dtype=torch.float32)

@@ -39,6 +39,11 @@ class TransformerConfig:
     embedding_norm: bool = False
     source_vocabulary_size: int = 0  # if the source has embeddings of its own
 
+    @property
+    def slot_size(self) -> int:
+        """The numbers that one token takes in a cache."""
+        return self.decoder_layers * 2 * self.heads * self.head_width
+
 
 ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
     "relu": lambda: nn.ReLU(inplace=True),

@@ -8,8 +8,6 @@ from torch import Tensor, nn
 from beamcli.kernels.cpu import CpuKernels
 from beamcli.models.layers import DenseKeys, LogSoftmax, RMSNorm
 
-_VECTOR, _UNSHARED = 64, 16_384  # values
-
 
 def use_kernels(module: nn.Module, kernels: CpuKernels, int8: bool) -> None:
     """In place, and for float32 on a CPU alone."""
@@ -26,7 +24,7 @@ def use_kernels(module: nn.Module, kernels: CpuKernels, int8: bool) -> None:
             case LogSoftmax():
                 setattr(module, name, _LogSoftmax(kernels))
             case nn.GELU() | nn.SiLU() | nn.Tanh():
-                setattr(module, name, _Activation(child))
+                setattr(module, name, _Activation(kernels, child))
             case _:
                 use_kernels(child, kernels, int8)
 
@@ -34,26 +32,19 @@ def use_kernels(module: nn.Module, kernels: CpuKernels, int8: bool) -> None:
 class _Linear(nn.Module):
     def __init__(self, kernels: CpuKernels, plain: nn.Linear, int8: bool) -> None:
         super().__init__()
-        self.forward = kernels.pack(plain.weight, plain.bias, int8).multiply
+        self.weights = kernels.pack(plain.weight, plain.bias, int8)
+        self.forward = self.weights.multiply
 
 
 class _Activation(nn.Module):
-    """torch rounds otherwise in the few values that end a tensor, or a thread's share of it.
+    """torch's own would round a value by its place in the batch."""
 
-    So it gets only whole vectors, and never enough of them to share among threads.
-    """
-
-    def __init__(self, plain: nn.Module) -> None:
+    def __init__(self, kernels: CpuKernels, plain: nn.Module) -> None:
         super().__init__()
-        self._plain = plain.forward
-
-    def forward(self, hidden: Tensor) -> Tensor:
-        values, size = hidden.flatten(), hidden.numel()
-        if size % _VECTOR:
-            values = nn.functional.pad(values, (0, -size % _VECTOR))
-        if size <= _UNSHARED or torch.get_num_threads() == 1:
-            return self._plain(values)[:size].view_as(hidden)
-        return torch.cat(list(map(self._plain, values.split(_UNSHARED))))[:size].view_as(hidden)
+        name = type(plain).__name__.lower() + "_tanh" * (
+            getattr(plain, "approximate", "") == "tanh"
+        )
+        self.forward = partial(kernels.activate, name)
 
 
 class _LogSoftmax(nn.Module):
@@ -67,11 +58,11 @@ class _Norm(nn.Module):
         self, kernels: CpuKernels, weight: Tensor, bias: Tensor | None, epsilon: float
     ) -> None:
         super().__init__()
-        self._kernels = kernels
-        self._arguments = weight.float(), None if bias is None else bias.float(), epsilon
+        self._kernels, self._epsilon = kernels, epsilon
+        self.weight, self.bias = weight.float(), None if bias is None else bias.float()
 
     def forward(self, hidden: Tensor) -> Tensor:
-        return self._kernels.normalise(hidden, *self._arguments)
+        return self._kernels.normalise(hidden, self.weight, self.bias, self._epsilon)
 
 
 class _DenseKeys(DenseKeys):

@@ -21,7 +21,7 @@ from torch.nn.functional import pad
 from beamcli.kernels.plain import KEY_BLOCK, Context, Kernels
 from beamcli.models.contract import running_the_model
 from beamcli.models.language_model import LanguageModel
-from beamcli.models.slots import Buckets, unused_slots
+from beamcli.models.slots import Buckets, RowStepper
 
 _NO_ATTENTION = "a language model has no attention to a source"
 
@@ -150,41 +150,17 @@ class Prompts:
         return torch.cat(found)
 
 
-class PromptStepper:
-    """As `SlotStepper`."""
-
+class PromptStepper(RowStepper):
     def __init__(self, prompts: Prompts, normalise: bool) -> None:
-        self._prompts, self._normalise = prompts, normalise
-        self._outputs = _new_cache(prompts.model, 0)
-        self._sentences = torch.arange(len(prompts.spans), device=prompts.spans.device)
-        self._row_of = self._sentences[:, None]  # [B,K]: each beam's row in the last step
-        self._ancestry = self._row_of[:, :0]
+        cache, self._prompts = _new_cache(prompts.model, 0), prompts
+        super().__init__(prompts.kernels, cache, len(prompts.spans), normalise)
 
-    @running_the_model()
-    def step(self, tokens: Tensor, parents: Tensor, rows: Tensor, position: int) -> Tensor:
-        ancestry = self._ancestry[self._row_of.gather(1, parents).take(rows)]
-        self._ancestry = torch.cat([ancestry, self._free_slots(ancestry)[:, None]], 1)
-        numbers = torch.arange(len(rows), device=rows.device)
-        self._row_of = torch.zeros_like(tokens).put_(rows, numbers)
-        owners, positions = self._sentences[rows // tokens.size(1)], torch.full_like(rows, position)
-        prompts = self._prompts
-        logits = prompts.run(tokens.take(rows), owners, positions, self._ancestry, self._outputs)
-        return prompts.kernels.log_softmax(logits) if self._normalise else logits.float()
+    def logits(self, tokens: Tensor, owners: Tensor, position: int) -> Tensor:
+        positions = torch.full_like(tokens, position)
+        return self._prompts.run(tokens, owners, positions, self._ancestry, self._cache)
 
     def attention(self) -> Tensor:
         raise TypeError(_NO_ATTENTION)
-
-    def keep(self, sentences: Tensor) -> None:
-        self._sentences, self._row_of = self._sentences[sentences], self._row_of[sentences]
-
-    def _free_slots(self, ancestry: Tensor) -> Tensor:
-        old, capacity = self._outputs, self._outputs.size(3)
-        slots = unused_slots(ancestry, capacity)
-        if len(slots) == len(ancestry):
-            return slots
-        self._outputs = _new_cache(self._prompts.model, 2 * capacity + 8 * len(ancestry))
-        self._outputs[:, :, :, :capacity] = old
-        return self._free_slots(ancestry)
 
 
 class FixedPromptStepper:

@@ -7,6 +7,7 @@ Shapes: B sentences, K beams, N rows, S source tokens, T target tokens, M slots,
 width, V vocabulary.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -24,7 +25,7 @@ class _Rows(NamedTuple):
     owners: Tensor  # [N]: their sentences, in the memory
     ancestry: Tensor  # [N,T]
     slots: Tensor  # [N]: where they write their keys and values
-    bias: Tensor  # [1,H,T,T], or its one row for this position
+    bias: Tensor  # [1,H,T,T]
     bias_rows: Tensor  # [N]
 
 
@@ -70,73 +71,47 @@ def _step(
     return model.logits(hidden), source_keys.query
 
 
-def _attention(model: Transformer, query: Tensor, source: Tensor, source_bias: Tensor) -> Tensor:
-    """query [B,K,H,E] -> [B,K,S]"""
-    return model.weigh_source(query.transpose(1, 2), source, source_bias)
-
-
-def unused_slots(ancestry: Tensor, capacity: int) -> Tensor:
-    """Those that `ancestry` [N,T] does not list: N of them, or fewer if the pool is too small."""
-    free = ancestry.new_ones(capacity, dtype=torch.bool).index_fill_(0, ancestry.flatten(), 0)
-    return free.nonzero()[: len(ancestry), 0]
-
-
-class SlotStepper:
+class RowStepper(ABC):
     """Runs the live rows alone, and gives them the slots that no hypothesis needs any more."""
 
     def __init__(
-        self, model: Transformer, kernels: Kernels, memory: list[Tensor], normalise: bool = True
+        self, kernels: Kernels, cache: Tensor, batch: int, normalise: bool, least_slots: int = 0
     ) -> None:
-        self._model, self._kernels, self._normalise = model, kernels, normalise
-        self._source_bias, self._sources = memory[1], memory[2:]
-        self._caches = [source[:1, :, :, :0] for source in self._sources]
-        self._sentences = torch.arange(len(memory[0]), device=memory[0].device)
+        """`cache` is [layers,2,H,0,E]. On a CPU, slots that are never written take no memory."""
+        self._kernels, self._cache, self._normalise = kernels, cache, normalise
+        self._least_slots = least_slots
+        self._sentences = torch.arange(batch, device=cache.device)
         self._row_of = self._sentences[:, None]  # [B,K]: each beam's row in the last step
         self._ancestry = self._row_of[:, :0]
-        self._query = memory[0][:0]
 
-    @running_the_model()
+    @abstractmethod
+    def logits(self, tokens: Tensor, owners: Tensor, position: int) -> Tensor:
+        """Of the rows of `_ancestry`, whose last slots they fill. -> [N,V]"""
+
+    @abstractmethod
+    def attention(self) -> Tensor: ...
+
     def step(self, tokens: Tensor, parents: Tensor, rows: Tensor, position: int) -> Tensor:
-        ancestry = self._ancestry[self._row_of.gather(1, parents).take(rows)]
-        slots = self._free_slots(ancestry)
-        self._ancestry = torch.cat([ancestry, slots[:, None]], 1)
+        parents = self._row_of.gather(1, parents).take(rows)
         numbers = torch.arange(len(rows), device=rows.device)
         self._row_of = torch.zeros_like(tokens).put_(rows, numbers)
-        offsets = torch.arange(-position, 1, device=rows.device).view(1, 1, -1)
-        inputs = _Rows(
-            tokens.take(rows),
-            rows.new_full([1], position),
-            self._sentences[rows // tokens.size(1)],
-            self._ancestry,
-            slots,
-            self._model.target_bias(offsets),
-            torch.zeros_like(rows),
-        )
-        logits, self._query = _step(
-            self._model, self._kernels, inputs, self._caches, self._source_bias, self._sources
-        )
-        return self._kernels.log_softmax(logits) if self._normalise else logits.float()
+        owners = self._sentences[rows // tokens.size(1)]
+        return self.step_rows(tokens.take(rows), parents, owners, position)
 
-    def attention(self) -> Tensor:
-        source, bias = self._sources[-1][self._sentences], self._source_bias[self._sentences]
-        return _attention(self._model, self._query[self._row_of], source, bias)
+    @running_the_model()
+    def step_rows(self, tokens: Tensor, parents: Tensor, owners: Tensor, position: int) -> Tensor:
+        """Given each row's token, its parent's row in the last step, and its sentence, [N] each."""
+        extend, old = self._kernels.extend_ancestry, self._cache
+        while (ancestry := extend(self._ancestry, parents, self._cache.size(3))) is None:
+            slots = max(2 * old.size(3), self._least_slots) + 8 * len(parents)
+            self._cache = old.new_empty(*old.shape[:3], slots, old.size(4))
+            self._cache[:, :, :, : old.size(3)] = old
+        self._ancestry = ancestry
+        logits = self.logits(tokens, owners, position)
+        return self._kernels.log_softmax(logits) if self._normalise else logits.float()
 
     def keep(self, sentences: Tensor) -> None:
         self._sentences, self._row_of = self._sentences[sentences], self._row_of[sentences]
-
-    def _free_slots(self, ancestry: Tensor) -> Tensor:
-        """One for each row."""
-        _, _, heads, capacity, width = self._caches[0].shape
-        slots = unused_slots(ancestry, capacity)
-        if len(slots) == len(ancestry):
-            return slots
-        # Slots that are never written take no memory, so the first guess can be generous.
-        source_slots = len(self._sources[0]) * self._sources[0].size(3)
-        larger = 2 * max(capacity, source_slots) + 8 * len(ancestry)
-        for index, cache in enumerate(self._caches):
-            self._caches[index] = cache.new_empty(1, 2, heads, larger, width)
-            self._caches[index][:, :, :, :capacity] = cache
-        return self._free_slots(ancestry)
 
 
 class Buckets(NamedTuple):
@@ -189,8 +164,9 @@ class FixedStepper:
 
     @staticmethod
     def arena_size(model: Transformer, sizes: Buckets) -> int:
-        config, slots = model.config, sizes.sentences * (sizes.beams * sizes.target + sizes.source)
-        return config.decoder_layers * slots * 2 * config.heads * config.head_width
+        return (
+            model.config.slot_size * sizes.sentences * (sizes.beams * sizes.target + sizes.source)
+        )
 
     def step(self, tokens: Tensor, parents: Tensor, position: Tensor) -> Tensor:
         position = position + self._lead
@@ -208,4 +184,4 @@ class FixedStepper:
 
     def attention(self) -> Tensor:
         query = self._query.unflatten(0, (len(self._source_bias), -1))
-        return _attention(self._model, query, self._sources[-1], self._source_bias)
+        return self._model.weigh_source(query.transpose(1, 2), self._sources[-1], self._source_bias)

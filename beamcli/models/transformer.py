@@ -76,8 +76,7 @@ class Transformer(nn.Module):
         used: Tensor | None = mask if source.is_cpu else None
         hidden = torch.embedding(self.source_embedding, _in_use(source, used))
         hidden = self.encoder_positions(hidden, _in_use(_places(source), used))
-        visible = mask[:, None, None, :]
-        bias = _hide(self.encoder_bias(_offsets(source)), visible)
+        visible, bias = mask[:, None, None, :], self.source_bias(source, mask)
         for layer in self.encoder:
             hidden = layer(hidden, self.dense_keys(bias, used, None))
         hidden = self.encoder_norm(hidden)
@@ -172,6 +171,10 @@ class Transformer(nn.Module):
 
     def embed(self, tokens: Tensor, positions: Tensor) -> Tensor:
         return self.decoder_positions(torch.embedding(self.embedding, tokens), positions)
+
+    def source_bias(self, source: Tensor, mask: Tensor) -> Tensor:
+        """Of the encoder's attention, [B,H,S,S], with the padding hidden. H may be 1."""
+        return _hide(self.encoder_bias(_offsets(source)), mask[:, None, None, :])
 
     def target_bias(self, offsets: Tensor) -> Tensor:
         """Key position minus query position [1,Q,T] -> [1,H,Q,T], with the future hidden."""

@@ -15,6 +15,7 @@ from beamcli.pipeline.constraints import Constraints
 from beamcli.pipeline.model import TextModel
 from beamcli.pipeline.stand_ins import MOST_ITEMS, Cast, StandIns
 from beamcli.results import EMPTY_HYPOTHESIS, Hypothesis
+from beamcli.text.languages import two_letters
 from beamcli.text.masking import BREAK, ITEM, LETTER, Masked, mask
 from beamcli.text.projection import Projection, all_pairs, phrase_of
 from beamcli.text.sentences import Span, sentence_spans, trimmed
@@ -29,12 +30,6 @@ if TYPE_CHECKING:
 # In "%s: cannot open the file: %m" the two ends are no part of the sentence.
 _LABEL, _DETAIL = re.compile(rf"(?:{ITEM.pattern}:\s+)+"), re.compile(rf":\s*{ITEM.pattern}\.?\Z")
 _SEPARATORS = re.compile("[\t\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
-# The three-letter codes whose first two letters are not the two-letter code
-_IRREGULAR_CODES = {
-    **{"ben": "bn", "bul": "bg", "ces": "cs", "est": "et", "fil": "tl", "jpn": "ja", "kan": "kn"},
-    **{"kaz": "kk", "mal": "ml", "mar": "mr", "pol": "pl", "por": "pt", "slk": "sk", "spa": "es"},
-    **{"swe": "sv", "tur": "tr"},
-}
 
 
 class Decoded(NamedTuple):
@@ -144,7 +139,7 @@ class _Passage:
             stretch, spans = text[first:last], [trimmed(text, first, last)]
             is_too_long = options.split_long and self._encoder.is_too_long(stretch)
             if options.split_sentences or is_too_long or not self._stand_ins:
-                sentences = sentence_spans(stretch, _two_letters(self._shared.language))
+                sentences = sentence_spans(stretch, two_letters(self._shared.language))
                 spans = [(first + start, first + end) for start, end in sentences]
             for span in spans:
                 yield from self._pieces_of(*span) if self._stand_ins else self._if_readable(*span)
@@ -255,11 +250,6 @@ def _space_between(before: str, after: str) -> str:
 def _in_ordinary_case(sentence: str) -> str:
     lower = re.sub(r"\bi\b", "I", sentence.lower())
     return re.sub(r"(^|[.!?]\s)\W*\w", lambda start: start[0].upper(), lower)
-
-
-def _two_letters(code: str | None) -> str | None:
-    """Of de, de_DE or deu_Latn. The splitter takes what it does not know for English."""
-    return code and _IRREGULAR_CODES.get(code[:3], code[:2])
 
 
 def _summed(parts: Sequence[Hypothesis], text: str) -> Hypothesis:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from beamcli.search.candidates import Candidates, best_extensions
+from beamcli.search.candidates import Candidates
 from beamcli.search.similarity import Chosen, Similarity
 from beamcli.search.state import entries
 from beamcli.search.strategies import Frontier
@@ -37,7 +37,7 @@ class Diverse:
             if index != busy[0]:
                 scores.view(batch, -1, vocabulary).sub_(similarity.of(group.live.ids) * strength)
             row_of = torch.arange(len(scores), device=scores.device).view(batch, -1)
-            best = best_extensions(group.live.running, scores, row_of, count)
+            best = group.best(group.live.running, scores, row_of, count)
             by_group[index] = group.candidates(best, (scores, row_of))
             if index != busy[-1]:
                 similarity.add(_chosen(group, by_group[index]))

@@ -35,6 +35,10 @@ class Method(ABC):
     def score(self, logprob: Tensor, length: Tensor, expected: Tensor) -> Tensor:
         """The score of hypotheses with these summed log-probabilities and lengths."""
 
+    def divisor(self, length: Tensor) -> Tensor:
+        """A built-in method's score is the log-probability over this, plus the score of 0."""
+        return length.new_ones(length.shape)
+
     def bound(self, logprob: Tensor, shortest: Tensor, longest: Tensor, expected: Tensor) -> Tensor:
         """The best score that a live hypothesis can reach by ending between these lengths.
 
@@ -67,7 +71,10 @@ class LengthNorm(Method):
     alpha: float = 1.0
 
     def score(self, logprob: Tensor, length: Tensor, expected: Tensor) -> Tensor:
-        return logprob / length**self.alpha
+        return logprob / self.divisor(length)
+
+    def divisor(self, length: Tensor) -> Tensor:
+        return length**self.alpha
 
 
 @dataclass(frozen=True)
@@ -79,7 +86,10 @@ class Gnmt(Method):
     beta: float = 0.3
 
     def score(self, logprob: Tensor, length: Tensor, expected: Tensor) -> Tensor:
-        return logprob / ((5 + length) / 6) ** self.alpha
+        return logprob / self.divisor(length)
+
+    def divisor(self, length: Tensor) -> Tensor:
+        return ((5 + length) / 6) ** self.alpha
 
     @property
     def coverage_weight(self) -> float:
@@ -125,6 +135,9 @@ class BrevityPenaltyNorm(Method):
 
     def score(self, logprob: Tensor, length: Tensor, expected: Tensor) -> Tensor:
         return logprob / length + (1 - expected / length).clamp(max=0)
+
+    def divisor(self, length: Tensor) -> Tensor:
+        return length
 
 
 METHODS: dict[str, type[Method]] = {

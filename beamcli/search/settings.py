@@ -1,6 +1,8 @@
 """What a search is given besides the model."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from beamcli.options import StopRule
 from beamcli.search.methods import Method
@@ -24,6 +26,7 @@ class SearchSettings:
     rules: tuple[Rule, ...] = ()
     cut_at_cap: bool = False  # an output simply stops there, and is not made to write the end token
     free_end: bool = False  # the end token costs nothing
+    best_extensions: Callable[..., Any] | None = None  # a device's quicker one
     fixed_shapes: bool = False  # no step may read a value on the host, not even to save work
 
     @property

@@ -42,6 +42,9 @@ class Frontier(NamedTuple):
             terms=self.terms and self.terms.keep(rows),
         )
 
+    def best(self, totals: Tensor, scores: Tensor, row_of: Tensor, count: int) -> Extensions:
+        return (self.settings.best_extensions or best_extensions)(totals, scores, row_of, count)
+
     def candidates(
         self, best: Extensions, penalised: tuple[Tensor, Tensor] | None = None
     ) -> Candidates:
@@ -83,7 +86,7 @@ class Strategy(Protocol):
 class Beam:
     def choose(self, frontier: Frontier) -> Candidates:
         count = 2 * frontier.settings.beam
-        best = best_extensions(frontier.live.totals, frontier.scores, frontier.row_of, count)
+        best = frontier.best(frontier.live.totals, frontier.scores, frontier.row_of, count)
         return frontier.candidates(best)
 
 
@@ -96,7 +99,7 @@ class Siblings:
     def choose(self, frontier: Frontier) -> Candidates:
         totals, count = frontier.live.totals, 2 * frontier.settings.beam
         # Each beam stands alone first, to rank its own extensions.
-        children, _, tokens = best_extensions(
+        children, _, tokens = frontier.best(
             totals.reshape(-1, 1), frontier.scores, frontier.row_of.reshape(-1, 1), count
         )
         width = children.size(1)

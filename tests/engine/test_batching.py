@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from beamcli.engine.batching import Budget, make_batches
+from beamcli.engine.batching import Budget, choose_budget, make_batches
 
 
 @given(
@@ -28,3 +28,9 @@ def test_every_sentence_is_in_one_batch_within_the_limits(lengths, beam, workers
 
 def test_a_short_input_is_shared_among_the_workers():
     assert make_batches([5] * 4, 1, Budget(50, 900, 1), 2, None) == [[0, 1], [2, 3]]
+
+
+def test_a_large_models_cache_fits_the_free_memory():
+    slot_bytes, free = 24 * 2 * 2048 * 2, 70 * 10**9  # NLLB-3.3B in bfloat16
+    (first, *_) = make_batches([43] * 999, 5, choose_budget(free, 58_101, slot_bytes), 1, None)
+    assert 0.1 < len(first) * (5 * 256 + 64) * slot_bytes / free < 0.5

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import sys
 from typing import get_args
 
 import pytest
@@ -11,7 +12,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import beamcli
 from beamcli.engine.capture import Recorder
+from beamcli.engine.device import checked_gpu_kernels, pad_vocabulary
 from beamcli.engine.graphs import Graphs
+from beamcli.errors import last_line
 from beamcli.kernels.plain import Kernels
 from beamcli.options import DiversityName
 from beamcli.search.methods import METHODS
@@ -88,11 +91,44 @@ def test_a_translation_memory_works_in_a_graph(transformer, warnings, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("given", [{}, {"strategy": "diverse", "diversity": "embedding"}], ids=str)
+def test_a_padded_vocabulary_changes_nothing(transformer, warnings, given):
+    decoder = with_graphs(transformer, Recorder())
+    pad_vocabulary(module := decoder.pipeline.scheduler.backend.modules[0])
+    assert len(module.output.weight) == 64
+    assert_as_ordinary(decoder, transformer, max_length=9, **given)
+    assert warnings == []
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(
+    sys.platform != "linux" or torch.cuda.is_available(), reason="interprets Triton"
+)
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_search_on_the_triton_kernels(transformer, warnings):
+    kernels = checked_gpu_kernels(torch.device("cpu"), torch.float32)
+    options = beamcli.DecodeOptions(beam=2, n_best=2, max_length=4, strategy="diverse")
+    decoders = with_graphs(transformer, Recorder(), lambda: kernels), beamcli.load(transformer)
+    graphed, ordinary = (next(each.decode(["a b"], options)).hypotheses for each in decoders)
+    assert ([h.ids for h in graphed], warnings) == ([h.ids for h in ordinary], [])
+
+
+def test_a_cuda_error_is_reported_by_its_cause():
+    advice = (
+        "For debugging consider passing CUDA_LAUNCH_BLOCKING=1\nCompile with `TORCH_USE_CUDA_DSA`"
+    )
+    assert (
+        last_line(RuntimeError(f"CUDA error: illegal access\n{advice}"))
+        == "CUDA error: illegal access"
+    )
+
+
+@pytest.mark.slow
 def test_a_graph_serves_later_batches_and_later_calls(transformer, warnings):
     decoder = with_graphs(transformer, recorder := Counting())
     for _ in range(2):
         assert_as_ordinary(decoder, transformer, batch_size=1, strategy="diverse", max_length=9)
-    assert (len(recorder.steps), warnings) == (2, [])  # the long line has a size of its own
+    assert (len(recorder.steps), warnings) == (1, [])
 
 
 class NoHost(TorchDispatchMode):

@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from beamcli.kernels.cpu import cpu_kernels
+from beamcli.kernels.cpu import CpuKernels
+from beamcli.kernels.libraries import usable_libraries
 from tests.kernels.cases import generator_of
 
 
@@ -23,12 +24,13 @@ def test_arm_gives_the_same(tmp_path):
     source, program = Path(__file__).with_name("foreign.c"), tmp_path / "program"
     compiler = [sys.executable, "-m", "ziglang", "cc", "-target", "aarch64-linux-musl", "-O3"]
     subprocess.run([*compiler, source, "-o", program], check=True)
-    random, kernels = generator_of(0), cpu_kernels()
+    random = generator_of(0)
     hidden, weights = random(29, 128), random(45, 128)
     given = hidden.numpy().tobytes() + weights.numpy().tobytes()
     found = subprocess.check_output(["qemu-aarch64", program], input=given)
 
     keys_values, bias = weights.view(1, 2, 1, 45, 64), hidden[0, :45].view(1, 1, 1, 45)
+    kernels = CpuKernels(usable_libraries(torch.cpu.get_capabilities())[-1])  # which has no VNNI
     layers = [kernels.pack(weights, weights[0, :45], int8) for int8 in (False, True)]
     expected = [
         *(layer.multiply(rows) for layer in layers for rows in (hidden, hidden * (hidden > 1.5))),

@@ -44,7 +44,53 @@ def test_an_int8_product_loses_little_but_the_weights_rounding(kernels, rows, de
     scales[-1] = 0
     weight = (integers + 0.3 * (integers.abs() < 127)) * scales
     found = kernels.pack(weight, bias, int8=True).multiply(hidden)
-    assert_close(found, hidden @ (integers * scales).T + bias, atol=3e-3, rtol=0)
+    # With VNNI, each input is rounded by at most half of 1/127 of its block's largest.
+    step = hidden.abs().amax(1, keepdim=True) / (127 if "vnni" in kernels.name else 32767)
+    error = found - (hidden @ (integers * scales).T + bias)
+    assert (error.abs() <= 1e-4 + step / 2 * (integers * scales).abs().sum(1)).all()
+
+
+def test_an_int8_outlier_blurs_only_its_block(kernels):
+    random = generator_of(0)
+    hidden, weight = random(3, 512), random(40, 512).sign()
+    hidden[:, 0], weight[:, :128] = 1000, 0
+    assert_close(
+        kernels.pack(weight, None, True).multiply(hidden), hidden @ weight.T, atol=1, rtol=0
+    )
+
+
+@given(rows=sizes, depth=st.integers(1, 400), columns=sizes)
+def test_amx_changes_no_bit(kernels, rows, depth, columns):
+    random = generator_of(rows)
+    hidden, packed = (
+        random(rows, depth),
+        kernels.pack(random(columns, depth), random(columns), True),
+    )
+    kernels.library.use_amx(False)
+    by_vectors = packed.multiply(hidden)
+    kernels.library.use_amx(torch.cpu._init_amx())
+    assert torch.equal(packed.multiply(hidden), by_vectors)
+
+
+@given(rows=sizes, depth=sizes, columns=sizes, least=st.sampled_from([-9, 1.7]))
+def test_weights_in_16_bits_give_the_same_bits(kernels, rows, depth, columns, least):
+    random = generator_of(rows)
+    hidden, weight = (
+        random(rows, depth) * (random(rows, depth) > least),
+        random(columns, depth).bfloat16(),
+    )
+    narrow = kernels.pack(weight, None, False)
+    wide = kernels.pack(torch.cat([weight.float(), torch.full((1, depth), 0.1)]), None, False)
+    assert (narrow.layer.is_narrow, wide.layer.is_narrow) == (True, False)
+    assert torch.equal(narrow.multiply(hidden), wide.multiply(hidden)[:, :-1])
+
+
+@given(rows=sizes, length=st.integers(0, 5), capacity=st.integers(1, 90))
+def test_ancestries(kernels, rows, length, capacity):
+    generator = torch.Generator().manual_seed(rows)
+    old = torch.randint(capacity, (7, length), generator=generator)
+    case = old, torch.randint(7, (rows,), generator=generator), capacity
+    assert_close(kernels.extend_ancestry(*case), Kernels().extend_ancestry(*case))
 
 
 @pytest.mark.parametrize("depth", [512, 517, 16384])
@@ -100,12 +146,10 @@ def test_a_product_stays_within_its_scratch(kernels, rows, depth, least, broken,
     hidden = random(rows, depth) * (random(rows, depth) > least)
     if broken:
         hidden.view(torch.int32)[:, 0] = 0x7FC01234
-    packed, library = kernels.pack(random(3, depth), None, int8), kernels._library
-    size = library.scratch_floats(packed._layer, rows)
+    packed, library = kernels.pack(random(3, depth), None, int8), kernels.library
+    size = library.scratch_floats(packed.layer, rows)
     scratch, output = torch.full((3 * size,), 0.25), torch.empty(rows, 3)
-    library.linear(
-        packed._layer, rows, *(tensor.data_ptr() for tensor in (hidden, scratch, output))
-    )
+    library.linear(packed.layer, rows, *(tensor.data_ptr() for tensor in (hidden, scratch, output)))
     assert (scratch[:size] != 0.25).any()
     assert (scratch[size:] == 0.25).all()
 

@@ -2,10 +2,9 @@ import pytest
 import torch
 
 from beamcli.kernels.cpu import cpu_kernels
-from beamcli.kernels.plain import Kernels
+from beamcli.models.compiled import CompiledStepper, CompiledTransformer
 from beamcli.models.contract import start_stepper
 from beamcli.models.native import use_kernels
-from beamcli.models.slots import SlotStepper
 from beamcli.models.transformer import Transformer
 from beamcli.store.locate import open_archive
 from beamcli.store.torchscript import load_program
@@ -22,7 +21,7 @@ def by_route(route, archive):
         return load_program(archive)
     model = open_archive(str(archive)).load_module()
     assert isinstance(model, Transformer)
-    if route.endswith("native"):
+    if route in ("native", "compiled"):
         use_kernels(model, cpu_kernels(), int8=False)
     return PlainOnly(model) if route == "plain" else model
 
@@ -38,10 +37,8 @@ def teacher_forced(model, source, inputs):
     return logits[:, -1].log_softmax(1), scores.softmax(2).mean(1)
 
 
-@pytest.mark.slow_except("5-slots, native")
-@pytest.mark.parametrize(
-    "route", ["rebuilt", "scripted", "native", "plain", "slots", "slots, native"]
-)
+@pytest.mark.slow_except("5-compiled")
+@pytest.mark.parametrize("route", ["rebuilt", "scripted", "native", "plain", "compiled"])
 @pytest.mark.parametrize("beams", [1, 5])
 @torch.inference_mode()
 def test_steps_through_the_shared_cache_equal_teacher_forcing(transformer, route, beams):
@@ -50,8 +47,9 @@ def test_steps_through_the_shared_cache_equal_teacher_forcing(transformer, route
     mask = torch.arange(7) < torch.tensor([[7], [2], [5]])
     memory, state = model.encode(source, mask)
     stepper = start_stepper(model, memory, state)
-    if route.startswith("slots"):
-        stepper = SlotStepper(model, Kernels() if route == "slots" else cpu_kernels(), memory)
+    if route == "compiled":
+        compiled = CompiledTransformer(model, cpu_kernels())
+        stepper = CompiledStepper(compiled, compiled.encode(source, mask)[0], normalise=True)
     inputs = torch.zeros(3, 1, 1, dtype=torch.long)  # [B,K,T]
     parents = torch.zeros(3, 1, dtype=torch.long)
     live = torch.ones(3, 1, dtype=torch.bool)

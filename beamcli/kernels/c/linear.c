@@ -14,7 +14,13 @@ static void pack_panels(int64_t begin, int64_t end, void *task) {
         // The last panel is filled up with copies of the last column.
         const float *row = product->input + least(column, layer->columns - 1) * depth;
         int64_t first = column / PANEL * words * PANEL + column % PANEL;
-        if (!layer->scales) {
+        if (format_of(layer) == HALVES) {
+            uint16_t *to = (uint16_t *)layer->panels + column / PANEL * words * PANEL;
+            to += column % LANES * 2 + column % PANEL / LANES;
+            for (int64_t at = 0; at < depth; at++) to[at * PANEL] = (Word){row[at]}.both >> 16;
+            continue;
+        }
+        if (format_of(layer) == FLOATS) {
             for (int64_t at = 0; at < depth; at++)
                 ((float *)layer->panels)[first + at * PANEL] = row[at];
             continue;
@@ -23,6 +29,10 @@ static void pack_panels(int64_t begin, int64_t end, void *task) {
         measure(row, depth, &largest, &total);
         float scale = largest / 127;
         if (column < layer->columns) layer->scales[column] = scale + 0 * total;  // keeps a NaN
+        if (INTEGERS == QUADS) {
+            pack_quads(layer, row, column, scale);
+            continue;
+        }
         for (int64_t at = 0; at < words; at += LANES) {
             shorts pairs = (shorts)rounded(row + 2 * at, depth - 2 * at, scale);
             int8_t *to = (int8_t *)layer->panels + 2 * (first + at * PANEL);
@@ -55,9 +65,9 @@ static void pack_tiles(int64_t begin, int64_t end, void *task) {
     }
 }
 
-// `height` and `integers` are constants wherever this is inlined.
+// `height` and `format` are constants wherever this is inlined.
 INLINE void multiply_tile(const Product *product, int64_t top, int64_t left, int height,
-                          bool integers, const char *ahead, int64_t ahead_step) {
+                          Format format, const char *ahead, int64_t ahead_step) {
     const Layer *layer = product->layer;
     int64_t words = words_of(layer), columns = layer->columns;
     const Word *tile = (Word *)product->packed + top * words;  // [words,TILE]
@@ -74,12 +84,12 @@ INLINE void multiply_tile(const Product *product, int64_t top, int64_t left, int
     for (int64_t at = 0; at < words; at++, tile += TILE, ahead += ahead_step) {
         __builtin_prefetch(ahead, 0, 2);
         UNROLL for (int row = 0; row < height; row++)
-            add_word(sums[row], tile[row], panel, at, integers);
+            add_word(sums[row], tile[row], panel, at, format);
     }
-    write_sums(product, sums, top, left, height, integers);
+    write_sums(product, sums, top, left, height, format);
 }
 
-INLINE void multiply_panels(const Product *product, int64_t begin, int64_t end, bool integers) {
+INLINE void multiply_panels(const Product *product, int64_t begin, int64_t end, Format format) {
     const Layer *layer = product->layer;
     int64_t words = words_of(layer), size = panel_bytes(layer);
     int64_t blocks = pieces(product->rows * words * sizeof(Word), BLOCK_BYTES);
@@ -93,19 +103,24 @@ INLINE void multiply_panels(const Product *product, int64_t begin, int64_t end, 
             for (int64_t top = first; top < last; top += TILE, ahead += words * ahead_step) {
                 UNROLL for (int height = TILE; height > 0; height--)
                     if (height == least(TILE, last - top))
-                        multiply_tile(product, top, panel * PANEL, height, integers, ahead,
+                        multiply_tile(product, top, panel * PANEL, height, format, ahead,
                                       ahead_step);
             }
         }
     }
 }
 
-static void multiply_floats(int64_t begin, int64_t end, void *task) {
-    multiply_panels(task, begin, end, false);
+static void multiply_dense(int64_t begin, int64_t end, void *task) {
+    WITH_FORMAT(multiply_panels, (const Product *)task, begin, end);
 }
 
-static void multiply_integers(int64_t begin, int64_t end, void *task) {
-    multiply_panels(task, begin, end, true);
+// As it is for weights that were trained or published in bfloat16. Half the bytes then give the
+// same sums, and a step of few rows does little but wait for those bytes.
+EXPORT bool fits_16_bits(const Word *weights, int64_t count) {
+    int32_t bits = 0;
+    for (int64_t start = 0; start < count && !(bits & 0xffff); start += 4096)
+        for (int64_t at = start; at < least(start + 4096, count); at++) bits |= weights[at].both;
+    return !(bits & 0xffff);
 }
 
 EXPORT int64_t packed_bytes(const Layer *layer) {
@@ -120,15 +135,15 @@ EXPORT void pack(const Layer *layer, const float *weights) {
 // Row scales, then whole tiles or the sparse route's entries. In integers those can be one for each
 // pair, since a NaN rounds its row's zeros to something else.
 EXPORT int64_t scratch_floats(const Layer *layer, int64_t rows) {
-    return (rows + TILE) * (layer->depth + 4);
+    return (rows + 16) * (layer->depth + 32);
 }
 
 EXPORT void linear(const Layer *layer, int64_t rows, const float *input, float *scratch,
                    float *output) {
     Product product = {layer, rows, input, scratch + rows, scratch, output};
     if (rows == 0) return;
+    if (INTEGERS == QUADS && layer->scales) return multiply_quads(&product);
     if (is_sparse(&product)) return multiply_sparse(&product);
     share_out(pieces(rows, TILE), TILE * layer->depth, pack_tiles, &product);
-    Work multiply = layer->scales ? multiply_integers : multiply_floats;
-    share_out(pieces(layer->columns, PANEL), rows * PANEL * layer->depth, multiply, &product);
+    share_out(pieces(layer->columns, PANEL), rows * PANEL * layer->depth, multiply_dense, &product);
 }

@@ -4,23 +4,37 @@
 // a row's result does not depend on the other rows or on the threads. Nor, with finite weights,
 // does it depend on whether zeros are skipped.
 //
-// With 8-bit weights, each input row is rounded to 16 bits by a scale of its own. That keeps the
-// outliers which 8-bit inputs lose, and AVX2 multiplies both widths at the same rate.
+// With 8-bit weights, each input row is rounded to 16 bits by a scale of its own, since without VNNI
+// 8-bit inputs would be no quicker. With VNNI, blocks.c takes over.
 #pragma once
 #include <stdbool.h>
 
 #include "simd.h"
 
-enum { PANEL = 2 * LANES };
+enum { PANEL = 2 * LANES, CHUNK = 64 };
+
+typedef enum {
+    FLOATS,  // [panels,depth,PANEL]
+    HALVES,  // [panels,depth,LANES,2]: the top halves of floats whose other halves are all zero
+    PAIRS,   // [panels,depth/2,PANEL,2] bytes
+    QUADS,   // [panels,depth/4,PANEL,4] bytes, with the depth in whole chunks
+} Format;
+
+#if defined(__AVX512VNNI__)
+#define INTEGERS QUADS
+#else
+#define INTEGERS PAIRS
+#endif
 
 // One step of the depth: a float, or two integers.
 typedef union { float real; int32_t both; } Word;
 
 typedef struct {
     int64_t columns, depth;
-    void *panels;       // [panels,depth,PANEL] floats, or [panels,depth/2,PANEL,2] bytes
+    void *panels;
     float *scales;      // [columns], for 8-bit weights alone
     const float *bias;  // [columns], or null
+    bool is_narrow;     // every weight fits in 16 bits
 } Layer;
 
 typedef struct {
@@ -35,15 +49,31 @@ typedef struct {
 // Half a panel's sums for one row.
 typedef union { floats real; ints whole; } Sums;
 
+EXPORT int64_t scratch_floats(const Layer *layer, int64_t rows);
+EXPORT void linear(const Layer *layer, int64_t rows, const float *input, float *scratch,
+                   float *output);
+void pack_quads(const Layer *layer, const float *row, int64_t column, float scale);
+void multiply_quads(Product *product);
 bool is_sparse(const Product *product);
 void multiply_sparse(Product *product);
+
+INLINE Format format_of(const Layer *layer) {
+    return layer->scales ? INTEGERS : layer->is_narrow ? HALVES : FLOATS;
+}
+
+// Calls `function` with the layer's format as a constant, so that each gets code of its own.
+#define WITH_FORMAT(function, product, ...)                                          \
+    if (format_of((product)->layer) == FLOATS) function(product, __VA_ARGS__, FLOATS); \
+    else if (format_of((product)->layer) == HALVES) function(product, __VA_ARGS__, HALVES); \
+    else if (INTEGERS == PAIRS) function(product, __VA_ARGS__, PAIRS)
 
 INLINE int64_t words_of(const Layer *layer) {
     return layer->scales ? pieces(layer->depth, 2) : layer->depth;
 }
 
 INLINE int64_t panel_bytes(const Layer *layer) {
-    return words_of(layer) * PANEL * (layer->scales ? 2 : 4);
+    if (format_of(layer) == QUADS) return pieces(layer->depth, CHUNK) * CHUNK * PANEL;
+    return words_of(layer) * PANEL * (format_of(layer) == FLOATS ? 4 : 2);
 }
 
 INLINE void measure(const float *row, int64_t depth, float *largest, float *total) {
@@ -76,10 +106,13 @@ INLINE ints rounded(const float *from, int64_t count, float scale) {
     return (ints)result.pairs;
 }
 
-// Adds one word's products with step `at` of a panel. `integers` is a constant, here and below.
-INLINE void add_word(Sums sums[2], Word word, const char *panel, int64_t at, bool integers) {
+// Adds one word's products with step `at` of a panel. `format` is a constant, here and below.
+INLINE void add_word(Sums sums[2], Word word, const char *panel, int64_t at, Format format) {
     UNROLL for (int half = 0; half < 2; half++) {
-        if (integers) {
+        if (format == HALVES) {
+            ints both = ((const ints *)panel)[at];
+            sums[half].real += word.real * (floats)(half ? both & -65536 : both << 16);
+        } else if (format == PAIRS) {
             shorts weights = __builtin_convertvector(((const bytes *)panel)[2 * at + half], shorts);
             shorts inputs = (shorts)(ints)word.both;
             sums[half].whole = add_pair_products(sums[half].whole, inputs, weights);
@@ -91,17 +124,17 @@ INLINE void add_word(Sums sums[2], Word word, const char *panel, int64_t at, boo
 
 // Scales the sums of `height` rows and one panel, and writes any that are within the output.
 INLINE void write_sums(const Product *product, Sums sums[][2], int64_t top, int64_t left,
-                       int height, bool integers) {
+                       int height, Format format) {
     const Layer *layer = product->layer;
     int64_t columns = layer->columns;
     float *output = product->output + top * columns;
     UNROLL for (int half = 0; half < 2; half++) {
         int64_t column = left + half * LANES, count = columns - column;
         floats bias = layer->bias ? load(layer->bias + column, count, 0) : 0;
-        floats scales = integers ? load(layer->scales + column, count, 0) : 1;
+        floats scales = format >= PAIRS ? load(layer->scales + column, count, 0) : 1;
         UNROLL for (int row = 0; row < height; row++) {
             floats sum = sums[row][half].real;
-            if (integers)
+            if (format == PAIRS)
                 sum = __builtin_convertvector(sums[row][half].whole, floats) *
                       product->row_scales[top + row];
             store(output + row * columns + column, count, sum * scales + bias);

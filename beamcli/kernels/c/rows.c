@@ -1,8 +1,6 @@
-// The work on one row at a time: normalising, softmax and attention. A row's result depends on no
-// other row, and on no padding.
-#include <stdbool.h>
-
-#include "simd.h"
+// The work on one row at a time: normalising, activating, softmax and attention. A row's result
+// depends on no other row, and on no padding.
+#include "rows.h"
 
 int32_t (*parallel_for)(int64_t, int64_t, int64_t, Work, void *);
 
@@ -61,16 +59,44 @@ EXPORT void normalise(int64_t rows, int64_t width, const float *input, const flo
               &(Norm){width, input, weight, bias, epsilon, output});
 }
 
-// The arguments of `attend` in kernels/plain.py, with their sizes and strides.
-typedef struct {
-    int64_t rows, heads, width, capacity, queries, length;
-    const float *query;
-    int64_t query_stride;
-    const float *keys_values, *bias;
-    int64_t bias_strides[4];
-    const int64_t *places, *slots;
-    float scale, *output;
-} Attention;
+INLINE floats sigmoid_of(floats x) {
+    floats small = exp_of(-__builtin_elementwise_abs(x));
+    return (x > 0 ? (floats)1 : small) / (1 + small);
+}
+
+INLINE floats activated(floats x, int64_t kind) {
+    if (kind == RELU) return x < 0 ? (floats)0 : x;  // lets a NaN through
+    if (kind == SILU) return x * sigmoid_of(x);
+    if (kind == TANH) return 2 * sigmoid_of(2 * x) - 1;
+    if (kind == GELU_TANH) return x * sigmoid_of(1.5957691216f * (x + 0.044715f * x * x * x));
+    // The normal distribution's tail, by formula 7.1.26 of Abramowitz and Stegun (1964)
+    static const float terms[] = {-1.453152027f, 1.421413741f, -0.284496736f, 0.254829592f, 0};
+    floats t = 1 / (1 + 0.3275911f * (float)M_SQRT1_2 * __builtin_elementwise_abs(x));
+    floats series = 1.061405429f;
+    UNROLL for (int term = 0; term < 5; term++) series = series * t + terms[term];
+    floats tail = 0.5f * series * exp_of(-0.5f * x * x);
+    return x * (x > 0 ? 1 - tail : tail);
+}
+
+typedef struct { int64_t kind, width; bool is_gated; const float *input; float *output; } Activation;
+
+static void activate_rows(int64_t begin, int64_t end, void *untyped) {
+    Activation task = *(Activation *)untyped;
+    for (int64_t index = begin; index < end; index++) {
+        const float *row = task.input + index * task.width * (1 + task.is_gated);
+        for (int64_t at = 0, left = task.width; left > 0; at += LANES, left -= LANES) {
+            floats values = activated(load(row + at, left, 0), task.kind);
+            if (task.is_gated) values *= load(row + task.width + at, left, 0);
+            store(task.output + index * task.width + at, left, values);
+        }
+    }
+}
+
+// A gated row is twice as wide, and its second half multiplies the activated first.
+EXPORT void activate(int64_t kind, int64_t rows, int64_t width, bool is_gated, const float *input,
+                     float *output) {
+    share_out(rows, 4 * width, activate_rows, &(Activation){kind, width, is_gated, input, output});
+}
 
 INLINE void attend_row(const Attention *task, int64_t row, int64_t head, int64_t width) {
     int64_t group = task->places[row] / task->queries;

@@ -1,4 +1,4 @@
-// Vectors as wide as the target's registers. Only `add_pair_products` names an instruction.
+// Vectors as wide as the target's registers.
 #pragma once
 #include <math.h>
 #include <stdint.h>
@@ -87,11 +87,7 @@ INLINE float largest(const float *values, int64_t count) {
 
 // sums[i] + a[2i] b[2i] + a[2i+1] b[2i+1], exactly.
 INLINE ints add_pair_products(ints sums, shorts a, shorts b) {
-#if defined(__AVX512VNNI__)
-    // Clang splits the intrinsic into a product and a sum, which take longer.
-    __asm__("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
-    return sums;
-#elif defined(__AVX512BW__)
+#if defined(__AVX512BW__)
     return sums + (ints)_mm512_madd_epi16((__m512i)a, (__m512i)b);
 #elif defined(__AVX2__)
     return sums + (ints)_mm256_madd_epi16((__m256i)a, (__m256i)b);

@@ -44,7 +44,7 @@ static void list_entries(const Product *product) {
     }
 }
 
-INLINE void multiply_spans(const Product *product, int64_t begin, int64_t end, bool integers) {
+INLINE void multiply_spans(const Product *product, int64_t begin, int64_t end, Format format) {
     const Layer *layer = product->layer;
     int64_t last = pieces(layer->columns, PANEL) - 1;
     for (int64_t first = begin * SPAN; first < end * SPAN; first += SPAN) {
@@ -56,25 +56,20 @@ INLINE void multiply_spans(const Product *product, int64_t begin, int64_t end, b
             Sums sums[SPAN][2] = {0};
             for (; entry->at != END; entry++)
                 UNROLL for (int own = 0; own < SPAN; own++)
-                    add_word(sums[own], entry->word, panels[own], entry->at, integers);
+                    add_word(sums[own], entry->word, panels[own], entry->at, format);
             UNROLL for (int own = 0; own < SPAN; own++)
-                write_sums(product, sums + own, row, (first + own) * PANEL, 1, integers);
+                write_sums(product, sums + own, row, (first + own) * PANEL, 1, format);
         }
     }
 }
 
-static void multiply_float_spans(int64_t begin, int64_t end, void *task) {
-    multiply_spans(task, begin, end, false);
-}
-
-static void multiply_integer_spans(int64_t begin, int64_t end, void *task) {
-    multiply_spans(task, begin, end, true);
+static void multiply_entries(int64_t begin, int64_t end, void *task) {
+    WITH_FORMAT(multiply_spans, (const Product *)task, begin, end);
 }
 
 void multiply_sparse(Product *product) {
     const Layer *layer = product->layer;
     list_entries(product);
     int64_t work_of_each = product->rows * SPAN * PANEL * layer->depth / SPARSITY;
-    Work multiply = layer->scales ? multiply_integer_spans : multiply_float_spans;
-    share_out(pieces(layer->columns, SPAN * PANEL), work_of_each, multiply, product);
+    share_out(pieces(layer->columns, SPAN * PANEL), work_of_each, multiply_entries, product);
 }
