@@ -108,7 +108,7 @@ class ModelOptions(Options):
         SPEED, metavar="NAME")
     dtype: DType = option(
         "auto", "The model's number type. auto is float32 on a CPU and bfloat16 on a GPU; fastest "
-        "is int8 where it is available.", SPEED)
+        "is int8 where it is available, with a cheaper output layer for a large vocabulary.", SPEED)
     threads: int | None = option(
         None, "The number of CPU cores to use. Default: $OMP_NUM_THREADS, else all physical cores.",
         SPEED, most=1024)

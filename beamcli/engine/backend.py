@@ -18,6 +18,7 @@ from beamcli.engine.device import checked_gpu_kernels, choose_device, choose_dty
 from beamcli.engine.encodings import EncodedSources, Encoding
 from beamcli.engine.graphs import Graphs
 from beamcli.engine.interface import Capabilities, Plan
+from beamcli.engine.previewing import make_preview
 from beamcli.errors import RunError, last_line
 from beamcli.kernels.cpu import cpu_kernels
 from beamcli.kernels.plain import Kernels
@@ -27,6 +28,7 @@ from beamcli.models.compiled import CompiledTransformer
 from beamcli.models.contract import Stepper
 from beamcli.models.language_model import LanguageModel
 from beamcli.models.native import use_kernels
+from beamcli.models.preview import Preview, would_pay
 from beamcli.models.prompts import PromptReader
 from beamcli.models.slots import RowStepper
 from beamcli.models.steppers import Ensemble, Primed, mean_probability
@@ -66,7 +68,9 @@ class Backend:
 
         has_kernels = on_cpu and self.dtype in (torch.float32, torch.int8)
         self._kernels = cpu_kernels() if has_kernels else None
-        self.modules = [self._place(archive) for archive in archives]
+        leader = archives[0].load_module()
+        plain_output = getattr(leader, "output", None)
+        self.modules = [self._place(leader), *(self._place(a.load_module()) for a in archives[1:])]
         built_in = all(isinstance(module, Transformer | LanguageModel) for module in self.modules)
         self._compiled = {
             module: CompiledTransformer(module, self._kernels)
@@ -100,6 +104,9 @@ class Backend:
         names = str(self.device), str(self.dtype).removeprefix("torch.")
         size = _FILES_AT_ONCE if self.budget.sources else window_size(on_cpu, self.cores)
         self.capabilities = Capabilities(*names, on_cpu, size, frozenset(methods))
+        self._preview = None
+        if dtype == "fastest" and self.is_elastic and len(archives) == 1:
+            self._preview = self._make_preview(archives[0], plain_output)
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -141,6 +148,7 @@ class Backend:
         is_plain = self.is_elastic and len(encoded) == 1 and not plan.has_plugins
         if is_plain and self._kernels and can_fuse(*arguments[:4]):
             stepper = cast(RowStepper, encoded[0].stepper(normalise=True))
+            stepper.output = self._preview
             return fused_search(stepper.step_rows, self._kernels, plan.search, *arguments[2:])
         return beam_search(self.start_stepper(encoded, plan), *arguments)
 
@@ -161,8 +169,8 @@ class Backend:
                 log.warning("attending without Triton, which is slower: %s", last_line(error))
         return self._kernels or Kernels()
 
-    def _place(self, archive: Archive) -> Any:
-        module, int8 = archive.load_module(), self.dtype == torch.int8
+    def _place(self, module: Any) -> Any:
+        int8 = self.dtype == torch.int8
         if isinstance(module, Bridge):
             module.load(self.device, self.dtype)
             return module
@@ -176,9 +184,23 @@ class Backend:
             raise RunError(f"cannot put the model on {self.device}: {last_line(error)}") from error
         if self._kernels and isinstance(module, Transformer):
             use_kernels(module, self._kernels, int8)
+            for parameter in module.parameters():  # so that the archive's pages can be let go
+                parameter.data = parameter.data.clone()
         elif self.device.type == "cuda" and isinstance(module, Transformer | LanguageModel):
             pad_vocabulary(module)
         return module
+
+    def _make_preview(self, archive: Archive, plain: Any) -> Preview | None:
+        (module,) = self.modules
+        if not would_pay(plain.weight) or getattr(module.config, "logit_cap", False):
+            return None
+
+        def start_stepper(sources: Tensor) -> Stepper:
+            return self.encode(sources, sources >= 0, ())[0].stepper(normalise=True)
+
+        assert self._kernels is not None
+        with self.running():
+            return make_preview(archive, self._kernels, plain, module.output, start_stepper)
 
     def _strategy(self, plan: Plan) -> Strategy:
         options = plan.options

@@ -14,6 +14,7 @@ class Budget:
     forced_tokens: int  # of the targets that are scored in one pass
     bucketed: bool = False  # a batch is padded to the next bucket, so it should fill one
     sources: int | None = None  # the most in a batch, whatever the user asks
+    source_rows: int = 0  # a narrower beam counts as this, since its source has a cache too
     shares_prompts: bool = (
         False  # `tokens` then counts a source once, and a common start not at all
     )
@@ -36,7 +37,8 @@ def choose_budget(
         return replace(usual, rows=rows, tokens=min(usual.tokens, slots // 10), shares_prompts=True)
     if gpu_bytes is None:
         # Past 32 MB, glibc gives each step's logits fresh pages, and the faults cost a tenth.
-        return Budget(rows=8_000_000 // vocabulary_size, tokens=7_000, forced_tokens=1_500)
+        rows = 8_000_000 // vocabulary_size
+        return Budget(rows, tokens=7_000, forced_tokens=1_500, source_rows=3 * bool(slot_bytes))
     share = min(1, gpu_bytes / 40e9)
     rows, tokens = int(share * 128e6 / vocabulary_size), int(share * 100_000)
     if slot_bytes:  # half for the cache, in which a row has up to 8 slots for each source token
@@ -76,7 +78,7 @@ def make_batches(
         if room <= 0:
             batches.append([])
             fitting = budget.tokens // lengths[index] * (beam if budget.shares_prompts else 1)
-            rows = min(budget.rows, fitting)
+            rows = min(budget.rows, fitting * beam // max(beam, budget.source_rows))
             size = bucket_below(rows // beam) if budget.bucketed else rows // beam
             room = min(budget.sources or batch_size or size, math.ceil(share / lengths[index]))
         batches[-1].append(index)

@@ -54,10 +54,11 @@ class PackedWeights:
         self._columns, self._depth = weight.shape
         weight = weight.float().contiguous()
         # The C code keeps these tensors' addresses.
-        self._bias = None if bias is None else bias.float()
+        self._bias = None if bias is None else bias.to(torch.float32, copy=True)
         self._scales = weight.new_empty(self._columns) if int8 else None
         self.layer = structs.Layer(*weight.shape, None, address(self._scales), address(self._bias))
-        self.layer.is_narrow = not int8 and library.fits_16_bits(address(weight), weight.numel())
+        if not int8:
+            self.layer.floats = library.narrowest_format(address(weight), weight.numel())
         self._panels = pages.take(library.packed_bytes(self.layer))
         self.layer.panels = self._panels.data_ptr()
         library.pack(self.layer, address(weight))

@@ -10,7 +10,7 @@ def _struct(*runs: tuple[Any, str]) -> Any:
     return type("Struct", (Structure,), {"_fields_": fields})
 
 
-Layer = _struct((c_int64, "columns depth"), (c_void_p, "panels scales bias"), (c_bool, "is_narrow"))
+Layer = _struct((c_int64, "columns depth"), (c_void_p, "panels scales bias"), (c_int32, "floats"))
 Attention = _struct(
     (c_int64, "rows heads width capacity queries length"),
     (c_void_p, "query"),
@@ -51,6 +51,9 @@ Keys = _struct(
     (POINTER(c_void_p), "sources"),
     (c_void_p, "source_bias bias caches"),
 )
+Preview = _struct(
+    (c_int64, "vocabulary width wanted"), (c_void_p, "weights scales bias states logits")
+)
 
 Beam = _struct((c_float, "total"), (c_int32, "node parent"))
 Finished = _struct((c_float, "score total"), (c_int32, "node length"))
@@ -80,7 +83,7 @@ SIGNATURES: dict[str, list[Any]] = {
     "attend_causal": [None, POINTER(Causal)],
     "packed_bytes": [_N, POINTER(Layer)],
     "scratch_floats": [_N, POINTER(Layer), _N],
-    "fits_16_bits": [c_bool, _ADDRESS, _N],
+    "narrowest_format": [c_int32, _ADDRESS, _N],
     "pack": [None, POINTER(Layer), _ADDRESS],
     "linear": [None, POINTER(Layer), _N, *[_ADDRESS] * 3],
     "log_softmax": [None, _N, _N, _ADDRESS],
@@ -90,6 +93,7 @@ SIGNATURES: dict[str, list[Any]] = {
     "encode": [None, POINTER(Transformer), *[_N] * 3, *[_ADDRESS] * 3, _N, _N, *[_ADDRESS] * 3],
     "decode": [None, POINTER(Transformer), POINTER(Keys), _N, _N, *[_ADDRESS] * 6],
     "extend_ancestry": [c_bool, _N, _N, _ADDRESS, _ADDRESS, _N, _ADDRESS, _ADDRESS],
+    "refine": [None, POINTER(Preview), _N],
     "advance": [_N, POINTER(Search), _ADDRESS, _N],
     "trace": [None, POINTER(Search), _N, POINTER(Finished), _ADDRESS, _ADDRESS],
 }

@@ -67,14 +67,15 @@ class CompiledStepper(RowStepper):
         addresses = (c_void_p * len(self._sources))(*map(address, self._sources))
         self._keys = structs.Keys(length, 0, 0, addresses, address(self._source_bias))
 
-    def states(self, tokens: Tensor, owners: Tensor, position: int) -> Tensor:
+    def logits(self, tokens: Tensor, owners: Tensor, position: int) -> Tensor:
         compiled, keys, rows = self._compiled, self._keys, len(tokens)
         config = compiled.model.config
         if position == 0:  # later tokens are the model's own, or were spelt by its tokenizer
             _check_tokens(tokens, compiled.model.embedding)
         if position >= keys.reach:
             keys.reach = max(128, 1 << position.bit_length())
-            keys.bias = address(compiled.past_bias(keys.reach))
+            self._bias = compiled.past_bias(keys.reach)  # the cache may keep another thread's
+            keys.bias = address(self._bias)
         keys.capacity, keys.caches = self._cache.size(3), self._cache.data_ptr()
         self._query = self._cache.new_empty(rows, config.heads, config.head_width)
         states, scratch = self._cache.new_empty(rows, config.width), compiled.scratch(rows)
@@ -82,10 +83,7 @@ class CompiledStepper(RowStepper):
         compiled.kernels.library.decode(
             compiled.struct, keys, rows, position, *map(Tensor.data_ptr, buffers)
         )
-        return states
-
-    def logits(self, tokens: Tensor, owners: Tensor, position: int) -> Tensor:
-        return self._compiled.model.output.forward(self.states(tokens, owners, position))
+        return (self.output or compiled.model.output.forward)(states)
 
     def attention(self) -> Tensor:
         source, bias = self._sources[-1][self._sentences], self._source_bias[self._sentences]

@@ -183,8 +183,8 @@ class LanguageModel(nn.Module):
             hidden = layer.finish(hidden, attended)
         return hidden
 
-    def logits(self, hidden: Tensor) -> Tensor:
-        logits = self.output(self.norm(hidden))
+    def logits(self, hidden: Tensor, output: Callable[[Tensor], Tensor] | None = None) -> Tensor:
+        logits = (output or self.output)(self.norm(hidden))
         if cap := self.config.logit_cap:
             logits = self.squash(logits.div_(cap)).mul_(cap)
         best_end_first(logits, self.end_ids)

@@ -29,6 +29,11 @@ def use_kernels(module: nn.Module, kernels: CpuKernels, int8: bool) -> None:
                 use_kernels(child, kernels, int8)
 
 
+def _copy(weight: Tensor) -> Tensor:
+    """A view would keep the whole archive in memory."""
+    return weight.to(torch.float32, copy=True)
+
+
 class _Linear(nn.Module):
     def __init__(self, kernels: CpuKernels, plain: nn.Linear, int8: bool) -> None:
         super().__init__()
@@ -59,7 +64,7 @@ class _Norm(nn.Module):
     ) -> None:
         super().__init__()
         self._kernels, self._epsilon = kernels, epsilon
-        self.weight, self.bias = weight.float(), None if bias is None else bias.float()
+        self.weight, self.bias = _copy(weight), None if bias is None else _copy(bias)
 
     def forward(self, hidden: Tensor) -> Tensor:
         return self._kernels.normalise(hidden, self.weight, self.bias, self._epsilon)

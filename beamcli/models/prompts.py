@@ -8,7 +8,7 @@ Shapes: B prompts, K beams, N rows, T output tokens, L layers, G groups of heads
 E head width, V vocabulary.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from itertools import accumulate
@@ -120,6 +120,7 @@ class Prompts:
         positions: Tensor,  # [N], in their outputs
         ancestry: Tensor,  # [N,T]: the slots of those outputs, with the rows' own at `positions`
         outputs: Tensor,  # [L,2,G,M,E]
+        output_layer: Callable[[Tensor], Tensor] | None = None,
     ) -> Tensor:
         """-> the logits [N,V]"""
         config, spans = self.model.config, self.spans[owners]
@@ -133,7 +134,8 @@ class Prompts:
             return self.kernels.attend_causal(query, self.cache[layer], pool, context, *settings)
 
         tokens = tokens.where(positions > 0, self.last_tokens[owners])
-        return self.model.logits(self.model(tokens, spans[:, 0] + spans[:, 2] + positions, attend))
+        hidden = self.model(tokens, spans[:, 0] + spans[:, 2] + positions, attend)
+        return self.model.logits(hidden, output_layer)
 
     @running_the_model()
     def teacher_force(self, tokens: Tensor, mask: Tensor) -> Tensor:
@@ -157,7 +159,9 @@ class PromptStepper(RowStepper):
 
     def logits(self, tokens: Tensor, owners: Tensor, position: int) -> Tensor:
         positions = torch.full_like(tokens, position)
-        return self._prompts.run(tokens, owners, positions, self._ancestry, self._cache)
+        return self._prompts.run(
+            tokens, owners, positions, self._ancestry, self._cache, self.output
+        )
 
     def attention(self) -> Tensor:
         raise TypeError(_NO_ATTENTION)

@@ -8,7 +8,7 @@ width, V vocabulary.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
@@ -73,6 +73,8 @@ def _step(
 
 class RowStepper(ABC):
     """Runs the live rows alone, and gives them the slots that no hypothesis needs any more."""
+
+    output: Callable[[Tensor], Tensor] | None = None  # in place of the model's output layer
 
     def __init__(
         self, kernels: Kernels, cache: Tensor, batch: int, normalise: bool, least_slots: int = 0

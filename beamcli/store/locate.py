@@ -44,7 +44,7 @@ def open_archive(model: str, tokenizer: str | None = None) -> Archive:
             f"there is no model at {model!r}; give an archive, a Hugging Face name or folder, "
             f"or {', '.join(_samples())}"
         )
-    path = _cache_folder() / _cache_name(model, tokenizer)
+    path = cache_folder() / _cache_name(model, tokenizer)
     former_path = path.with_suffix(".pt")
     archive = readable_archive(path) or readable_archive(former_path)
     is_folder = os.path.isdir(model)
@@ -108,7 +108,7 @@ def _sample(name: str) -> Path:
     return samples[name]
 
 
-def _cache_folder() -> Path:
+def cache_folder() -> Path:
     if chosen := os.environ.get("BEAMCLI_CACHE"):
         return Path(chosen)
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "beamcli")

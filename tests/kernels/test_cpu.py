@@ -72,16 +72,25 @@ def test_amx_changes_no_bit(kernels, rows, depth, columns):
     assert torch.equal(packed.multiply(hidden), by_vectors)
 
 
-@given(rows=sizes, depth=sizes, columns=sizes, least=st.sampled_from([-9, 1.7]))
-def test_weights_in_16_bits_give_the_same_bits(kernels, rows, depth, columns, least):
+@given(
+    rows=sizes,
+    depth=sizes,
+    columns=sizes,
+    least=st.sampled_from([-9, 1.7]),
+    dtype=st.sampled_from([torch.bfloat16, torch.half]),
+)
+def test_weights_in_16_bits_give_the_same_bits(kernels, rows, depth, columns, least, dtype):
     random = generator_of(rows)
     hidden, weight = (
         random(rows, depth) * (random(rows, depth) > least),
-        random(columns, depth).bfloat16(),
+        random(columns, depth).to(dtype),
     )
     narrow = kernels.pack(weight, None, False)
     wide = kernels.pack(torch.cat([weight.float(), torch.full((1, depth), 0.1)]), None, False)
-    assert (narrow.layer.is_narrow, wide.layer.is_narrow) == (True, False)
+    assert narrow.layer.floats > wide.layer.floats or (kernels.name, dtype) == (
+        "x86_64",
+        torch.half,
+    )
     assert torch.equal(narrow.multiply(hidden), wide.multiply(hidden)[:, :-1])
 
 

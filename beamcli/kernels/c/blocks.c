@@ -118,9 +118,9 @@ INLINE void by_vectors(const Product *product, int64_t top, int64_t left, int he
         TILE_LOAD(7, panel + chunk * CHUNK * PANEL + 4 * LANES, 4 * PANEL);                   \
         __asm__ volatile("tdpbsud %tmm7, %tmm" #input ", %tmm" #high);                        \
         for (int line = 0; line < lines; line++, ahead += 64) __builtin_prefetch(ahead, 0, 2); \
-    }                                                                                         \
-    TILE_STORE(low, &sums[block][0][0]);                                                      \
-    TILE_STORE(high, &sums[block][0][1]);
+    }
+#define TILE_SUMS(low, high, block) \
+    { TILE_STORE(low, &sums[block][0][0]); TILE_STORE(high, &sums[block][0][1]); }
 
 // With each chunk, it fetches so many cache `lines` from `ahead` on.
 static void by_tiles(const Product *product, int64_t top, int64_t left, const char *panel,
@@ -128,10 +128,15 @@ static void by_tiles(const Product *product, int64_t top, int64_t left, const ch
     int64_t chunks = chunks_of(product->layer), blocks = blocks_of(product->layer);
     const int8_t *inputs = row_bytes(product, top);
     ints sums[blocks][GROUP][2] __attribute__((aligned(64)));
-    for (int64_t block = 0; block < blocks; block++) {  // in turns, so that none waits for the last
-        if (block % 2) { TILE_BLOCK(0, 1, 4) } else { TILE_BLOCK(2, 3, 5) }
+    int64_t height = least(GROUP, product->rows - top);
+    for (int64_t at = 0; at < 2 * height; at++)
+        __builtin_prefetch(product->output + (top + at / 2) * product->layer->columns + left + at % 2 * LANES, 1, 2);
+    // A block's sums are stored while the next block is multiplied, so that nothing waits for them.
+    for (int64_t block = 0; block <= blocks; block++) {
+        if (block % 2) { TILE_BLOCK(0, 1, 4) TILE_SUMS(2, 3, block - 1) }
+        else { TILE_BLOCK(2, 3, 5) if (block) TILE_SUMS(0, 1, block - 1) }
     }
-    for (int64_t row = 0; row < least(GROUP, product->rows - top); row++) {
+    for (int64_t row = 0; row < height; row++) {
         const Block *own = row_blocks(product, top + row);
         Sums totals[1][2] = {0};
         for (int64_t block = 0; block < blocks; block++)

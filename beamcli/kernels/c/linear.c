@@ -20,6 +20,10 @@ static void pack_panels(int64_t begin, int64_t end, void *task) {
             for (int64_t at = 0; at < depth; at++) to[at * PANEL] = (Word){row[at]}.both >> 16;
             continue;
         }
+        if (format_of(layer) == SHORTS) {
+            for (int64_t at = 0; at < depth; at++) ((Short *)layer->panels)[first + at * PANEL] = row[at];
+            continue;
+        }
         if (format_of(layer) == FLOATS) {
             for (int64_t at = 0; at < depth; at++)
                 ((float *)layer->panels)[first + at * PANEL] = row[at];
@@ -83,6 +87,7 @@ INLINE void multiply_tile(const Product *product, int64_t top, int64_t left, int
     _Pragma("clang loop unroll_count(2)")
     for (int64_t at = 0; at < words; at++, tile += TILE, ahead += ahead_step) {
         __builtin_prefetch(ahead, 0, 2);
+        if (format == FLOATS && LANES == 16) __builtin_prefetch(ahead + 64, 0, 2);
         UNROLL for (int row = 0; row < height; row++)
             add_word(sums[row], tile[row], panel, at, format);
     }
@@ -114,13 +119,16 @@ static void multiply_dense(int64_t begin, int64_t end, void *task) {
     WITH_FORMAT(multiply_panels, (const Product *)task, begin, end);
 }
 
-// As it is for weights that were trained or published in bfloat16. Half the bytes then give the
-// same sums, and a step of few rows does little but wait for those bytes.
-EXPORT bool fits_16_bits(const Word *weights, int64_t count) {
-    int32_t bits = 0;
-    for (int64_t start = 0; start < count && !(bits & 0xffff); start += 4096)
-        for (int64_t at = start; at < least(start + 4096, count); at++) bits |= weights[at].both;
-    return !(bits & 0xffff);
+// Weights that were trained or published in 16 bits give the same sums from half the bytes, and a
+// step of few rows does little but wait for those bytes.
+EXPORT Format narrowest_format(const Word *weights, int64_t count) {
+    int32_t low_bits = 0, inexact = !HAS_FLOAT16;
+    for (int64_t start = 0; start < count && !(low_bits && inexact); start += 4096)
+        for (int64_t at = start; at < least(start + 4096, count); at++) {
+            low_bits |= weights[at].both & 0xffff;
+            if (HAS_FLOAT16) inexact |= (float)(Short)weights[at].real != weights[at].real;
+        }
+    return !low_bits ? HALVES : !inexact ? SHORTS : FLOATS;
 }
 
 EXPORT int64_t packed_bytes(const Layer *layer) {

@@ -16,9 +16,19 @@ enum { PANEL = 2 * LANES, CHUNK = 64 };
 typedef enum {
     FLOATS,  // [panels,depth,PANEL]
     HALVES,  // [panels,depth,LANES,2]: the top halves of floats whose other halves are all zero
+    SHORTS,  // [panels,depth,PANEL] in float16, which holds every weight exactly
     PAIRS,   // [panels,depth/2,PANEL,2] bytes
     QUADS,   // [panels,depth/4,PANEL,4] bytes, with the depth in whole chunks
 } Format;
+
+#if defined(__F16C__) || defined(__aarch64__)
+#define HAS_FLOAT16 1
+typedef _Float16 Short;
+#else
+#define HAS_FLOAT16 0
+typedef int16_t Short;  // never used
+#endif
+typedef VECTOR(Short, LANES) short_floats;
 
 #if defined(__AVX512VNNI__)
 #define INTEGERS QUADS
@@ -34,7 +44,7 @@ typedef struct {
     void *panels;
     float *scales;      // [columns], for 8-bit weights alone
     const float *bias;  // [columns], or null
-    bool is_narrow;     // every weight fits in 16 bits
+    Format floats;      // unless there are scales
 } Layer;
 
 typedef struct {
@@ -58,13 +68,14 @@ bool is_sparse(const Product *product);
 void multiply_sparse(Product *product);
 
 INLINE Format format_of(const Layer *layer) {
-    return layer->scales ? INTEGERS : layer->is_narrow ? HALVES : FLOATS;
+    return layer->scales ? INTEGERS : layer->floats;
 }
 
 // Calls `function` with the layer's format as a constant, so that each gets code of its own.
 #define WITH_FORMAT(function, product, ...)                                          \
     if (format_of((product)->layer) == FLOATS) function(product, __VA_ARGS__, FLOATS); \
     else if (format_of((product)->layer) == HALVES) function(product, __VA_ARGS__, HALVES); \
+    else if (HAS_FLOAT16 && format_of((product)->layer) == SHORTS) function(product, __VA_ARGS__, SHORTS); \
     else if (INTEGERS == PAIRS) function(product, __VA_ARGS__, PAIRS)
 
 INLINE int64_t words_of(const Layer *layer) {
@@ -112,6 +123,9 @@ INLINE void add_word(Sums sums[2], Word word, const char *panel, int64_t at, For
         if (format == HALVES) {
             ints both = ((const ints *)panel)[at];
             sums[half].real += word.real * (floats)(half ? both & -65536 : both << 16);
+        } else if (format == SHORTS) {
+            short_floats weights = ((const short_floats *)panel)[2 * at + half];
+            sums[half].real += word.real * __builtin_convertvector(weights, floats);
         } else if (format == PAIRS) {
             shorts weights = __builtin_convertvector(((const bytes *)panel)[2 * at + half], shorts);
             shorts inputs = (shorts)(ints)word.both;

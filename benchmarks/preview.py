@@ -1,0 +1,59 @@
+"""What the preview of the output layer misses, and what it saves, for any model.
+
+python -m benchmarks.preview SOURCE --prompt "translate English to French: "
+"""
+
+import argparse
+import time
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from torch import Tensor
+
+import beamcli
+from benchmarks.compare import read_lines
+
+_NEAR = 2.5  # nats below the best token
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("source", type=Path)
+    parser.add_argument("--model", default="google-t5/t5-small")
+    parser.add_argument("--prompt", default="translate English to German: ")
+    parser.add_argument("--lines", type=int, default=50)
+    given = parser.parse_args()
+    with patch("beamcli.engine.backend.would_pay", lambda weight: True):
+        decoder: Any = beamcli.load(given.model, device="cpu", dtype="fastest")
+    backend, lines = decoder.pipeline.scheduler.backend, read_lines(given.source)[: given.lines]
+    options = beamcli.DecodeOptions(beam=10, prune=1, prompt=given.prompt, max_length=64)
+    preview, counts = backend._preview, list[Tensor]()
+
+    def compared(states: Tensor) -> Tensor:
+        """A token is missed if its logit is further off than rounding explains."""
+        logits = preview(states)
+        exact = (states @ preview._weights.float().T) * preview._scales.T + preview._bias
+        is_near = exact > exact.amax(1, keepdim=True) - _NEAR
+        counts.append(
+            torch.stack([(is_near & ((logits - exact).abs() > 1e-2)).sum(), is_near.sum()])
+        )
+        return logits
+
+    for name, backend._preview in ("full", None), ("preview", preview):
+        started = time.perf_counter()
+        list(decoder.decode(lines, options))
+        middle = time.perf_counter()
+        for line in lines[:10]:
+            list(decoder.decode([line], options))
+        rates = len(lines) / (middle - started), len(lines[:10]) / (time.perf_counter() - middle)
+        print(f"{name}: {rates[0]:.2f} lines/s from a file, and {rates[1]:.2f} one at a time")
+    backend._preview = compared
+    list(decoder.decode(lines, options))
+    missed, near = torch.stack(counts).sum(0).tolist()
+    print(f"missed {missed} of the {near} tokens within {_NEAR} nats of the best")
+
+
+if __name__ == "__main__":
+    main()
