@@ -12,6 +12,8 @@ from beamcli.evaluation.report import Report
 from beamcli.evaluation.sweep.grid import Grid
 from beamcli.evaluation.sweep.report import SweepReport
 from beamcli.evaluation.sweep.run import sweep_beam
+from beamcli.explanation.report import Explanation
+from beamcli.explanation.run import explain
 from beamcli.jobs.decode import decode_file
 from beamcli.jobs.diagnosis import Diagnosis
 from beamcli.jobs.options import DecodeJob, ScoreJob
@@ -21,6 +23,8 @@ from beamcli.progress import Progress
 from beamcli.results import Hypothesis, Match, Result
 from beamcli.search.methods import Method
 from beamcli.search.rules import NO_TOKEN, HardRule, RuleStep, SoftRule
+from beamcli.server.options import ServerOptions
+from beamcli.server.run import serve
 
 __all__ = [
     "NO_TOKEN",
@@ -33,6 +37,7 @@ __all__ = [
     "Decoder",
     "Diagnosis",
     "DiversityReport",
+    "Explanation",
     "Gates",
     "Grid",
     "HardRule",
@@ -49,6 +54,7 @@ __all__ = [
     "ScoreJob",
     "ScoreOptions",
     "ScoreSummary",
+    "ServerOptions",
     "SoftRule",
     "SweepReport",
     "UsageError",
@@ -56,11 +62,13 @@ __all__ = [
     "calibrate",
     "decode_file",
     "diversity_stats",
+    "explain",
     "export",
     "info",
     "judge",
     "load",
     "score_file",
     "scored_lines",
+    "serve",
     "sweep_beam",
 ]

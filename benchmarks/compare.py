@@ -45,7 +45,7 @@ def measure(load: Callable[[], Translate], lines: list[str], singly: bool = Fals
 
 
 def peak_bytes() -> int:
-    return int(_proc_field("self/status", "VmHWM").split()[0]) * 1024
+    return int(proc_field("self/status", "VmHWM").split()[0]) * 1024
 
 
 def in_new_process(function: Callable[[], Value]) -> Value:
@@ -87,7 +87,7 @@ def report(runs: dict[str, list[Measurement]], references: list[str]) -> None:
         )
 
 
-def _proc_field(file: str, name: str) -> str:
+def proc_field(file: str, name: str) -> str:
     found = re.search(rf"^{name}\s*:\s*(.*)", Path("/proc", file).read_text(), re.MULTILINE)
     return found[1] if found else "unknown"
 
@@ -138,7 +138,7 @@ def main() -> None:
 
     libraries = (f"{name} {version(name)}" for name in ("torch", "ctranslate2", "transformers"))
     print(f"{task.model}, {len(lines)} lines, beam {task.beam}")
-    print(f"{task.cores} cores of {_proc_field('cpuinfo', 'model name')}; {', '.join(libraries)}\n")
+    print(f"{task.cores} cores of {proc_field('cpuinfo', 'model name')}; {', '.join(libraries)}\n")
     report(runs, references)
 
 

@@ -152,7 +152,9 @@ def workplace(tmp_path):
 
 def scripts():
     """Installing is left to .ci/run."""
-    yield pytest.param([line for lines in EXAMPLES.values() for line in lines], id="--help")
+    yield pytest.param(
+        [line for name, lines in EXAMPLES.items() for line in lines if name != "serve"], id="--help"
+    )
     for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))):
         commands = [block for block in blocks(page, "sh") if "pip install" not in block]
         if commands and page.name not in MEASUREMENTS | TESTED_APART:

@@ -9,9 +9,11 @@ from beamcli.cli.calibrate import calibrate
 from beamcli.cli.command import Command, as_command
 from beamcli.cli.decode import decode
 from beamcli.cli.diversity_stats import diversity_stats
+from beamcli.cli.explain import explain
 from beamcli.cli.export import export
 from beamcli.cli.info import info
 from beamcli.cli.score import score
+from beamcli.cli.serve import serve
 from beamcli.cli.sweep_beam import sweep_beam
 
 EXAMPLES = {
@@ -21,6 +23,8 @@ EXAMPLES = {
         "beamcli decode news.en --fast -o out.de --resume",
     ],
     "score": ["beamcli score --source news.en --target news.de --summary"],
+    "explain": ['beamcli explain "I am tired." --ref "Ich bin erschöpft." --html search.html'],
+    "serve": ["beamcli serve --port 8000 --fast"],
     "sweep-beam": ["beamcli sweep-beam news.en --ref news.de --beams 1,5 --methods raw,bp-norm"],
     "diversity-stats": ["beamcli decode news.en -n 5 -f jsonl | beamcli diversity-stats"],
     "calibrate": ["beamcli calibrate --source dev.en --ref dev.de -o tuned.pt"],
@@ -35,7 +39,17 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (decode, score, sweep_beam, diversity_stats, calibrate, export, info):
+for command in (
+    decode,
+    score,
+    explain,
+    serve,
+    sweep_beam,
+    diversity_stats,
+    calibrate,
+    export,
+    info,
+):
     examples = "\n".join(EXAMPLES[command.__name__.replace("_", "-")])
     app.command(cls=Command, short_help=command.__doc__, epilog=examples)(as_command(command))
 

@@ -1,8 +1,10 @@
 """`beamcli decode`."""
 
 import os
+from collections.abc import Callable
 from dataclasses import replace
 
+from beamcli.api import Decoder
 from beamcli.cli.command import Call
 from beamcli.cli.config import Config
 from beamcli.cli.reporting import log
@@ -24,11 +26,23 @@ def decode(
     call: Call, job: DecodeJob, where: ModelOptions, options: DecodeOptions, config: Config = None
 ) -> None:
     """Decode sentences, one per line, and print their outputs in the same order."""
-    # All that needs no model is checked before the wait for one.
-    options = call.with_files(options, job.encoding)
+    decoder, options = settled_search(call, where, options, job.encoding, job.check)
+    with call.progress(not (is_standard(job.file) and os.isatty(0))) as bar:  # not over typing
+        decode_file(decoder, job, options, bar)
+
+
+def settled_search(
+    call: Call,
+    where: ModelOptions,
+    options: DecodeOptions,
+    encoding: str,
+    check: Callable[[], object] = lambda: None,
+) -> tuple[Decoder, DecodeOptions]:
+    """Load the model, and apply --recommended and --fast. What needs no model is checked first."""
+    options = call.with_files(options, encoding)
     if not options.recommended:  # which may choose the strategy
         options = only_relevant(options, options.method, call.pinned)
-    job.check()
+    check()
     decoder = call.load(where)
     if options.recommended:
         options = with_recommended(options, decoder.pipeline.model.metadata, call.given)
@@ -38,5 +52,4 @@ def decode(
     options = only_relevant(options, options.method_or(decoder.default_method), call.pinned)
     if where.fast and "prune" not in call.given and options.strategy != "sample":
         options = replace(options, prune=decoder.fast_prune)
-    with call.progress(not (is_standard(job.file) and os.isatty(0))) as bar:  # not over typing
-        decode_file(decoder, job, options, bar)
+    return decoder, options

@@ -42,6 +42,7 @@ from beamcli.search.similarity import SimilarityStarter, Vectors
 from beamcli.search.state import Sentences
 from beamcli.search.step import Rankings, Searched
 from beamcli.search.strategies import Beam, Siblings, Strategy
+from beamcli.search.tracer import Tracer
 from beamcli.store.archive import Archive
 from beamcli.store.torchscript import interpreted
 from beamcli.text.sources import Media
@@ -137,20 +138,23 @@ class Backend:
         sentences: Sentences,
         rankings: Rankings,
         before_step: Callable[[], None],
+        tracer: Tracer | None = None,
     ) -> list[Searched]:
         """As CUDA graphs or in C where that is possible, and else in the ordinary loop."""
         if plan not in self._strategies:
             self._strategies[plan] = self._strategy(plan)
         arguments = plan.search, self._strategies[plan], sentences, rankings, before_step
-        graphs = None if plan.has_plugins else self.graphs
+        graphs = None if plan.has_plugins or tracer else self.graphs
         if graphs and (answers := graphs.search(encoded[0], *arguments)):
             return answers
         is_plain = self.is_elastic and len(encoded) == 1 and not plan.has_plugins
-        if is_plain and self._kernels and can_fuse(*arguments[:4]):
-            stepper = cast(RowStepper, encoded[0].stepper(normalise=True))
-            stepper.output = self._preview
-            return fused_search(stepper.step_rows, self._kernels, plan.search, *arguments[2:])
-        return beam_search(self.start_stepper(encoded, plan), *arguments)
+        if not (is_plain and self._kernels and can_fuse(*arguments[:4])):
+            return beam_search(self.start_stepper(encoded, plan), *arguments, tracer)
+        stepper = cast(RowStepper, encoded[0].stepper(normalise=True))
+        stepper.output = self._preview
+        if tracer:
+            return beam_search(Primed(stepper, plan.search.lead_ids), *arguments, tracer)
+        return fused_search(stepper.step_rows, self._kernels, plan.search, *arguments[2:])
 
     def start_stepper(self, encoded: Encoded, plan: Plan) -> Stepper:
         normalise = len(self.modules) > 1 or not plan.search.reads_logits

@@ -22,11 +22,13 @@ from beamcli.engine.interface import Outcome, Plan
 from beamcli.errors import RunError
 from beamcli.models import contract
 from beamcli.options import DecodeOptions
+from beamcli.search.loop import beam_search
 from beamcli.search.methods import Raw
 from beamcli.search.rules import NO_TOKEN
 from beamcli.search.settings import Ranking
 from beamcli.search.state import Sentences
 from beamcli.search.step import Searched
+from beamcli.search.tracer import Following, Tracer
 from beamcli.text.sources import Source
 
 
@@ -52,11 +54,16 @@ class Batch:
         plan, expected = self.plan, self._expected_lengths()
         shown = expected if plan.expected_length else [None] * len(expected)
         if not self.sources[0].targets:
-            answers = zip(self.search(plan, [(plan.ranking, expected)]), shown, strict=True)
+            tracer = None if plan.traced is None else Tracer(plan.traced, plan.ranking.stop)
+            answers = zip(self.search(plan, [(plan.ranking, expected)], tracer), shown, strict=True)
+            if tracer and plan.traced:
+                self._score_reference(plan.traced, expected, tracer)
             return [
                 found
                 if isinstance(found, RunError)
-                else Outcome(found.lists[0], length, found.end_steps)
+                else Outcome(
+                    found.lists[0], length, found.end_steps, tracer.trace if tracer else None
+                )
                 for found, length in answers
             ]
         forcing = Forcing(
@@ -71,17 +78,19 @@ class Batch:
         ]
 
     def search(
-        self, plan: Plan, rankings: Sequence[tuple[Ranking, list[float]]]
+        self,
+        plan: Plan,
+        rankings: Sequence[tuple[Ranking, list[float]]],
+        tracer: Tracer | None = None,
     ) -> list[Searched | RunError]:
         """The plan's search under these rankings, each given with its expected lengths."""
-        caps = self._tensor([plan.cap(source) for source in self.sources])
-        seeds = self._tensor([_line_seed(plan.options.seed, source.ids) for source in self.sources])
         answers = self._backend.search(
             self._encoded,
             plan,
-            Sentences.start(caps, self._text_mask, seeds, *self._required()),
+            self._sentences(plan),
             [(ranking, self._tensor(expected)) for ranking, expected in rankings],
             self._before_step,
+            tracer,
         )
         return [searched if all(searched.lists) else self._no_output() for searched in answers]
 
@@ -91,6 +100,33 @@ class Batch:
         assert isinstance(encoding, EncodedSources)
         states = contract.encoder_states(encoding.model, encoding.memory, mask)
         return states.where(mask[:, :, None], 0).sum(1) / mask[:, :, None].sum(1)
+
+    def _sentences(self, plan: Plan) -> Sentences:
+        caps = self._tensor([plan.cap(source) for source in self.sources])
+        seeds = self._tensor([_line_seed(plan.options.seed, source.ids) for source in self.sources])
+        return Sentences.start(caps, self._text_mask, seeds, *self._required())
+
+    def _score_reference(self, ids: tuple[int, ...], expected: list[float], tracer: Tracer) -> None:
+        """Under the rules and the method, but free of the beam, its thresholds and its cap."""
+        plan, sentences = self.plan, self._sentences(self.plan)
+        settings = replace(plan.search, beam=2, groups=1, prune=None, margin=None, spelling=None)
+        ranking = replace(plan.ranking, n_best=1, stop="never")
+        (searched,) = beam_search(
+            self._backend.start_stepper(self._encoded, plan),
+            settings,
+            Following(ids),
+            sentences._replace(caps=sentences.caps.clamp(min=len(ids))),
+            [(ranking, self._tensor(expected))],
+            self._before_step,
+        )
+        for found in searched.lists[0]:
+            tracer.trace.reference_logprob, tracer.trace.reference_score = (
+                found.logprob,
+                found.score,
+            )
+            if ranking.method.needs_a_beam:  # its rewards are those of the real search's steps
+                rewards = tracer.bonuses[: found.length][-1]
+                tracer.trace.reference_score = found.logprob + rewards
 
     def _expected_lengths(self) -> list[float]:
         plan, zeros = self.plan, [0.0] * len(self._lengths)

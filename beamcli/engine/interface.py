@@ -10,6 +10,7 @@ from beamcli.errors import RunError
 from beamcli.options import DecodeOptions, LengthSource
 from beamcli.results import Hypothesis
 from beamcli.search.settings import Ranking, SearchSettings
+from beamcli.search.trace import Trace
 from beamcli.text.sources import Source
 
 
@@ -34,6 +35,7 @@ class Plan:
     vectors: Any = None  # the array of --embeddings
     context_limit: int = 0  # on a language model's prompt and output together
     usual_cap: int = 0  # if it does not depend on the source's length
+    traced: tuple[int, ...] | None = None  # record the search, and follow these tokens, if any
 
     def cap(self, source: Source) -> int:
         usual = (self.usual_cap or 3 * source.length + 10) + source.required_length
@@ -48,6 +50,7 @@ class Outcome(NamedTuple):
     hypotheses: Sequence[Hypothesis]
     expected_length: float | None
     end_steps: Sequence[int] = ()
+    trace: Trace | None = None
 
 
 class Capabilities(NamedTuple):

@@ -39,13 +39,18 @@ def moses_line(
 
 
 def as_jsonl(result: Result, n_best: int) -> str:
+    text = json.dumps(as_record(result), ensure_ascii=False, allow_nan=False)
+    return text.translate(_UNICODE_BREAKS) + "\n"
+
+
+def as_record(result: Result) -> dict[str, Any]:
     expected = result.expected_length
     record: dict[str, Any] = {
         "id": result.id,
         "source": result.source,
         "prompt": result.prompt,
         "vocabulary": result.vocabulary,
-        "expected_length": None if expected is None else _rounded(expected),
+        "expected_length": None if expected is None else rounded(expected),
         "hypotheses": [_hypothesis_record(hypothesis) for hypothesis in result.hypotheses],
     }
     if result.truncated:
@@ -55,12 +60,12 @@ def as_jsonl(result: Result, n_best: int) -> str:
     if result.warnings:  # an input's own key of that name has always been copied
         record["beamcli_warnings" if "warnings" in result.extra else "warnings"] = result.warnings
     if match := result.match:
-        record["match"] = vars(match) | {"similarity": _rounded(match.similarity)}
+        record["match"] = vars(match) | {"similarity": rounded(match.similarity)}
     for key, value in result.extra.items():
         while key in record or key in ("truncated", "error"):
             key = f"input_{key}"
         record[key] = value
-    return json.dumps(record, ensure_ascii=False, allow_nan=False).translate(_UNICODE_BREAKS) + "\n"
+    return record
 
 
 Format = Callable[[Result, int], str]
@@ -70,17 +75,17 @@ FORMATS: dict[str, Format] = {"text": as_text, "jsonl": as_jsonl, "moses": as_mo
 def _hypothesis_record(hypothesis: Hypothesis) -> dict[str, Any]:
     return {
         "text": hypothesis.text,
-        "score": _rounded(hypothesis.score),
-        "logprob": _rounded(hypothesis.logprob),
+        "score": rounded(hypothesis.score),
+        "logprob": rounded(hypothesis.logprob),
         "length": hypothesis.length,
         "finished": hypothesis.finished,
         "ids": hypothesis.ids,
-        "token_logprobs": [_rounded(logprob) for logprob in hypothesis.token_logprobs],
+        "token_logprobs": [rounded(logprob) for logprob in hypothesis.token_logprobs],
         "group": hypothesis.group,
     }
 
 
-def _rounded(value: float) -> float:
+def rounded(value: float) -> float:
     return round(value, 6) + 0.0  # adding zero turns -0.0 into 0.0
 
 

@@ -57,7 +57,7 @@ class PrettyFormat:
             tokens = []
             line.append(printable(hypothesis.text))
         for token, text, logprob in tokens:
-            style = next(name for least, name in _CONFIDENCE_STYLES if math.exp(logprob) >= least)
+            style = confidence_style(logprob)
             shown = "\n".join(map(printable, text.split("\n")))
             line.append("⁇" if token == self._decoder.unknown_id else shown, style)
         if not hypothesis.finished:
@@ -65,10 +65,20 @@ class PrettyFormat:
         return self._hanging(head, line)
 
     def _hanging(self, head: Text, body: Text) -> Text:
-        """On a terminal, wrapped at spaces, with further lines under the first."""
-        room, parts = self._console.width - len(head), body.split(allow_blank=True)
-        if self._wraps and room >= _LEAST_ROOM:
-            parts = body.wrap(self._console, room)
-            for part in parts:
-                part.rstrip()
-        return Text.assemble(head, Text("\n" + " " * len(head)).join(parts))
+        return hanging(self._console, head, body, " " * len(head), self._wraps)
+
+
+def confidence_style(logprob: float) -> str:
+    return next(name for least, name in _CONFIDENCE_STYLES if math.exp(logprob) >= least)
+
+
+def hanging(console: Console, head: Text, body: Text, indent: str, wraps: bool = True) -> Text:
+    """Wrapped at spaces, with further lines under the first."""
+    room, parts = console.width - len(head), body.split(allow_blank=True)
+    if wraps and room >= _LEAST_ROOM:
+        parts = body.wrap(console, room)
+        for part in parts:
+            part.rstrip()
+    return Text.assemble(
+        head, Text.assemble("\n", (indent, "dim" * bool(indent.strip()))).join(parts)
+    )

@@ -18,6 +18,7 @@ class Line:
     number: int  # for messages
     result: Result  # as far as it is known
     sources: list[Source] = field(default_factory=list)  # none if blank, several if split
+    searched: list[Source] = field(default_factory=list)  # those that were answered last
     error: BeamcliError | None = None
     rounds: Any = None  # the generator that asks for those sources
 

@@ -48,12 +48,13 @@ class Pipeline:
         self,
         front_end: FrontEnd,
         windows: Iterable[Sequence[Any]],
-        progress: Callable[[int], None],
+        progress: Callable[[int], None] = lambda lines: None,
         read_ahead: bool = False,
         first_id: int = 0,
+        abandoned: Event | None = None,  # another thread may set it, to end the work
     ) -> Generator[list[Result]]:
         """One list for each window. A line that stops the run raises after the lines before it."""
-        abandoned = Event()
+        is_ours, abandoned = abandoned is None, abandoned or Event()
         try:
             started = self._start_each(front_end, windows, first_id, abandoned)
             for lines, batches in _one_ahead(started) if read_ahead else started:
@@ -69,7 +70,8 @@ class Pipeline:
                         raise line.error
                 yield results
         finally:
-            abandoned.set()
+            if is_ours:
+                abandoned.set()
 
     def _start_each(
         self, front_end: FrontEnd, windows: Iterable[Sequence[Any]], first_id: int, abandoned: Event
@@ -109,7 +111,7 @@ def _finish(
         outcomes = list(islice(answers, len(line.sources)))
         if error := next((answer for answer in outcomes if isinstance(answer, RunError)), None):
             line.error = RunError(error.message, line.number)
-        line.sources = []
+        line.searched, line.sources = line.sources, []
         if outcomes and not line.error:
             try:
                 front_end.complete(line, outcomes)

@@ -71,7 +71,7 @@ class Scoring(FrontEnd):
         return line
 
     def complete(self, line: Line, outcomes: list[Outcome]) -> None:
-        ((scored, expected_length, _),) = outcomes
+        ((scored, expected_length, *_),) = outcomes
         hypotheses = tuple(
             replace(found, text=given.text, finished=given.finished, group=given.group)
             for found, given in zip(scored, line.result.hypotheses, strict=True)

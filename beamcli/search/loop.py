@@ -18,6 +18,7 @@ from beamcli.search.settings import SearchSettings
 from beamcli.search.state import Sentences
 from beamcli.search.step import Rankings, Search, Searched
 from beamcli.search.strategies import Strategy
+from beamcli.search.tracer import Tracer
 
 
 def beam_search(
@@ -27,10 +28,11 @@ def beam_search(
     sentences: Sentences,
     rankings: Rankings,
     before_step: Callable[[], None] = lambda: None,
+    tracer: Tracer | None = None,
 ) -> list[Searched]:
     """Search once for all rankings. `before_step` may raise to abandon the search."""
     device, groups = sentences.rows.device, settings.groups
-    search = Search(settings, strategy, sentences, rankings, int(sentences.caps.max()))
+    search = Search(settings, strategy, sentences, rankings, int(sentences.caps.max()), tracer)
     layout = Layout.start(len(sentences.rows), groups, settings.start_id, device)
     for position in count():
         before_step()

@@ -4,6 +4,7 @@ A tensor has one value for each group still being searched, unless it says other
 """
 
 import math
+from collections.abc import Callable
 from itertools import chain
 from typing import assert_never
 
@@ -25,7 +26,9 @@ class Ranker:
         settings: SearchSettings,
         sentences: Sentences,
         live: Beams,
+        watch: Callable[..., None] | None = None,  # a tracer's `scored`
     ) -> None:
+        self._watch = watch
         self._method, self._stop, self._n_best = ranking.method, ranking.stop, ranking.n_best
         self._groups, self._beam = settings.groups, settings.group_size
         # A group's stop changes the later groups' penalties, so it must not depend on n.
@@ -34,7 +37,7 @@ class Ranker:
         self._bonus = ranking.method.start_bonus(sentences, live)
         self._pool = FinishedPool(sentences.caps, self._size, live.ids.size(2), self._groups)
         self._spelling = settings.spelling and settings.spelling.on(sentences.rows)
-        self._decided = torch.zeros_like(sentences.rows).bool()  # the stop rule has fired
+        self.decided = torch.zeros_like(sentences.rows).bool()  # the stop rule has fired
         self._held_back = torch.zeros_like(sentences.rows)  # ends that required terms put off
 
     def observe(self, step: Step) -> Tensor:
@@ -44,12 +47,12 @@ class Ranker:
         counts, exhausted = self._pool.counts[rows], step.survivors.totals[:, 0].isneginf()
         if self._beam == 1:  # greedy, whatever the rule
             return (counts > 0) | exhausted
-        self._decided[rows] |= self._rule_fires(step)
+        self.decided[rows] |= self._rule_fires(step)
         if step.held_back is not None:
             # Few beams hold all terms, so b real ends would come long after the sentence is over.
             self._held_back[rows] += step.held_back.sum(1) * (counts > 0)
         if self._stop != "exact":
-            return self._decided[rows] & self._pool.scores[rows, -1].isfinite() | exhausted
+            return self.decided[rows] & self._pool.scores[rows, -1].isfinite() | exhausted
         final = (self._bound(step, step.sentences.caps) <= self._pool.scores[rows, -1]) | exhausted
         # To stay exact, a group goes on penalising until the later ones are final too.
         later_ones_too = final.view(-1, self._groups).flip(1).cumprod(1).flip(1).bool()
@@ -71,14 +74,17 @@ class Ranker:
 
     def _add_finished(self, step: Step) -> None:
         bonus = self._bonus.earn(step, self._expected)
-        if len(step.ending):
+        if len(step.ending) or self._watch:
             scores = (
                 self._method.score(step.top.totals, step.length, self._expected[:, None]) + bonus
             )
+            if self._watch:
+                self._watch(scores, bonus)
             scores = scores.where(step.ends, -math.inf)[step.ending]
-            rows = step.sentences.rows[step.ending]
+            if not len(rows := step.sentences.rows[step.ending]):
+                return
             # The lists of several groups are merged by score, so none of them has a winner.
-            fixed = self._decided[rows] & (self._groups == 1)
+            fixed = self.decided[rows] & (self._groups == 1)
             keys = self._spelling.keys(step.ended.ids, step.length) if self._spelling else None
             self._pool.add(rows, step.ended, step.length, scores, fixed, keys)
 

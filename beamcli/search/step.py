@@ -22,6 +22,7 @@ from beamcli.search.settings import Ranking, SearchSettings
 from beamcli.search.state import Beams, Sentences, Step
 from beamcli.search.steering import Steering
 from beamcli.search.strategies import Frontier, Strategy
+from beamcli.search.tracer import Tracer
 
 Rankings = Sequence[tuple[Ranking, Tensor]]  # each with its expected lengths [B]
 
@@ -44,13 +45,17 @@ class Search:
         sentences: Sentences,
         rankings: Rankings,
         room: int,  # at least the longest cap
+        tracer: Tracer | None = None,  # for one sentence and one ranking
     ) -> None:
         batch, device = len(sentences.rows), sentences.rows.device
         width = settings.group_size if settings.fixed_shapes else 1
         self._settings, self._strategy = settings, strategy
         self._sentences = sentences.by_group(settings.groups)
         self._live = Beams.start(batch * settings.groups, width, room, device)
-        self._rankers = [Ranker(*pair, settings, self._sentences, self._live) for pair in rankings]
+        self._tracer, watch = tracer, tracer.scored if tracer else None
+        self._rankers = [
+            Ranker(*pair, settings, self._sentences, self._live, watch) for pair in rankings
+        ]
         self._steering = Steering(settings, self._sentences, self._live)
         self.position = sentences.rows.new_zeros(1)  # the number of tokens that each beam has
         # These keep a row for each sentence, or group, of the whole batch.
@@ -90,6 +95,7 @@ class Search:
             row_of,
             best_finished,
             self._steering.terms,
+            self._tracer.offered if self._tracer else None,
         )
         candidates = self._strategy.choose(frontier)
         step = self._settle(candidates, lambda: layout.by_beam(attention()), held_back)
@@ -100,6 +106,9 @@ class Search:
 
         complete = torch.stack([ranker.observe(step) for ranker in self._rankers]).all(0)
         complete = complete.view(-1, groups) | self._failed[originals, None]
+        if self._tracer:
+            is_lone = self._settings.group_size == 1
+            self._tracer.settled(step, is_lone, self._rankers[0].decided, complete[0])
         survivors = step.survivors.without(complete.view(-1, 1))
         self._live = self._live.extend(survivors, self.position)
         self._steering.follow(survivors)

@@ -6,6 +6,7 @@ Shapes: B sentences, G groups, K beams of a group, N rows, V vocabulary, C candi
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -30,6 +31,7 @@ class Frontier(NamedTuple):
     row_of: Tensor  # [BG,K]: each beam's row
     best_finished: Tensor  # [BG], by S
     terms: Terms | None
+    watch: Callable[..., None] | None = None  # a tracer's `offered`
 
     def group(self, index: int) -> Frontier:
         """One group of each sentence."""
@@ -53,8 +55,8 @@ class Frontier(NamedTuple):
         `penalised` stands in for `scores` and `row_of`, if the strategy chose from others.
         """
         banks, size = None, self.settings.group_size
+        scores, row_of = penalised or (self.scores, self.row_of)
         if self.terms is not None and size > 1:
-            scores, row_of = penalised or (self.scores, self.row_of)
             steps_left = self.sentences.caps - self.position - 2
             best, banks = allocate(
                 self.terms, best, self.live.running, scores, row_of, steps_left, 2 * size
@@ -67,14 +69,20 @@ class Frontier(NamedTuple):
         totals = self.live.totals.gather(1, parents) + token_scores
         totals = totals.where(running.isfinite(), -math.inf)
         candidates = Candidates(totals, running, parents, tokens, token_logprobs)
+        if self.watch:
+            self.watch(self, candidates, self._floors(totals, banks), scores[row_of])
         if self.settings.prune is None:
             return candidates
+        return candidates.without(totals < self._floors(totals, banks)).packed()
+
+    def _floors(self, totals: Tensor, banks: Tensor | None) -> Tensor:
+        """What is below these is pruned, [BG,1] or [BG,C]."""
         if banks is None:
             rivals = totals.amax(1, keepdim=True)
         else:  # each bank is pruned apart
             rivals = totals[:, None].where(banks[:, :, None] == banks[:, None], -math.inf).amax(2)
-        floor = rivals.maximum(self.best_finished[:, None]) - self.settings.prune
-        return candidates.without(totals < floor).packed()
+        prune = math.inf if self.settings.prune is None else self.settings.prune
+        return rivals.maximum(self.best_finished[:, None]) - prune
 
 
 class Strategy(Protocol):

@@ -1,0 +1,1 @@
+"""Showing one search step by step, and why it did not give another text."""

@@ -1,0 +1,166 @@
+// Draws an explanation's record. Users' text goes in as text nodes, and never as markup.
+"use strict";
+
+function element(tag, attributes = {}, ...children) {
+  const isDrawn = ["svg", "g", "rect", "path", "text"].includes(tag);
+  const made = isDrawn
+    ? document.createElementNS("http://www.w3.org/2000/svg", tag)
+    : document.createElement(tag);
+  for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, value);
+  made.append(...children);
+  return made;
+}
+
+function confidence(logprob) {
+  return Math.exp(logprob) >= 0.7 ? "sure" : Math.exp(logprob) >= 0.3 ? "unsure" : "doubtful";
+}
+
+const percent = (logprob) => `${(100 * Math.exp(logprob)).toPrecision(2) * 1}%`;
+
+// The beam's hypotheses, and the candidates that only pruning kept out, by step.
+function columnsOf(search, referenceNode) {
+  const columns = [], counts = new Map();
+  search.nodes.forEach((node, place) => {
+    const key = `${node.group} ${node.step}`, rank = (counts.get(key) ?? 0) + 1;
+    counts.set(key, rank);
+    const isNear = node.fate === "pruned" && rank <= search.beams_of_a_group;
+    if (node.fate === "kept" || node.fate === "ended" || isNear || place === referenceNode)
+      (columns[node.step - 1] ??= []).push(place);
+  });
+  return columns.filter(Boolean);
+}
+
+function fateOf(search, place, parents) {
+  const node = search.nodes[place];
+  if (node.fate === "ended") {
+    const rank = search.finished.findIndex((entry) => entry.node === place) + 1;
+    return `ended with a score of ${node.score.toFixed(3)}, rank ${rank}`;
+  }
+  if (node.fate !== "kept") return node.fate === "pruned" ? "pruned" : "did not enter the beam";
+  if (parents.has(place)) return "stayed in the beam";
+  const isLast = search.stops.some((stop) => stop.group === node.group && stop.step === node.step);
+  return isLast ? "live when the search stopped" : "fell out of the beam in the next step";
+}
+
+function drawTree(search, referenceNode) {
+  const ROW = 40, HEIGHT = 32, GAP = 24, TOP = 26;
+  const { nodes } = search, columns = columnsOf(search, referenceNode);
+  const parents = new Set(columns.flat().filter((at) => nodes[at].fate !== "dropped").map((at) => nodes[at].parent));
+  const label = (node) => node.text.replace(/^ (?=.)/s, "").replaceAll("\n", "↵");
+  const figures = (node) => node.total.toFixed(2) + (node.penalty > 0.005 ? ` −${node.penalty.toFixed(1)}` : "");
+  const widthOf = (text) => [...text].reduce((sum, c) => sum + (c.codePointAt(0) > 0x2e7f ? 12 : 7.3), 0);
+
+  // Each group has a band of rows, as tall as its fullest step.
+  const rows = new Map(), heights = [];
+  for (const column of columns) {
+    const used = [];
+    for (const place of column) {
+      const { group } = nodes[place];
+      rows.set(place, used[group] ?? 0);
+      used[group] = rows.get(place) + 1;
+      heights[group] = Math.max(heights[group] ?? 0, used[group]);
+    }
+  }
+  const tops = [TOP];
+  for (const height of heights) tops.push(tops.at(-1) + (height ?? 0) * ROW + (height > 1 ? 12 : 0));
+
+  const svg = element("svg", { "aria-hidden": "true" }), boxes = new Map();
+  let x = 12;
+  columns.forEach((column, step) => {
+    const width = 14 + Math.max(...column.map((at) => Math.max(widthOf(label(nodes[at])), 6.1 * figures(nodes[at]).length)));
+    svg.append(element("text", { x, y: 16, class: "small" }, step ? String(step + 1) : "step 1"));
+    for (const place of column) {
+      const node = nodes[place], y = tops[node.group] + rows.get(place) * ROW, from = boxes.get(node.parent);
+      const isGone = node.fate !== "ended" && !parents.has(place);
+      const chip = element(
+        "g", { class: `${node.fate} ${isGone ? "gone" : ""}`, transform: `translate(${x} ${y})` },
+        element("rect", { width, height: HEIGHT, rx: 6, class: confidence(node.logprob) }),
+        element("text", { x: 7, y: 14 }, label(node)),
+        element("text", { x: 7, y: 27, class: "small" }, figures(node)));
+      const middle = y + HEIGHT / 2, bend = x - GAP / 2;
+      const edge = element("path", from ? { d: `M${x - GAP} ${from.middle}C${bend} ${from.middle} ${bend} ${middle} ${x} ${middle}` } : {});
+      chip.addEventListener("pointerover", () => choose(place));
+      svg.prepend(edge);
+      svg.append(chip);
+      boxes.set(place, { chip, edge, middle });
+    }
+    x += width + GAP;
+  });
+  svg.setAttribute("width", x - GAP + 12);
+  svg.setAttribute("height", tops.at(-1));
+
+  const detail = element("p", { class: "soft detail", "aria-live": "polite" });
+  let chosen;
+  function choose(place) {
+    chosen = place;
+    for (const lit of svg.querySelectorAll(".lit")) lit.classList.remove("lit");
+    let text = "";
+    for (let at = place; at !== null; at = nodes[at].parent) {
+      text = nodes[at].text + text;
+      for (const part of [boxes.get(at).chip, boxes.get(at).edge]) part.classList.add("lit");
+    }
+    const node = nodes[place];
+    const penalty = node.penalty > 0.005 ? `, penalty ${node.penalty.toFixed(2)}` : "";
+    const group = search.stops.length > 1 ? `, group ${node.group}` : "";
+    detail.textContent = `“${text.trim()}” at step ${node.step}${group}: token ${percent(node.logprob)}, ` +
+      `total ${node.total.toFixed(2)}${penalty}; ${fateOf(search, place, parents)}.`;
+  }
+
+  const frame = element("div", { class: "tree", tabindex: 0, role: "application", "aria-label": "The search tree. Use the arrow keys to move through it." }, svg);
+  frame.addEventListener("keydown", (event) => {
+    const { step, parent } = nodes[chosen], column = columns[step - 1], at = column.indexOf(chosen);
+    const next = {
+      ArrowLeft: parent,
+      ArrowRight: columns[step]?.find((place) => nodes[place].parent === chosen),
+      ArrowUp: column[at - 1],
+      ArrowDown: column[at + 1],
+    };
+    if (!(event.key in next)) return;
+    event.preventDefault();
+    choose(next[event.key] ?? chosen);
+    boxes.get(chosen).chip.scrollIntoView({ block: "nearest", inline: "nearest" });
+  });
+  choose(search.finished[0].node);
+  return [frame, detail];
+}
+
+function drawOutput(hypothesis, texts) {
+  // With --protect or a translation memory, the tokens may not spell the text.
+  const tokens = texts.join("") !== hypothesis.text ? [hypothesis.text] : texts.map((text, at) => {
+    const logprob = hypothesis.token_logprobs[at];
+    return text ? element("span", { class: confidence(logprob), title: percent(logprob) }, text) : "";
+  });
+  return element("li", {}, element("span", { dir: "auto", class: "output" }, ...tokens), element("span", { class: "soft" }, hypothesis.score.toFixed(3)));
+}
+
+function drawExplanation(record) {
+  const { reference } = record, distinct = record.distinct.map((share, n) => `distinct-${n + 1} ${share.toFixed(2)}`);
+  const verdict = reference && element(
+    "div", { class: "verdict" },
+    element("strong", {}, record.verdict === "found" ? "Found: " : "Why not: ", reference.text),
+    element("p", {}, reference.story.join(" ")));
+  return [
+    verdict ?? "",
+    element("h3", {}, `Outputs, ranked by ${record.method}`),
+    element("ol", {}, ...record.result.hypotheses.map((entry, at) => drawOutput(entry, record.tokens[at]))),
+    element("p", { class: "soft distinct" }, distinct.join(" · ")),
+    ...record.searches.flatMap((search, at) => [
+      element("h3", {}, "The search"),
+      record.searches.length > 1 ? element("p", { dir: "auto" }, search.source) : "",
+      ...drawTree(search, at === 0 ? reference?.exit?.node : null),
+      element("p", { class: "soft" }, search.story.join(" ")),
+    ]),
+    element("h3", {}, "Command"),
+    element("pre", { tabindex: 0 }, record.command),
+  ];
+}
+
+function drawLegend() {
+  return element(
+    "p", { class: "soft" }, "A token's probability: ",
+    element("span", { class: "sure" }, " 70% or more "), " ",
+    element("span", { class: "unsure" }, " 30% or more "), " ",
+    element("span", { class: "doubtful" }, " less "),
+    ". In a tree, each box has its hypothesis's total log-probability, then any diversity penalty. ",
+    "A dashed box went no further, and a struck token was pruned.");
+}

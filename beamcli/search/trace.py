@@ -1,0 +1,62 @@
+"""The record of one sentence's search, in token ids. It pickles, and needs no torch."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+# "kept" stayed in the beam for the next step, and "dropped" was a candidate that did not.
+Fate = Literal["kept", "ended", "pruned", "dropped"]
+Reason = Literal["dropped", "pruned", "forbidden", "capped", "stopped", "ended"]
+
+
+@dataclass
+class Node:
+    """A candidate: its parent's hypothesis and one more token."""
+
+    parent: int | None  # its place among the nodes
+    step: int  # from 1
+    group: int
+    token: int
+    logprob: float  # of this token
+    total: float  # of all its tokens, with what any soft rules did to them
+    penalty: float  # all diversity penalties so far
+    fate: Fate
+    score: float | None = None  # the method's, if it ended
+
+
+@dataclass
+class Stop:
+    group: int
+    step: int
+    reason: str  # a stop rule, "greedy" for a lone beam's end, or "exhausted"
+    decided_at: int | None  # where the rule fired, if it did; later steps only fill the list
+
+
+@dataclass
+class Exit:
+    """Where the search last held the reference, and why no longer."""
+
+    step: int
+    reason: Reason
+    node: int | None  # its last one
+    gap: float | None = None  # what it lacked, in nats
+    rank: int | None = None  # among all extensions of its group's beam
+
+
+@dataclass
+class Trace:
+    nodes: list[Node] = field(default_factory=list)
+    stops: list[Stop] = field(default_factory=list)
+    exit: Exit | None = None
+    # The reference's, where the rules allow it
+    reference_score: float | None = None
+    reference_logprob: float | None = None
+
+    def ids(self, place: int | None) -> tuple[int, ...]:
+        return tuple(self.nodes[at].token for at in self.path(place))
+
+    def path(self, place: int | None) -> list[int]:
+        places = []
+        while place is not None:
+            places.append(place)
+            place = self.nodes[place].parent
+        return places[::-1]

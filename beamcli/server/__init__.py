@@ -1,0 +1,1 @@
+"""A model behind HTTP. Only `options` and `run` can be imported without the `serve` extra."""

@@ -1,0 +1,125 @@
+"""The server's routes."""
+
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from typing import Any
+
+from fastapi import FastAPI, Request
+from fastapi.middleware.cors import CORSMiddleware
+from fastapi.responses import JSONResponse, Response
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from beamcli._version import __version__
+from beamcli.api import Decoder
+from beamcli.errors import BeamcliError, InputError, RunError, last_line
+from beamcli.explanation.report import WEB
+from beamcli.options import DecodeOptions
+from beamcli.search.methods import METHODS
+from beamcli.server.guard import Guard, check_key
+from beamcli.server.libretranslate import LibreTranslate
+from beamcli.server.options import MAX_BODY_BYTES, MAX_UPLOAD_BYTES, ServerOptions
+from beamcli.server.requests import read_object
+from beamcli.server.service import Service
+
+log = logging.getLogger(__name__)
+
+Handler = Callable[[Request], Awaitable[Any]]
+_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
+_PAGE_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; img-src data:; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+def make_app(decoder: Decoder, server: ServerOptions, defaults: DecodeOptions) -> FastAPI:
+    service = Service(decoder, server, defaults)
+    libre = LibreTranslate(service)
+
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        yield
+        service.queue.close()
+
+    def with_body(answer: Callable[..., Awaitable[Any]], *keys: str) -> Handler:
+        async def handler(request: Request) -> Any:
+            check_key(server, request)
+            return await answer(request, await read_object(request, (*keys, "options")))
+
+        return handler
+
+    async def health(request: Request) -> Any:
+        return {"status": "ok", "version": __version__, "lines": service.queue.lines}
+
+    async def model(request: Request) -> Any:
+        check_key(server, request)
+        return {
+            "name": " + ".join(decoder.where.model or ()),
+            "modality": service.modality,
+            "methods": list(METHODS),
+            "max_beam": server.max_beam,
+        }
+
+    async def languages(request: Request) -> Any:
+        return libre.languages()
+
+    app = FastAPI(
+        lifespan=lifespan, openapi_url=None
+    )  # its pages would load scripts from elsewhere
+    for method, path, handler in [
+        ("POST", "/decode", with_body(service.decode, "sources")),
+        ("POST", "/score", with_body(service.score, "sources", "targets")),
+        ("POST", "/explain", with_body(service.explain, "source", "ref")),
+        ("POST", "/translate", libre.translate),
+        ("GET", "/languages", languages),
+        ("POST", "/languages", languages),
+        ("GET", "/health", health),
+        ("GET", "/model", model),
+    ]:
+        app.add_route(path, _as_json(handler), [method])
+    for name in "index.html", "style.css", "tree.js", "page.js":
+        app.add_route("/" + name.removesuffix("index.html"), _file(name), ["GET"])
+    app.add_exception_handler(HTTPException, _refusal)
+    if server.allow_origin:
+        cors: Any = {"allow_methods": ["GET", "POST"], "allow_headers": ["Authorization"]}
+        app.add_middleware(CORSMiddleware, allow_origins=server.allow_origin, **cors)
+    most_bytes = MAX_BODY_BYTES if service.modality == "text" else MAX_UPLOAD_BYTES
+    app.add_middleware(Guard, server=server, most_bytes=most_bytes)
+    return app
+
+
+def _as_json(handler: Handler) -> Handler:
+    async def respond(request: Request) -> Response:
+        try:
+            return JSONResponse(await handler(request))
+        except Exception as error:
+            return await _refusal(request, error)
+
+    return respond
+
+
+async def _refusal(request: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        return JSONResponse({"error": error.detail}, error.status_code, error.headers)
+    if isinstance(error, BeamcliError):
+        status = (
+            422 if isinstance(error, InputError) else 500 if isinstance(error, RunError) else 400
+        )
+        return JSONResponse(
+            {"error": str(error)} | ({"line": error.line} if error.line else {}), status
+        )
+    if not isinstance(error, ClientDisconnect):
+        log.error(
+            "unexpected %s in %s: %s", type(error).__name__, request.url.path, last_line(error)
+        )
+    return JSONResponse({"error": "the server failed; its log has the cause"}, 500)
+
+
+def _file(name: str) -> Handler:
+    content, kind = (WEB / name).read_bytes(), _TYPES[name.rpartition(".")[2]]
+
+    async def respond(request: Request) -> Response:
+        return Response(content, headers=_PAGE_HEADERS, media_type=kind)
+
+    return respond

@@ -1,0 +1,122 @@
+"""What the endpoints do with the model."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from threading import Event
+from typing import Any
+
+from fastapi import Request
+
+from beamcli.api import Decoder
+from beamcli.errors import BeamcliError, InputError, UsageError
+from beamcli.explanation.run import explain
+from beamcli.io.formats import as_record
+from beamcli.io.pairs import from_pair
+from beamcli.options import DecodeInput, DecodeOptions, ScoreOptions
+from beamcli.results import Result
+from beamcli.server.options import ServerOptions
+from beamcli.server.queue import Queue
+from beamcli.server.requests import (
+    Options,
+    check_size,
+    read_list,
+    read_options,
+    read_source,
+    uploaded,
+)
+
+_OF_THE_MODEL = ("prompt", "template", "chat", "system", "source_lang", "target_lang", "truncate")
+
+
+class Service:
+    def __init__(self, decoder: Decoder, server: ServerOptions, defaults: DecodeOptions) -> None:
+        self.decoder, self.server, self.defaults = decoder, server, defaults
+        self.modality = decoder.pipeline.model.metadata.modality
+        self.queue = Queue(server.max_queue, decoder.window_size)
+        # Bad defaults are refused now, and their files stay loaded.
+        self._prepared = decoder.pipeline.prepare(replace(defaults, on_error="skip"))
+
+    def options(self, given: Any, defaults: Options) -> Options:
+        return read_options(given, defaults, self.decoder.default_method, self.server.max_beam)
+
+    async def results(
+        self, request: Request, items: Sequence[Any], options: Options
+    ) -> list[Result]:
+        """A bad line is skipped in the shared window, and then fails its own request."""
+        shared = replace(options, on_error="skip")
+        key = repr(shared), getattr(options, "has_chosen_beam", None)
+        found = await self.queue.answers(request, key, partial(self._run, shared), items)
+        for number, result in enumerate(found, 1):
+            if result.error is not None and options.on_error == "stop":
+                raise InputError(result.error, number)
+        return [replace(result, id=place) for place, result in enumerate(found)]
+
+    async def decode(self, request: Request, body: dict[str, Any]) -> dict[str, Any]:
+        options = self.options(body.get("options"), self.defaults)
+        with self._sources(read_list(body, "sources")) as (sources, names):
+            return _records(await self.results(request, sources, options), names)
+
+    async def score(self, request: Request, body: dict[str, Any]) -> dict[str, Any]:
+        defaults = ScoreOptions(**{name: getattr(self.defaults, name) for name in _OF_THE_MODEL})
+        options, targets = self.options(body.get("options"), defaults), read_list(body, "targets")
+        for listed in targets:
+            check_size(listed, "a line's targets")
+        with self._sources(read_list(body, "sources")) as (sources, names):
+            try:
+                pairs = zip(sources, targets, strict=True)
+                items = [from_pair(at, (s.source, t)) for at, (s, t) in enumerate(pairs)]
+            except (AttributeError, TypeError, ValueError):
+                raise UsageError("give a target, or a list of targets, for each source") from None
+            return _records(await self.results(request, items, options), names)
+
+    async def explain(self, request: Request, body: dict[str, Any]) -> dict[str, Any]:
+        options, reference = self.options(body.get("options"), self.defaults), body.get("ref")
+        if not isinstance(reference, str | None):
+            raise UsageError('"ref" must be text')
+        check_size(reference, "ref")
+        with self._sources([body.get("source")]) as ((source,), names):
+            if isinstance(source, InputError):
+                raise source
+
+            def work(items: list[Any], abandoned: Event) -> list[dict[str, Any]]:
+                found = explain(self.decoder, source, options, reference, abandoned=abandoned)
+                record = replace(found, result=_renamed(found.result, names)).record()
+                for search in record["searches"]:
+                    search["source"] = names.get(search["source"], search["source"])
+                return [record]
+
+            return (await self.queue.answers(request, object(), work, [source]))[0]
+
+    def _run(self, options: Options, items: list[Any], abandoned: Event) -> list[Result]:
+        pipeline = self.decoder.pipeline
+        (results,) = pipeline.run(pipeline.prepare(options), [items], abandoned=abandoned)
+        return results
+
+    @contextmanager
+    def _sources(self, items: list[Any]) -> Iterator[tuple[list[Any], dict[str, str]]]:
+        """Such a model's sources are paths, so they are always the server's own."""
+        if self.modality == "text":
+            yield list(map(read_source, items)), {}
+            return
+        with uploaded(items) as names:
+            try:
+                yield list(map(DecodeInput, names)), names
+            except BeamcliError as error:
+                raise type(error)(_by_name(error.message, names), error.line) from None
+
+
+def _by_name(text: str, names: dict[str, str]) -> str:
+    for path, name in names.items():
+        text = text.replace(path, name)
+    return text
+
+
+def _renamed(result: Result, names: dict[str, str]) -> Result:
+    error = result.error and _by_name(result.error, names)
+    return replace(result, source=names.get(result.source, result.source), error=error)
+
+
+def _records(results: list[Result], names: dict[str, str]) -> dict[str, Any]:
+    return {"results": [as_record(_renamed(result, names)) for result in results]}
