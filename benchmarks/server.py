@@ -50,7 +50,7 @@ def measure(port: int, pid: int, lines: list[str], requests: int) -> None:
     def decode(lines: list[str]) -> list[str]:
         return [result.text for result in decoder.decode(lines)]
 
-    lone = []
+    lone: list[tuple[float, float]] = []
     for start in range(0, 200, 20):  # in turns, and not by the line, which would cool the caches
         some = lines[start : start + 20]
         direct = [seconds(partial(decode, [line])) for line in some]

@@ -64,7 +64,8 @@ def test_verdicts_against_exhaustive_search(transformer, method, search):
             forbidden=metadata.forbidden_ids,
         )
         (winner,) = next(decoder.decode([source], options)).hypotheses
-        spelt = [e for e in entries if not set(e.ids[:-1]) & set(metadata.silent_ids)]
+        words = {at for at, word in enumerate(WORDS) if word.isalpha()}  # others change as text
+        spelt = [entry for entry in entries if set(entry.ids[:-1]) <= words]
         for entry in spelt[:6] + spelt[6::15]:
             text = model.targets.text(entry.ids)
             explanation = beamcli.explain(decoder, source, options, text)

@@ -10,7 +10,7 @@ _STOPS = {
     "predicted": "--stop predicted fired: no live hypothesis could win by its expected length",
     "top": "--stop top fired: the step's best candidate was finished",
     "beam": "--stop beam fired: as many hypotheses had finished as the beam holds",
-    "greedy": "a lone hypothesis ends when it is first finished",
+    "greedy": "a beam of one had written the end token",
     "exhausted": "no hypothesis was left, as all had finished or been pruned",
 }
 
@@ -38,11 +38,12 @@ def reference_story(verdict: str, reference: dict[str, Any], is_sampled: bool) -
     if reference["score"] is None:
         story.append("The rules of this search forbid it, so it counts as a model error.")
     else:
-        scores = f"it scores {reference['score']:.3f} against the output's {reference['winner_score']:.3f}"
+        score, winner_score = reference["score"], reference["winner_score"]
+        scores = f"it scores {score:.3f} against the output's {winner_score:.3f}"
         story.append(
             f"This is a search error: {scores}, so a better search would prefer it."
             if verdict == "search-error"
-            else f"This is a model error: {scores}, so no wider search would choose it."
+            else f"This is a model error: {scores}, so even a perfect search would not choose it."
         )
     if reference["setting"]:
         return [*story, f"It is the output with {reference['setting']}."]

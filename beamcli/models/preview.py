@@ -78,7 +78,7 @@ def fit_preview(weight: Tensor, states: Tensor) -> Fit:
 
 
 class Preview:
-    """Its logits are those of the weights less their mean row, which leaves the softmax as it is."""
+    """Its logits are those of the weights less their mean row, which does not change a softmax."""
 
     def __init__(self, kernels: CpuKernels, weight: Tensor, bias: Tensor | None, fit: Fit) -> None:
         pieces = weight.split(_PIECE)  # so that no copy of all the weights is made in floats

@@ -83,6 +83,7 @@ class LibreTranslate:
         service, size = self._service, int(count) + 1
         given = {"split_sentences": True, "protect": True, "n_best": size, "distinct": size > 1}
         given |= {"beam": size} if size > service.defaults.beam else {}
+        given |= {"prune": None} if size > 1 else {}  # it would leave few alternatives
         options = service.options(
             given | self._sources[source] | self._targets[target], service.defaults
         )

@@ -45,7 +45,8 @@ class Queue:
         waiting, ticket = self._waiting[key], _Ticket(items)
         waiting.append(ticket)
         self.lines += len(items)
-        left = asyncio.ensure_future(request.receive())  # what comes after the body is a goodbye
+        # What comes after the body is a goodbye.
+        left: asyncio.Future[Any] = asyncio.ensure_future(request.receive())
         try:
             await asyncio.wait([ticket.answers, left], return_when=asyncio.FIRST_COMPLETED)
             if not ticket.answers.done():

@@ -46,7 +46,7 @@ class Side {
   // Also brings the title and the controls up to date.
   options() {
     const { strategy, beam, groups, diversity_strength: strength, method } = this.fields;
-    this.card.querySelector("h2").textContent = strategy.selectedOptions[0].text;
+    this.card.querySelector("h2").textContent = strategy.selectedOptions[0].title;
     groups.disabled = strength.disabled = strategy.value !== "diverse";
     return {
       strategy: strategy.value,

@@ -17,14 +17,14 @@ function confidence(logprob) {
 
 const percent = (logprob) => `${(100 * Math.exp(logprob)).toPrecision(2) * 1}%`;
 
-// The beam's hypotheses, and the candidates that only pruning kept out, by step.
+// By step: each one's best candidates, and the others that ended or were extended.
 function columnsOf(search, referenceNode) {
-  const columns = [], counts = new Map();
+  const columns = [], counts = new Map(), parents = new Set(search.nodes.map((node) => node.parent));
   search.nodes.forEach((node, place) => {
     const key = `${node.group} ${node.step}`, rank = (counts.get(key) ?? 0) + 1;
     counts.set(key, rank);
-    const isNear = node.fate === "pruned" && rank <= search.beams_of_a_group;
-    if (node.fate === "kept" || node.fate === "ended" || isNear || place === referenceNode)
+    const isNear = node.fate !== "dropped" && rank <= search.beams_of_a_group;
+    if (parents.has(place) || node.fate === "ended" || isNear || place === referenceNode)
       (columns[node.step - 1] ??= []).push(place);
   });
   return columns.filter(Boolean);
@@ -126,15 +126,15 @@ function drawTree(search, referenceNode) {
 
 function drawOutput(hypothesis, texts) {
   // With --protect or a translation memory, the tokens may not spell the text.
-  const tokens = texts.join("") !== hypothesis.text ? [hypothesis.text] : texts.map((text, at) => {
-    const logprob = hypothesis.token_logprobs[at];
-    return text ? element("span", { class: confidence(logprob), title: percent(logprob) }, text) : "";
+  const tokens = texts.join("") !== hypothesis.text ? [hypothesis.text] : texts.flatMap((text, at) => {
+    const logprob = hypothesis.token_logprobs[at], [, space, rest] = text.match(/^(\s*)(.*)/s);
+    return [space, rest && element("span", { class: confidence(logprob), title: percent(logprob) }, rest)];
   });
   return element("li", {}, element("span", { dir: "auto", class: "output" }, ...tokens), element("span", { class: "soft" }, hypothesis.score.toFixed(3)));
 }
 
 function drawExplanation(record) {
-  const { reference } = record, distinct = record.distinct.map((share, n) => `distinct-${n + 1} ${share.toFixed(2)}`);
+  const { reference } = record, distinct = record.distinct.map((share, n) => `distinct\u2011${n + 1}\u00a0${share.toFixed(2)}`);
   const verdict = reference && element(
     "div", { class: "verdict" },
     element("strong", {}, record.verdict === "found" ? "Found: " : "Why not: ", reference.text),
