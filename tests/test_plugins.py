@@ -102,7 +102,10 @@ class OnlyOnce(beamcli.HardRule):
 def test_a_method_object_equals_its_built_in_twin(decoder):
     for exponent in (0.5, 2.0):
         twin = decoded(decoder, method="length-norm", alpha=exponent)
-        assert decoded(decoder, method=Power(exponent)) == twin
+        for result, expected in zip(decoded(decoder, method=Power(exponent)), twin, strict=True):
+            for found, wanted in zip(result.hypotheses, expected.hypotheses, strict=True):
+                # The search in C may round a power's last bit the other way.
+                assert found == replace(wanted, score=pytest.approx(wanted.score, rel=1e-6))
     scored = decoder.score(twin, beamcli.ScoreOptions(method=Power(2.0)))
     assert [found.score for result in scored for found in result.hypotheses] == pytest.approx(
         [found.score for result in twin for found in result.hypotheses], abs=1e-4

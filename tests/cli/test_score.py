@@ -9,6 +9,7 @@ import pytest
 import torch
 
 import beamcli
+from beamcli.engine.backend import Backend
 from beamcli.engine.forcing import chunks
 from tests import oracle
 from tests.toy_models import END, PAD, random_transformer, save_toy, word_tokenizer
@@ -124,9 +125,10 @@ def test_a_plain_torchscript_model_is_scored_step_by_step():
 
 def test_a_source_is_encoded_once_for_a_list_of_many_chunks(transformer, monkeypatch):
     monkeypatch.setattr("beamcli.engine.forcing.chunks", lambda sizes, _: chunks(sizes, 5))
-    kind, sizes = type(random_transformer()), []
-    encode = kind.encode
-    monkeypatch.setattr(kind, "encode", lambda m, s, k: sizes.append(len(s)) or encode(m, s, k))
+    encode, sizes = Backend.encode, []
+    monkeypatch.setattr(
+        Backend, "encode", lambda b, s, *r: sizes.append(len(s)) or encode(b, s, *r)
+    )
     targets = ["a", "b c d a b c", "", "é é"]
     (result,) = beamcli.load(transformer, device="cpu").score([("a b", iter(targets))])
     assert sizes == [1]
