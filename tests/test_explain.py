@@ -1,4 +1,5 @@
 import json
+import shlex
 from itertools import product
 
 import pytest
@@ -38,8 +39,8 @@ def test_it_records_the_search_of_decode(decoder, name, method):
     for found, wanted in zip(explanation.result.hypotheses, expected.hypotheses, strict=True):
         assert (found.ids, found.score) == (wanted.ids, pytest.approx(wanted.score, rel=1e-6))
     (search,) = explanation.record()["searches"]
-    assert search["finished"][0]["text"] == expected.text
     if "select" not in given:
+        assert search["finished"][0]["text"] == expected.text
         best = search["nodes"][search["finished"][0]["node"]]["score"]
         assert best == pytest.approx(expected.hypotheses[0].score, abs=1e-5)
     assert len(search["stops"]) == options.group_count
@@ -74,7 +75,7 @@ def test_verdicts_against_exhaustive_search(transformer, method, search):
             reference = explanation.record()["reference"]
             assert reference["score"] == pytest.approx(entry.score, abs=1e-4)
             if entry is entries[0] and explanation.verdict == "search-error":
-                assert next(decoder.decode([source], explanation.setting[1])).text == text
+                assert next(decoder.decode([source], explanation.setting)).text == text
             verdicts.add(explanation.verdict)
     assert "model-error" in verdicts
 
@@ -95,8 +96,20 @@ def test_the_gap_is_how_far_greedy_search_preferred_another_token(decoder):
     [
         ({"max_length": 3}, "capped", "search-error", "--max-length 5"),
         ({"ban": ["müde"]}, "forbidden", "model-error", None),
-        ({"method": "word-reward", "reward": 9}, "ended", "model-error", "--method raw"),
+        (
+            {"method": "word-reward", "reward": 9},
+            "ended",
+            "model-error",
+            "--method raw without --reward",
+        ),
+        (
+            {"strategy": "sample", "beam": 3, "seed": 1},
+            "dropped",
+            "search-error",
+            "--strategy beam without --seed",
+        ),
         ({}, "ended", "found", None),
+        ({"output_as": "pieces"}, "ended", "found", None),
     ],
 )
 def test_why_not(decoder, options, reason, verdict, setting):
@@ -109,6 +122,45 @@ def test_why_not(decoder, options, reason, verdict, setting):
         verdict,
         setting,
     )
+
+
+@pytest.mark.parametrize(
+    ("source", "options", "reference", "story"),
+    [
+        ("I am tired.", {}, "Ich bin müde.中文", "lacks what is shown as ⁇ in: Ich bin müde.⁇"),
+        ("I am tired.", {"max_length": 3}, None, "At step 3, the length cap was reached."),
+        ("I am tired.", {"translation_memory": True}, "Ich bin müde.", "is used as it stands"),
+        (
+            "The package arrived late.",
+            {"select": "mbr", "method": "raw"},
+            "Das Paket kam spät an.",
+            "--select chose another output. It is the output with --select best.",
+        ),
+    ],
+    ids=["unknown", "cap", "memory", "reranked"],
+)
+def test_the_story_names_the_real_cause(decoder, tmp_path, source, options, reference, story):
+    if "translation_memory" in options:
+        options = {"translation_memory": tmp_path / "memory.tsv"}
+        options["translation_memory"].write_text("I am tired.\tIch kann nicht mehr.\n")
+    record = beamcli.explain(decoder, source, DecodeOptions(**options), reference).record()
+    assert story in " ".join((record.get("reference") or record["searches"][0])["story"])
+    assert record["verdict"] == (reference and "model-error")
+
+
+@pytest.mark.parametrize(
+    ("source", "options"),
+    [
+        (beamcli.DecodeInput("I'm\ntired.", prefix="Mir", terms=["Wagen"]), {"beam": 3}),
+        ("I'm tired.", {"strategy": "sample", "temperature": 3, "ban": ["a b"]}),
+    ],
+    ids=["steered", "sampled"],
+)
+def test_the_command_repeats_the_search(decoder, run, tmp_path, source, options):
+    explanation = beamcli.explain(decoder, source, DecodeOptions(**options))
+    _, _, line, _, _, *arguments = shlex.split(explanation.record()["command"])
+    (path := tmp_path / "input").write_text(line, "utf-8")
+    assert run(*arguments, path).out == f"{explanation.result.text}\n"
 
 
 def test_the_command_draws_a_tree_in_80_columns(run, monkeypatch, tmp_path):
@@ -127,7 +179,12 @@ def test_each_sentence_has_its_search(run):
 
 
 @pytest.mark.parametrize(
-    ("arguments", "message"), [([" "], "nothing"), (["a", "--ref", "b", "--protect"], "--protect")]
+    ("arguments", "message"),
+    [
+        ([" "], "nothing"),
+        (["a", "--ref", "b", "--protect"], "--protect"),
+        (["a", "--ref", "b", "--stop-text", "."], "--stop-text"),
+    ],
 )
 def test_refusals(run, arguments, message):
     code, out, err = run("explain", *arguments)

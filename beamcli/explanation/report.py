@@ -10,14 +10,14 @@ from typing import Any, Literal, NamedTuple
 from beamcli.api import Decoder
 from beamcli.declaration import as_flags, given_options
 from beamcli.engine.interface import Outcome, Plan
-from beamcli.explanation.wording import reference_story, stop_story
+from beamcli.explanation.reference import Reference, Verdict
+from beamcli.explanation.wording import EXACT_MATCH, reference_story, stop_story
 from beamcli.io.formats import as_record, rounded
-from beamcli.options import DEFAULT_MODEL, DecodeOptions
+from beamcli.options import DEFAULT_MODEL, DecodeInput, DecodeOptions
 from beamcli.results import Result
 from beamcli.search.trace import Node, Trace
 from beamcli.text.sources import Source
 
-Verdict = Literal["found", "search-error", "model-error"]
 FORMAT_VERSION = 1
 WEB = files("beamcli.explanation") / "web"
 
@@ -31,26 +31,40 @@ class Searched(NamedTuple):
         assert self.outcome.trace is not None
         return self.outcome.trace
 
-    @property
-    def best_score(self) -> float:
-        """The method's score of the winner. A reranker may have given it another."""
-        ids, trace = self.outcome.hypotheses[0].ids, self.trace
-        ends = {trace.ids(at): n.score for at, n in enumerate(trace.nodes) if n.score is not None}
-        return ends.get(ids, self.outcome.hypotheses[0].score)
+    def ranked(self, options: DecodeOptions) -> list[int]:
+        """The nodes that ended, in the method's order. A stop rule may have fixed the winner."""
+        trace, winner = self.trace, self.outcome.hypotheses[0]
+
+        def place(at: int) -> tuple[bool, float]:
+            has_won = options.select == "best" and trace.ids(at)[: winner.length] == winner.ids
+            return not has_won, -(trace.nodes[at].score or 0)
+
+        return sorted((at for at, n in enumerate(trace.nodes) if n.fate == "ended"), key=place)
+
+    def best_score(self, options: DecodeOptions) -> float:
+        return self.trace.nodes[self.ranked(options)[0]].score or 0
 
 
 @dataclass(frozen=True)
 class Explanation:
     """What `explain` returns. `result` is what `decode` gives, and `record()` has everything."""
 
+    result: Result
     _decoder: Decoder
+    _line: DecodeInput
     _options: DecodeOptions
     _plan: Plan
-    result: Result
     _searched: list[Searched]
-    reference: tuple[str, tuple[int, ...]] | None = None  # its text and its tokens
-    verdict: Verdict | None = None
-    setting: tuple[dict[str, Any], DecodeOptions] | None = None  # what changes, and the outcome
+    _reference: Reference | None
+
+    @property
+    def verdict(self) -> Verdict | None:
+        return self._reference.verdict if self._reference else None
+
+    @property
+    def setting(self) -> DecodeOptions | None:
+        """Options whose output is the reference, if others than the given ones were found."""
+        return self._reference.setting if self._reference else None
 
     def record(self) -> dict[str, Any]:
         """What `explain -f json` prints."""
@@ -69,7 +83,7 @@ class Explanation:
             "searches": list(map(self._search, self._searched)),
             "verdict": self.verdict,
         }
-        return record | ({"reference": self._reference(*self.reference)} if self.reference else {})
+        return record | ({"reference": self._why_not(self._reference)} if self._reference else {})
 
     def render(
         self, format: Literal["tree", "json", "html"] = "tree", is_terminal: bool = False
@@ -93,11 +107,17 @@ class Explanation:
 
     def _command(self, options: DecodeOptions) -> str:
         where, given = self._decoder.where, given_options(options)
-        models = {} if list(where.model or ()) == [DEFAULT_MODEL] else {"model": where.model}
-        dtype = {} if where.dtype == "auto" else {"dtype": where.dtype}
+        is_default = list(where.model or ()) == [DEFAULT_MODEL]
+        models: dict[str, object] = {} if is_default else {"model": where.model}
+        models |= {"tokenizer": where.tokenizer, "dtype": where.dtype != "auto" and where.dtype}
         given |= {"beam": options.beam} if options.has_chosen_beam else {}
-        flags = as_flags(models | dtype | given) + " --no-chat" * (options.chat is False)
-        return f"printf '%s\\n' {shlex.quote(self.result.source)} | beamcli decode {flags}".strip()
+        text, names = self.result.source, ("prefix", "terms", "expected_length", "prompt")
+        steering = {n: value for n in names if (value := getattr(self._line, n)) not in (None, ())}
+        if steering or "\n" in text:
+            text = json.dumps({"source": text, **steering}, ensure_ascii=False)
+            given |= {"input_format": "jsonl"}
+        flags = as_flags(models | given) + " --no-chat" * (options.chat is False)
+        return f"printf '%s\\n' {shlex.quote(text)} | beamcli decode {flags}".strip()
 
     def _text(self, token: int) -> str:
         model = self._decoder.pipeline.model
@@ -110,40 +130,31 @@ class Explanation:
         return fields | {"text": self._text(node.token)}
 
     def _search(self, searched: Searched) -> dict[str, Any]:
-        trace, plan, winner = searched.trace, self._plan, searched.outcome.hypotheses[0]
-        ends = [at for at, node in enumerate(trace.nodes) if node.fate == "ended"]
-        ends.sort(
-            key=lambda at: (
-                trace.ids(at)[: winner.length] != winner.ids,
-                -(trace.nodes[at].score or 0),
-            )
-        )
-        text = self._decoder.pipeline.model.targets.text
+        trace, text = searched.trace, self._decoder.pipeline.model.targets.text
+        ends, is_stored = searched.ranked(self._options), searched.source.stored_output is not None
         return {
             "source": searched.source.text,
             "expected_length": searched.outcome.expected_length,
-            "beams_of_a_group": plan.search.group_size,
+            "beams_of_a_group": self._plan.search.group_size,
             "nodes": list(map(self._node, trace.nodes)),
             "finished": [{"node": at, "text": text(trace.ids(at))} for at in ends],
             "stops": list(map(asdict, trace.stops)),
-            "story": stop_story(trace.stops, plan.search.groups, self._options.select != "best"),
+            "story": [EXACT_MATCH] if is_stored else stop_story(trace.stops, self._options),
         }
 
-    def _reference(self, text: str, ids: tuple[int, ...]) -> dict[str, Any]:
-        searched, changes = self._searched[0], self.setting and self.setting[0]
-        trace, flags = searched.trace, None
-        if changes:
-            flags = as_flags({k: "off" if k == "prune" else v for k, v in changes.items()})
-            flags += " without --margin" * ("margin" in changes)
-        record = {
-            "text": text,
-            "tokens": list(map(self._text, ids)),
+    def _why_not(self, reference: Reference) -> dict[str, Any]:
+        searched, trace = self._searched[0], self._searched[0].trace
+        best_score, is_stored = searched.best_score(self._options), searched.source.stored_output
+        return {
+            "text": reference.text,
+            "tokens": (tokens := list(map(self._text, reference.ids))),
             "score": trace.reference_score,
             "logprob": trace.reference_logprob,
-            "winner_score": searched.best_score,
+            "winner_score": best_score,
             "exit": trace.exit and asdict(trace.exit),
-            "setting": flags and flags.strip(),
-            "command": self.setting and self._command(self.setting[1]),
+            "setting": reference.changes,
+            "command": reference.setting and self._command(reference.setting),
+            "story": [EXACT_MATCH]
+            if is_stored is not None and reference.verdict != "found"
+            else reference_story(reference, tokens, trace, best_score, self._options),
         }
-        story = reference_story(str(self.verdict), record, self._options.strategy == "sample")
-        return record | {"story": story}

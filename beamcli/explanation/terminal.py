@@ -49,7 +49,8 @@ def _lines(record: Record) -> Iterator[tuple[Text, Text]]:
         Text(printable(record["result"]["hypotheses"][0]["text"]), "bold"),
     )
     if reference := record.get("reference"):
-        yield Text("Why not ", "dim"), Text(printable(reference["text"]), "bold")
+        label = "Wanted  " if record["verdict"] == "found" else "Why not "
+        yield Text(label, "dim"), Text(printable(reference["text"]), "bold")
         yield from map(_plain, ["", " ".join(reference["story"])])
 
 

@@ -1,74 +1,92 @@
 """The sentences of an explanation."""
 
 from collections import defaultdict
-from typing import Any
 
-from beamcli.search.trace import Stop
+from beamcli.explanation.reference import Reference
+from beamcli.options import DecodeOptions
+from beamcli.search.trace import Exit, Stop, Trace
 
+EXACT_MATCH = (
+    "The translation memory has this very source, so its translation is used as it stands."
+)
 _STOPS = {
     "exact": "--stop exact fired: no live hypothesis could still beat the best finished one",
     "predicted": "--stop predicted fired: no live hypothesis could win by its expected length",
     "top": "--stop top fired: the step's best candidate was finished",
     "beam": "--stop beam fired: as many hypotheses had finished as the beam holds",
-    "greedy": "a beam of one had written the end token",
+    "greedy": "the only hypothesis had finished",
+    "cap": "the length cap was reached",
     "exhausted": "no hypothesis was left, as all had finished or been pruned",
 }
 
 
-def stop_story(stops: list[Stop], groups: int, is_reranked: bool) -> list[str]:
+def stop_story(stops: list[Stop], options: DecodeOptions) -> list[str]:
     by_reason, story = defaultdict(list), []
     for stop in sorted(stops, key=lambda stop: stop.group):
         by_reason[stop.reason].append(stop)
     for reason, same in by_reason.items():
-        (first, *_), steps = same, ", ".join(str(stop.step) for stop in same)
-        if groups > 1:
-            numbers, s = ", ".join(str(stop.group) for stop in same), "s" * (len(same) > 1)
-            story.append(f"Group{s} {numbers} stopped at step{s} {steps}, since {_STOPS[reason]}.")
+        if len(stops) > 1:
+            first, last = min(stop.step for stop in same), max(stop.step for stop in same)
+            when = f"at step {first}" if first == last else f"between steps {first} and {last}"
+            kind = ("sample" if options.strategy == "sample" else "group") + "s" * (len(same) > 1)
+            who = f"{kind.capitalize()} {', '.join(str(stop.group) for stop in same)}"
+            who = f"All {len(stops)} {kind}" if len(same) == len(stops) else who
+            why = "" if reason == "greedy" else f", since {_STOPS[reason]}"
+            story.append(f"{who} ended {when}{why}.")
             continue
-        story.append(f"At step {first.decided_at or first.step}, {_STOPS[reason]}.")
-        if first.decided_at and first.decided_at < first.step:
-            story.append(f"The search went on to step {first.step} only to fill the list.")
-    return story + ["--select then chose among the finished hypotheses."] * is_reranked
+        (stop,) = same
+        story.append(f"At step {stop.decided_at or stop.step}, {_STOPS[reason]}.")
+        if stop.decided_at and stop.decided_at < stop.step:
+            story.append(f"The search went on to step {stop.step} only to fill the list.")
+    return story + ["--select then reordered the finished hypotheses."] * (options.select != "best")
 
 
-def reference_story(verdict: str, reference: dict[str, Any], is_sampled: bool) -> list[str]:
-    if verdict == "found":
+def reference_story(
+    reference: Reference, tokens: list[str], trace: Trace, best_score: float, options: DecodeOptions
+) -> list[str]:
+    if reference.verdict == "found":
         return ["The reference is the output."]
-    story = [_exit(reference, is_sampled)] if reference["exit"] else []
-    if reference["score"] is None:
-        story.append("The rules of this search forbid it, so it counts as a model error.")
+    if not reference.is_writable:
+        return [
+            f"The model's vocabulary lacks what is shown as ⁇ in: {''.join(tokens[:-1]).strip()}"
+        ]
+    story, score = [_exit(trace.exit, tokens, options)] if trace.exit else [], trace.reference_score
+    if score is None:
+        return [*story, "The rules of this search forbid it, so it counts as a model error."]
+    scores = f"it scores {score:.3f} against the best hypothesis's {best_score:.3f}"
+    if reference.verdict == "search-error":
+        story.append(f"This is a search error: {scores}, so a better search would prefer it.")
+    elif options.select != "best" and score > best_score - 1e-6:
+        story.append("The method ranked it first, but --select chose another output.")
     else:
-        score, winner_score = reference["score"], reference["winner_score"]
-        scores = f"it scores {score:.3f} against the output's {winner_score:.3f}"
+        story.append(f"This is a model error: {scores}, so even a perfect search would reject it.")
+    if changes := reference.changes:
         story.append(
-            f"This is a search error: {scores}, so a better search would prefer it."
-            if verdict == "search-error"
-            else f"This is a model error: {scores}, so even a perfect search would not choose it."
+            f"It is the output {'' if changes.startswith('without') else 'with '}{changes}."
         )
-    if reference["setting"]:
-        return [*story, f"It is the output with {reference['setting']}."]
-    if verdict == "search-error":
-        return [*story, "No beam of up to 64 gave it. A third text may score higher still."]
+    elif reference.verdict == "search-error":
+        story.append(
+            f"No search that was tried gave it, with beams of up to "
+            f"{max(reference.widest_beam, options.beam)}. A third text may score higher still."
+        )
     return story
 
 
-def _exit(reference: dict[str, Any], is_sampled: bool) -> str:
-    left = reference["exit"]
-    at = f"At step {left['step']}, its token {reference['tokens'][left['step'] - 1].strip()!r}"
-    match left["reason"]:
+def _exit(left: Exit, tokens: list[str], options: DecodeOptions) -> str:
+    at = f"At step {left.step}, its token {tokens[left.step - 1].strip()!r}"
+    match left.reason:
         case "ended":
-            return f"It stayed in the beam, and finished at step {left['step']}."
+            return f"It stayed in the beam, and finished at step {left.step}."
         case "stopped":
-            return f"It was still in the beam when the search stopped, at step {left['step']}."
+            return f"It was still in the beam when the search stopped, at step {left.step}."
         case "capped":
-            return f"At step {left['step']}, it reached the length cap."
+            return f"At step {left.step}, it reached the length cap."
         case "forbidden":
-            return (
-                f"{at} was ruled out by a steering option, by --margin or by the model's settings."
-            )
+            margin = "" if options.margin is None else "--margin, "
+            return f"{at} was ruled out by {margin}a steering option or the model's settings."
         case "pruned":
-            return f"{at} was pruned: it was {left['gap']:.2f} nats below the threshold."
-    if is_sampled or left["gap"] is None:
+            return f"{at} was pruned: it was {left.gap:.2f} nats below the threshold."
+    if options.strategy == "sample" or left.gap is None:
         return f"{at} was not chosen."
-    shortfall = f", {left['gap']:.2f} nats short of the last one kept" if left["gap"] > 0 else ""
-    return f"{at} fell out of the beam: it ranked {left['rank']} among the candidates{shortfall}."
+    shortfall = f", {left.gap:.2f} nats short of the last one kept" if left.gap > 0 else ""
+    return f"{at} fell out of the beam: it ranked {left.rank} among the candidates{shortfall}."

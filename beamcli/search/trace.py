@@ -27,7 +27,7 @@ class Node:
 class Stop:
     group: int
     step: int
-    reason: str  # a stop rule, "greedy" for a lone beam's end, or "exhausted"
+    reason: str  # a stop rule, "greedy" for a lone beam's end, "cap" or "exhausted"
     decided_at: int | None  # where the rule fired, if it did; later steps only fill the list
 
 

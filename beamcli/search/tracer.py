@@ -90,10 +90,13 @@ class Tracer:
                 self._follow_reference(group, step, old, bool(complete[group]))
             self._beams[group] = [] if complete[group] else [*kept]
             if complete[group]:
-                reason = (
-                    "greedy" if is_lone and ended else self._stop if decided[group] else "exhausted"
-                )
-                self.trace.stops.append(Stop(group, length, reason, self._decided.get(group)))
+                decided_at = self._decided.get(group)
+                reason: str = self._stop if decided_at else "exhausted"
+                if length == step.sentences.caps[group] and decided_at in (None, length):
+                    reason = "cap"
+                elif is_lone and ended:
+                    reason = "greedy"
+                self.trace.stops.append(Stop(group, length, reason, decided_at))
         self._offered, self._claims = {}, {}
 
     def _places(self, group: int, chosen: Candidates, among: Tensor | None = None) -> list[int]:
@@ -111,10 +114,12 @@ class Tracer:
             return
         reason: Reason
         gap = None
-        if fate in ("kept", "ended"):
+        if length == step.sentences.caps[group] and length < len(self._reference):
+            reason = "capped"
+        elif fate in ("kept", "ended"):
             reason = "stopped" if fate == "kept" else "ended"
         elif not math.isfinite(claim.total):
-            reason = "capped" if length == step.sentences.caps[group] else "forbidden"
+            reason = "forbidden"
         elif claim.total < claim.floor and claim.rank <= step.top.totals.size(1):
             reason, gap = "pruned", claim.floor - claim.total
         else:

@@ -1,5 +1,6 @@
 """LibreTranslate's /translate and /languages, so that its clients work."""
 
+import math
 import re
 from dataclasses import replace
 from typing import Any
@@ -29,10 +30,10 @@ class LibreTranslate:
         return [{"code": c, "name": NAMES.get(c, c), "targets": targets(c)} for c in codes]
 
     async def translate(self, request: Request) -> dict[str, Any]:
-        if "json" in request.headers.get("content-type", ""):
+        is_object = (await request.body()).lstrip().startswith(b"{")  # as from `curl -d`
+        if is_object or "json" in request.headers.get("content-type", ""):
             body = await read_object(request)
         else:
-            await request.body()  # or a request with no form would leave it unread
             async with request.form(max_files=0) as form:
                 body = {**request.query_params, **form}
         try:
@@ -81,8 +82,15 @@ class LibreTranslate:
         if not re.fullmatch(r"[0-9]{1,4}", count := str(body.get("alternatives") or 0)):
             raise UsageError("alternatives must be a whole number from 0")
         service, size = self._service, int(count) + 1
-        given = {"split_sentences": True, "protect": True, "n_best": size, "distinct": size > 1}
-        given |= {"beam": size} if size > service.defaults.beam else {}
+        given: dict[str, Any] = {
+            "split_sentences": True,
+            "protect": True,
+            "n_best": size,
+            "distinct": size > 1,
+        }
+        if size > service.defaults.beam:
+            groups = service.defaults.groups or 1
+            given["beam"] = math.ceil(size / groups) * groups
         given |= {"prune": None} if size > 1 else {}  # it would leave few alternatives
         options = service.options(
             given | self._sources[source] | self._targets[target], service.defaults

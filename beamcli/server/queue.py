@@ -12,7 +12,7 @@ from fastapi import HTTPException, Request
 from beamcli.server.guard import BUSY
 
 Work = Callable[[list[Any], Event], Sequence[Any]]  # items, and when to give up -> their answers
-_AT_ONCE = 4  # sets of options, so that a slow search does not hold up all others
+_AT_ONCE = 4  # sets of options, so that one slow search leaves the other cores of use
 
 
 @dataclass(eq=False)

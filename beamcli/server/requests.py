@@ -51,7 +51,7 @@ def read_options(given: Any, defaults: Options, default_method: str, max_beam: i
         if name in _NAMES and value is not None:
             check_choice(name, value, _NAMES[name])
         check_size(value, name)
-        values[name] = value
+        values[name] = None if (name, value) == ("prune", "off") else value
     options = replace(defaults, **values)
     if {"beam", "n_best", "groups"} & values.keys() and getattr(options, "beam", 1) > max_beam:
         raise UsageError(f"this server's widest beam is {max_beam}")

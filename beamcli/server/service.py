@@ -4,16 +4,18 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from itertools import count
 from threading import Event
 from typing import Any
 
 from fastapi import Request
 
 from beamcli.api import Decoder
+from beamcli.declaration import are_texts
 from beamcli.errors import BeamcliError, InputError, UsageError
 from beamcli.explanation.run import explain
+from beamcli.io import pairs
 from beamcli.io.formats import as_record
-from beamcli.io.pairs import from_pair
 from beamcli.options import DecodeInput, DecodeOptions, ScoreOptions
 from beamcli.results import Result
 from beamcli.server.options import ServerOptions
@@ -26,6 +28,7 @@ from beamcli.server.requests import (
     read_source,
     uploaded,
 )
+from beamcli.text.tidying import NOT_TEXT_ADVICE
 
 _OF_THE_MODEL = ("prompt", "template", "chat", "system", "source_lang", "target_lang", "truncate")
 
@@ -50,7 +53,8 @@ class Service:
         found = await self.queue.answers(request, key, partial(self._run, shared), items)
         for number, result in enumerate(found, 1):
             if result.error is not None and options.on_error == "stop":
-                raise InputError(result.error, number)
+                # That advice is for files.
+                raise InputError(result.error.replace(NOT_TEXT_ADVICE, "has a NUL"), number)
         return [replace(result, id=place) for place, result in enumerate(found)]
 
     async def decode(self, request: Request, body: dict[str, Any]) -> dict[str, Any]:
@@ -64,11 +68,9 @@ class Service:
         for listed in targets:
             check_size(listed, "a line's targets")
         with self._sources(read_list(body, "sources")) as (sources, names):
-            try:
-                pairs = zip(sources, targets, strict=True)
-                items = [from_pair(at, (s.source, t)) for at, (s, t) in enumerate(pairs)]
-            except (AttributeError, TypeError, ValueError):
-                raise UsageError("give a target, or a list of targets, for each source") from None
+            if len(sources) != len(targets):
+                raise UsageError("give a target, or a list of targets, for each source")
+            items = list(map(_scoring_request, count(), sources, targets))
             return _records(await self.results(request, items, options), names)
 
     async def explain(self, request: Request, body: dict[str, Any]) -> dict[str, Any]:
@@ -81,7 +83,14 @@ class Service:
                 raise source
 
             def work(items: list[Any], abandoned: Event) -> list[dict[str, Any]]:
-                found = explain(self.decoder, source, options, reference, abandoned=abandoned)
+                found = explain(
+                    self.decoder,
+                    source,
+                    options,
+                    reference,
+                    widest_beam=min(self.server.max_beam, 64),
+                    abandoned=abandoned,
+                )
                 record = replace(found, result=_renamed(found.result, names)).record()
                 for search in record["searches"]:
                     search["source"] = names.get(search["source"], search["source"])
@@ -105,6 +114,16 @@ class Service:
                 yield list(map(DecodeInput, names)), names
             except BeamcliError as error:
                 raise type(error)(_by_name(error.message, names), error.line) from None
+
+
+def _scoring_request(place: int, source: DecodeInput | InputError, targets: Any) -> pairs.Request:
+    if isinstance(source, InputError):
+        return pairs.Request(place, place + 1, error=source)
+    if source.prefix or source.terms or source.expected_length:
+        raise UsageError("a source to be scored may have a prompt, but no steering", place + 1)
+    if not (isinstance(targets, str) or are_texts(targets)):
+        raise UsageError("a source's target must be a text or a list of texts", place + 1)
+    return replace(pairs.from_pair(place, (source.source, targets)), prompt=source.prompt)
 
 
 def _by_name(text: str, names: dict[str, str]) -> str:

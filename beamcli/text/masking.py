@@ -31,7 +31,7 @@ _PRINTF = (
 _DIGITS = re.compile(r"(?:(?:(?<=\d)[.,])?\d)*")  # as in 1,200.50
 _BRACES = r"\{[^{}]*(?:\{[^{}]*(?:\{[^{}]*\}[^{}]*)*\}[^{}]*)*\}"
 _BLOCK_TAGS = "p|div|br|hr|li|ul|ol|dl|dt|dd|t[dhr]|table|tbody|thead|h[1-6]|blockquote|summary"
-_ATTRIBUTES = r"""(?:\s(?:[^<>"]|"[^"<]*")*+)?"""
+_ATTRIBUTES = r"""(?:\s(?:=\s*'[^'<]*'|[^<>"]|"[^"<]*")*+)?"""
 _TARGET = r"(?:\((?:[^()]|\([^()]*\)){0,2000}+\)|\[[^\[\]]*\])"  # of a link
 _BY_ROLE = {
     "break": [

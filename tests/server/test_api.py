@@ -44,6 +44,20 @@ def test_the_records_are_those_of_the_commands(decoder, client):
     assert client("/explain", {"source": LINES[0], "ref": "Ich bin müde."})[1]["verdict"] == "found"
 
 
+def test_a_source_is_scored_with_its_own_prompt(decoder, client):
+    body = {"sources": [{"source": LINES[0], "prompt": "Hello! "}], "targets": ["Ja."]}
+    expected = decoder.score([(LINES[0], "Ja.")], beamcli.ScoreOptions(prompt="Hello! "))
+    assert client("/score", body) == (200, {"results": records(expected)})
+    for changes, status in ({"sources": [5]}, 422), ({"targets": [5]}, 400), ({"targets": []}, 400):
+        assert client("/score", body | changes)[0] == status
+
+
+def test_alternatives_fit_the_servers_groups(decoder):
+    with serving(decoder, DecodeOptions(strategy="diverse", beam=2, groups=2)) as client:
+        body = {"q": LINES[0], "source": "en", "target": "de", "alternatives": 2}
+        assert client("/translate", json.dumps(body))[1]["alternatives"]
+
+
 def test_a_default_gives_way_to_a_search_that_has_no_use_for_it(client):
     assert client("/decode", {"sources": LINES, "options": {"strategy": "sample"}})[0] == 200
 
@@ -172,7 +186,7 @@ def test_translate_with_lists_alternatives_and_html(client):
     assert answer["translatedText"] == ["Ich bin müde."]
     assert answer["detectedLanguage"][0]["language"] == "en"
     assert len({"Ich bin müde.", *answer["alternatives"][0]}) > 1
-    page = '<p class="a">{}</p><script>var a = "I am tired.";</script>'
+    page = '<p class="a" title=\'a > b\'>{}</p><script>var a = "I am tired.";</script>'
     body = {"q": page.format(LINES[0]), "source": "en", "target": "de", "format": "html"}
     assert client("/translate", body) == (200, {"translatedText": page.format("Ich bin müde.")})
     for changes in (
