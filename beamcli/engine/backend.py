@@ -35,7 +35,7 @@ from beamcli.models.steppers import Ensemble, Primed, mean_probability
 from beamcli.models.transformer import Transformer
 from beamcli.options import DEFAULT_DIVERSITY, DEFAULT_STRENGTH, DType, as_schedule
 from beamcli.search.diverse import Diverse
-from beamcli.search.fused import can_fuse, fused_search
+from beamcli.search.fused import fused_search, is_plain
 from beamcli.search.loop import beam_search
 from beamcli.search.sampling import Sampling
 from beamcli.search.similarity import SimilarityStarter, Vectors
@@ -102,17 +102,17 @@ class Backend:
         for method in ("attention", "teacher_force"):
             methods |= {method} if all(hasattr(m, method) for m in self.modules) else set()
         methods |= {"teacher_force"} if len(self._readers) == len(self.modules) else set()
-        names = str(self.device), str(self.dtype).removeprefix("torch.")
-        size = _FILES_AT_ONCE if self.budget.sources else window_size(on_cpu, self.cores)
-        self.capabilities = Capabilities(*names, on_cpu, size, frozenset(methods))
         self._preview = None
         if dtype == "fastest" and self.is_elastic and len(archives) == 1:
             self._preview = self._make_preview(archives[0], plain_output)
+        names = str(self.device), str(self.dtype).removeprefix("torch.")
+        size = _FILES_AT_ONCE if self.budget.sources else window_size(on_cpu, self.cores)
+        self.capabilities = Capabilities(*names, on_cpu, size, frozenset(methods))
 
     @contextmanager
     def running(self) -> Iterator[None]:
         """For all work with the model, in each thread."""
-        attention = nullcontext() if self.capabilities.on_cpu else sdpa_kernel(_GPU_ATTENTION)
+        attention = nullcontext() if self.device.type == "cpu" else sdpa_kernel(_GPU_ATTENTION)
         with attention, torch.inference_mode(), interpreted():
             yield
 
@@ -147,12 +147,15 @@ class Backend:
         graphs = None if plan.has_plugins or tracer else self.graphs
         if graphs and (answers := graphs.search(encoded[0], *arguments)):
             return answers
-        is_plain = self.is_elastic and len(encoded) == 1 and not plan.has_plugins
-        if not (is_plain and self._kernels and can_fuse(*arguments[:4])):
+        is_compiled = self.is_elastic and len(encoded) == 1 and not plan.has_plugins
+        if not (is_compiled and self._kernels and is_plain(*arguments[:2], rankings)):
             return beam_search(self.start_stepper(encoded, plan), *arguments, tracer)
-        stepper = cast(RowStepper, encoded[0].stepper(normalise=True))
-        stepper.output = self._preview
-        if tracer:
+        stepper, options = cast(RowStepper, encoded[0].stepper(normalise=True)), plan.options
+        # The plan alone decides this, or a line's output would depend on its neighbours.
+        stepper.output = (
+            None if options.prefix or options.term or options.glossary else self._preview
+        )
+        if tracer or sentences.prefixes.numel() or sentences.terms.numel():
             return beam_search(Primed(stepper, plan.search.lead_ids), *arguments, tracer)
         return fused_search(stepper.step_rows, self._kernels, plan.search, *arguments[2:])
 
@@ -166,7 +169,7 @@ class Backend:
 
     @cached_property
     def _attention_kernels(self) -> Kernels:
-        if not self.capabilities.on_cpu:
+        if self.device.type != "cpu":
             try:
                 return checked_gpu_kernels(self.device, self.dtype)
             except Exception as error:  # as in graphs.py

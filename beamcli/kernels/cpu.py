@@ -15,6 +15,7 @@ from beamcli.kernels.libraries import usable_libraries
 from beamcli.kernels.plain import KEY_BLOCK, Context, Kernels
 
 ACTIVATIONS = ("relu", "gelu", "gelu_tanh", "silu", "tanh")
+_PAIRS = 3  # the format of product.h that has 16-bit inputs on any processor
 _REGION = 32 << 20  # bytes
 
 
@@ -48,7 +49,13 @@ class PackedWeights:
     """A linear layer's, as floats or as 8-bit integers with a scale for each output."""
 
     def __init__(
-        self, library: ctypes.CDLL, pages: _Pages, weight: Tensor, bias: Tensor | None, int8: bool
+        self,
+        library: ctypes.CDLL,
+        pages: _Pages,
+        weight: Tensor,
+        bias: Tensor | None,
+        int8: bool,
+        precise: bool,
     ) -> None:
         self._library = library
         self._columns, self._depth = weight.shape
@@ -58,7 +65,9 @@ class PackedWeights:
         self._scales = weight.new_empty(self._columns) if int8 else None
         self.layer = structs.Layer(*weight.shape, None, address(self._scales), address(self._bias))
         if not int8:
-            self.layer.floats = library.narrowest_format(address(weight), weight.numel())
+            self.layer.format = library.narrowest_format(address(weight), weight.numel())
+        elif precise:
+            self.layer.format = _PAIRS
         self._panels = pages.take(library.packed_bytes(self.layer))
         self.layer.panels = self._panels.data_ptr()
         library.pack(self.layer, address(weight))
@@ -85,8 +94,11 @@ class CpuKernels(Kernels):
         self.library.use_amx(torch.cpu._init_amx())  # which asks the system's permission
         self._pages = _Pages()
 
-    def pack(self, weight: Tensor, bias: Tensor | None, int8: bool) -> PackedWeights:
-        return PackedWeights(self.library, self._pages, weight, bias, int8)
+    def pack(
+        self, weight: Tensor, bias: Tensor | None, int8: bool, precise: bool = False
+    ) -> PackedWeights:
+        """A `precise` int8 layer keeps 16 bits of its inputs, even where 8 would be quicker."""
+        return PackedWeights(self.library, self._pages, weight, bias, int8, precise)
 
     def activate(self, name: str, hidden: Tensor) -> Tensor:
         hidden, width = hidden.contiguous(), hidden.size(-1)

@@ -10,7 +10,7 @@ def _struct(*runs: tuple[Any, str]) -> Any:
     return type("Struct", (Structure,), {"_fields_": fields})
 
 
-Layer = _struct((c_int64, "columns depth"), (c_void_p, "panels scales bias"), (c_int32, "floats"))
+Layer = _struct((c_int64, "columns depth"), (c_void_p, "panels scales bias"), (c_int32, "format"))
 Attention = _struct(
     (c_int64, "rows heads width capacity queries length"),
     (c_void_p, "query"),
@@ -52,7 +52,7 @@ Keys = _struct(
     (c_void_p, "source_bias bias caches"),
 )
 Preview = _struct(
-    (c_int64, "vocabulary width wanted"), (c_void_p, "weights scales bias states logits")
+    (c_int64, "vocabulary width wanted end_id"), (c_void_p, "weights scales bias states logits")
 )
 
 Beam = _struct((c_float, "total"), (c_int32, "node parent"))
@@ -91,7 +91,7 @@ SIGNATURES: dict[str, list[Any]] = {
     "activate": [None, _N, _N, _N, c_bool, _ADDRESS, _ADDRESS],
     "pass_floats": [_N, POINTER(Transformer), _N],
     "encode": [None, POINTER(Transformer), *[_N] * 3, *[_ADDRESS] * 3, _N, _N, *[_ADDRESS] * 3],
-    "decode": [None, POINTER(Transformer), POINTER(Keys), _N, _N, *[_ADDRESS] * 6],
+    "decode": [c_bool, POINTER(Transformer), POINTER(Keys), _N, _N, _N, *[_ADDRESS] * 6],
     "extend_ancestry": [c_bool, _N, _N, _ADDRESS, _ADDRESS, _N, _ADDRESS, _ADDRESS],
     "refine": [None, POINTER(Preview), _N],
     "advance": [_N, POINTER(Search), _ADDRESS, _N],

@@ -15,6 +15,8 @@ from beamcli.kernels.cpu import ACTIVATIONS, CpuKernels, address
 from beamcli.models.slots import RowStepper
 from beamcli.models.transformer import Transformer
 
+_NO_EMBEDDING = "a token is beyond the model's embeddings"
+
 
 class CompiledTransformer:
     def __init__(self, model: Any, kernels: CpuKernels) -> None:
@@ -38,7 +40,8 @@ class CompiledTransformer:
     def encode(self, source: Tensor, mask: Tensor) -> tuple[list[Tensor], list[Tensor]]:
         """As the model's own, but with no state, since its stepper keeps the cache."""
         config, (batch, length) = self.model.config, source.shape
-        _check_tokens(source, self.model.source_embedding)
+        if int(source.max()) >= len(self.model.source_embedding):  # C would read past the table
+            raise IndexError(_NO_EMBEDDING)
         places, bias = mask.flatten().nonzero(), self.model.source_bias(source, mask)
         states = bias.new_zeros(batch, length, config.width)
         shape = config.decoder_layers, batch, 2, config.heads, length, config.head_width
@@ -70,8 +73,6 @@ class CompiledStepper(RowStepper):
     def logits(self, tokens: Tensor, owners: Tensor, position: int) -> Tensor:
         compiled, keys, rows = self._compiled, self._keys, len(tokens)
         config = compiled.model.config
-        if position == 0:  # later tokens are the model's own, or were spelt by its tokenizer
-            _check_tokens(tokens, compiled.model.embedding)
         if position >= keys.reach:
             keys.reach = max(128, 1 << position.bit_length())
             self._bias = compiled.past_bias(keys.reach)  # the cache may keep another thread's
@@ -80,20 +81,17 @@ class CompiledStepper(RowStepper):
         self._query = self._cache.new_empty(rows, config.heads, config.head_width)
         states, scratch = self._cache.new_empty(rows, config.width), compiled.scratch(rows)
         buffers = tokens, owners, self._ancestry, scratch, self._query, states
-        compiled.kernels.library.decode(
-            compiled.struct, keys, rows, position, *map(Tensor.data_ptr, buffers)
-        )
+        sizes = rows, position, len(compiled.model.embedding)
+        if not compiled.kernels.library.decode(
+            compiled.struct, keys, *sizes, *map(Tensor.data_ptr, buffers)
+        ):
+            raise IndexError(_NO_EMBEDDING)
         return (self.output or compiled.model.output.forward)(states)
 
     def attention(self) -> Tensor:
         source, bias = self._sources[-1][self._sentences], self._source_bias[self._sentences]
         query = self._query[self._row_of].transpose(1, 2)
         return self._compiled.model.weigh_source(query, source, bias)
-
-
-def _check_tokens(tokens: Tensor, embedding: Tensor) -> None:
-    if int(tokens.max()) >= len(embedding):  # C would read past the table
-        raise IndexError("a token is beyond the model's embeddings")
 
 
 @torch.inference_mode()

@@ -5,8 +5,10 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from beamcli.kernels.cpu import CpuKernels
+from beamcli.kernels.cpu import CpuKernels, PackedWeights
+from beamcli.models.language_model import LanguageModel
 from beamcli.models.layers import DenseKeys, LogSoftmax, RMSNorm
+from beamcli.models.transformer import Transformer
 
 
 def use_kernels(module: nn.Module, kernels: CpuKernels, int8: bool) -> None:
@@ -16,7 +18,10 @@ def use_kernels(module: nn.Module, kernels: CpuKernels, int8: bool) -> None:
     for name, child in module.named_children():
         match child:
             case nn.Linear():
-                setattr(module, name, _Linear(kernels, child, int8))
+                # With 8-bit inputs, the output layer would cause most of int8's error.
+                is_output = isinstance(module, Transformer | LanguageModel)
+                weights = kernels.pack(child.weight, child.bias, int8, precise=is_output)
+                setattr(module, name, _Linear(weights))
             case RMSNorm():
                 setattr(module, name, _Norm(kernels, child.weight, None, child.epsilon))
             case nn.LayerNorm():
@@ -35,10 +40,9 @@ def _copy(weight: Tensor) -> Tensor:
 
 
 class _Linear(nn.Module):
-    def __init__(self, kernels: CpuKernels, plain: nn.Linear, int8: bool) -> None:
+    def __init__(self, weights: PackedWeights) -> None:
         super().__init__()
-        self.weights = kernels.pack(plain.weight, plain.bias, int8)
-        self.forward = self.weights.multiply
+        self.weights, self.forward = weights, weights.multiply
 
 
 class _Activation(nn.Module):

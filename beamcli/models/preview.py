@@ -24,10 +24,9 @@ Fit = dict[str, Tensor]
 
 
 def would_pay(weight: Tensor) -> bool:
-    """The exact logits cost the same for any vocabulary, and AMX makes the full product cheap."""
+    """The exact logits cost the same for any vocabulary. C keeps a byte for each on its stack."""
     vocabulary, width = weight.shape
-    least = 100_000 if torch.cpu.get_capabilities().get("amx_int8") else 30_000
-    return least <= vocabulary <= 300_000 and width >= 4 * _RANK and width % 32 == 0
+    return 30_000 <= vocabulary <= 300_000 and width >= 4 * _RANK and width % 32 == 0
 
 
 def random_tokens(vocabulary: int, *shape: int) -> Tensor:
@@ -80,7 +79,9 @@ def fit_preview(weight: Tensor, states: Tensor) -> Fit:
 class Preview:
     """Its logits are those of the weights less their mean row, which does not change a softmax."""
 
-    def __init__(self, kernels: CpuKernels, weight: Tensor, bias: Tensor | None, fit: Fit) -> None:
+    def __init__(
+        self, kernels: CpuKernels, weight: Tensor, bias: Tensor | None, end_id: int, fit: Fit
+    ) -> None:
         pieces = weight.split(_PIECE)  # so that no copy of all the weights is made in floats
         centre = torch.stack([piece.float().sum(0) for piece in pieces]).sum(0) / len(weight)
         reduce = kernels.pack(torch.cat([fit["up"].T, fit["mean"][None]]), None, int8=False)
@@ -95,12 +96,12 @@ class Preview:
         self._bias = torch.zeros(len(weight)) if bias is None else bias.float()
         self._down = kernels.pack(fit["down"], -fit["down"] @ fit["mean"], int8=False)
         self._up = kernels.pack(reduced[:, :-1], reduced[:, -1] + self._bias, int8=True)
-        self._library = kernels.library
+        self._library, self._sizes = kernels.library, (*weight.shape, _EXACT, end_id)
 
     def __call__(self, states: Tensor) -> Tensor:
         """[N,D] -> logits [N,V]"""
         logits = self._up.multiply(self._down.multiply(states))
         addresses = map(address, (self._scales, self._bias, states, logits))
-        task = structs.Preview(*self._weights.shape, _EXACT, self._weights.data_ptr(), *addresses)
+        task = structs.Preview(*self._sizes, self._weights.data_ptr(), *addresses)
         self._library.refine(task, len(states))
         return logits

@@ -28,16 +28,14 @@ StepRows = Callable[[Tensor, Tensor, Tensor, int], Tensor]  # -> log-probabiliti
 _STOPS = get_args(StopRule)
 
 
-def can_fuse(
-    settings: SearchSettings, strategy: Strategy, sentences: Sentences, rankings: Rankings
-) -> bool:
+def is_plain(settings: SearchSettings, strategy: Strategy, rankings: Rankings) -> bool:
+    """Whether C can run this search, for sentences that have no prefix and no terms."""
     method = rankings[0][0].method
     extras = settings.rules, settings.spelling, settings.margin is not None, settings.free_end
     return (
         isinstance(strategy, Beam)
         and len(rankings) == 1
         and not (any(extras) or method.needs_a_beam or method.coverage_weight)
-        and not (sentences.prefixes.numel() or sentences.terms.numel())
     )
 
 

@@ -50,6 +50,12 @@ def test_an_int8_product_loses_little_but_the_weights_rounding(kernels, rows, de
     assert (error.abs() <= 1e-4 + step / 2 * (integers * scales).abs().sum(1)).all()
 
 
+def test_a_precise_layer_keeps_small_inputs_beside_an_outlier(kernels):
+    hidden = torch.tensor([[1000.0, 1.0, 1.0]])
+    found = kernels.pack(torch.tensor([[0.0, 1.0, 1.0]]), None, True, precise=True).multiply(hidden)
+    assert found.item() == pytest.approx(2, abs=0.05)
+
+
 def test_an_int8_outlier_blurs_only_its_block(kernels):
     random = generator_of(0)
     hidden, weight = random(3, 512), random(40, 512).sign()
@@ -87,7 +93,7 @@ def test_weights_in_16_bits_give_the_same_bits(kernels, rows, depth, columns, le
     )
     narrow = kernels.pack(weight, None, False)
     wide = kernels.pack(torch.cat([weight.float(), torch.full((1, depth), 0.1)]), None, False)
-    assert narrow.layer.floats > wide.layer.floats or (kernels.name, dtype) == (
+    assert narrow.layer.format > wide.layer.format or (kernels.name, dtype) == (
         "x86_64",
         torch.half,
     )

@@ -14,14 +14,14 @@ static void pack_panels(int64_t begin, int64_t end, void *task) {
         // The last panel is filled up with copies of the last column.
         const float *row = product->input + least(column, layer->columns - 1) * depth;
         int64_t first = column / PANEL * words * PANEL + column % PANEL;
-        if (format_of(layer) == HALVES) {
+        if (format_of(layer) == BFLOAT16) {
             uint16_t *to = (uint16_t *)layer->panels + column / PANEL * words * PANEL;
             to += column % LANES * 2 + column % PANEL / LANES;
             for (int64_t at = 0; at < depth; at++) to[at * PANEL] = (Word){row[at]}.both >> 16;
             continue;
         }
-        if (format_of(layer) == SHORTS) {
-            for (int64_t at = 0; at < depth; at++) ((Short *)layer->panels)[first + at * PANEL] = row[at];
+        if (format_of(layer) == FLOAT16) {
+            for (int64_t at = 0; at < depth; at++) ((Float16 *)layer->panels)[first + at * PANEL] = row[at];
             continue;
         }
         if (format_of(layer) == FLOATS) {
@@ -33,7 +33,7 @@ static void pack_panels(int64_t begin, int64_t end, void *task) {
         measure(row, depth, &largest, &total);
         float scale = largest / 127;
         if (column < layer->columns) layer->scales[column] = scale + 0 * total;  // keeps a NaN
-        if (INTEGERS == QUADS) {
+        if (INTEGERS == QUADS && format_of(layer) == QUADS) {
             pack_quads(layer, row, column, scale);
             continue;
         }
@@ -126,9 +126,9 @@ EXPORT Format narrowest_format(const Word *weights, int64_t count) {
     for (int64_t start = 0; start < count && !(low_bits && inexact); start += 4096)
         for (int64_t at = start; at < least(start + 4096, count); at++) {
             low_bits |= weights[at].both & 0xffff;
-            if (HAS_FLOAT16) inexact |= (float)(Short)weights[at].real != weights[at].real;
+            if (HAS_FLOAT16) inexact |= (float)(Float16)weights[at].real != weights[at].real;
         }
-    return !low_bits ? HALVES : !inexact ? SHORTS : FLOATS;
+    return !low_bits ? BFLOAT16 : !inexact ? FLOAT16 : FLOATS;
 }
 
 EXPORT int64_t packed_bytes(const Layer *layer) {
@@ -150,7 +150,7 @@ EXPORT void linear(const Layer *layer, int64_t rows, const float *input, float *
                    float *output) {
     Product product = {layer, rows, input, scratch + rows, scratch, output};
     if (rows == 0) return;
-    if (INTEGERS == QUADS && layer->scales) return multiply_quads(&product);
+    if (INTEGERS == QUADS && format_of(layer) == QUADS) return multiply_quads(&product);
     if (is_sparse(&product)) return multiply_sparse(&product);
     share_out(pieces(rows, TILE), TILE * layer->depth, pack_tiles, &product);
     share_out(pieces(layer->columns, PANEL), rows * PANEL * layer->depth, multiply_dense, &product);

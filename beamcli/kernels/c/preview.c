@@ -2,7 +2,7 @@
 #include "simd.h"
 
 typedef struct {
-    int64_t vocabulary, width, wanted;
+    int64_t vocabulary, width, wanted, end_id;
     const int8_t *weights;       // [vocabulary,width]
     const float *scales, *bias;  // [vocabulary]
     const float *states;         // [rows,width]
@@ -69,6 +69,9 @@ static void refine_rows(int64_t begin, int64_t end, void *untyped) {
         // A preview that proves to be far off is trusted less, down to not at all.
         float safe = best - REACH - 3 * error;
         if (safe < cut) refine_from(task, index, safe, is_exact, &error);
+        // The length cap may force the end token, however unlikely it is.
+        task->logits[index * task->vocabulary + task->end_id] =
+            exact_logit(task, task->states + index * task->width, task->end_id);
     }
 }
 

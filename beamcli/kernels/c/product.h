@@ -5,7 +5,7 @@
 // does it depend on whether zeros are skipped.
 //
 // With 8-bit weights, each input row is rounded to 16 bits by a scale of its own, since without VNNI
-// 8-bit inputs would be no quicker. With VNNI, blocks.c takes over.
+// 8-bit inputs would be no quicker. With VNNI, blocks.c takes over, unless the layer asks for PAIRS.
 #pragma once
 #include <stdbool.h>
 
@@ -15,20 +15,20 @@ enum { PANEL = 2 * LANES, CHUNK = 64 };
 
 typedef enum {
     FLOATS,  // [panels,depth,PANEL]
-    HALVES,  // [panels,depth,LANES,2]: the top halves of floats whose other halves are all zero
-    SHORTS,  // [panels,depth,PANEL] in float16, which holds every weight exactly
+    BFLOAT16,  // [panels,depth,LANES,2]: the top halves of floats whose other halves are all zero
+    FLOAT16,  // [panels,depth,PANEL] in float16, which holds every weight exactly
     PAIRS,   // [panels,depth/2,PANEL,2] bytes
     QUADS,   // [panels,depth/4,PANEL,4] bytes, with the depth in whole chunks
 } Format;
 
 #if defined(__F16C__) || defined(__aarch64__)
 #define HAS_FLOAT16 1
-typedef _Float16 Short;
+typedef _Float16 Float16;
 #else
 #define HAS_FLOAT16 0
-typedef int16_t Short;  // never used
+typedef int16_t Float16;  // never used
 #endif
-typedef VECTOR(Short, LANES) short_floats;
+typedef VECTOR(Float16, LANES) float16s;
 
 #if defined(__AVX512VNNI__)
 #define INTEGERS QUADS
@@ -44,7 +44,7 @@ typedef struct {
     void *panels;
     float *scales;      // [columns], for 8-bit weights alone
     const float *bias;  // [columns], or null
-    Format floats;      // unless there are scales
+    Format format;      // with scales, any but PAIRS stands for INTEGERS
 } Layer;
 
 typedef struct {
@@ -68,15 +68,15 @@ bool is_sparse(const Product *product);
 void multiply_sparse(Product *product);
 
 INLINE Format format_of(const Layer *layer) {
-    return layer->scales ? INTEGERS : layer->floats;
+    return layer->scales && layer->format != PAIRS ? INTEGERS : layer->format;
 }
 
 // Calls `function` with the layer's format as a constant, so that each gets code of its own.
 #define WITH_FORMAT(function, product, ...)                                          \
     if (format_of((product)->layer) == FLOATS) function(product, __VA_ARGS__, FLOATS); \
-    else if (format_of((product)->layer) == HALVES) function(product, __VA_ARGS__, HALVES); \
-    else if (HAS_FLOAT16 && format_of((product)->layer) == SHORTS) function(product, __VA_ARGS__, SHORTS); \
-    else if (INTEGERS == PAIRS) function(product, __VA_ARGS__, PAIRS)
+    else if (format_of((product)->layer) == BFLOAT16) function(product, __VA_ARGS__, BFLOAT16); \
+    else if (HAS_FLOAT16 && format_of((product)->layer) == FLOAT16) function(product, __VA_ARGS__, FLOAT16); \
+    else function(product, __VA_ARGS__, PAIRS)
 
 INLINE int64_t words_of(const Layer *layer) {
     return layer->scales ? pieces(layer->depth, 2) : layer->depth;
@@ -120,11 +120,11 @@ INLINE ints rounded(const float *from, int64_t count, float scale) {
 // Adds one word's products with step `at` of a panel. `format` is a constant, here and below.
 INLINE void add_word(Sums sums[2], Word word, const char *panel, int64_t at, Format format) {
     UNROLL for (int half = 0; half < 2; half++) {
-        if (format == HALVES) {
+        if (format == BFLOAT16) {
             ints both = ((const ints *)panel)[at];
             sums[half].real += word.real * (floats)(half ? both & -65536 : both << 16);
-        } else if (format == SHORTS) {
-            short_floats weights = ((const short_floats *)panel)[2 * at + half];
+        } else if (format == FLOAT16) {
+            float16s weights = ((const float16s *)panel)[2 * at + half];
             sums[half].real += word.real * __builtin_convertvector(weights, floats);
         } else if (format == PAIRS) {
             shorts weights = __builtin_convertvector(((const bytes *)panel)[2 * at + half], shorts);

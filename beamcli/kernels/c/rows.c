@@ -99,8 +99,8 @@ EXPORT void activate(int64_t kind, int64_t rows, int64_t width, bool is_gated, c
 }
 
 INLINE void attend_row(const Attention *task, int64_t row, int64_t head, int64_t width) {
-    int64_t group = task->places[row] / task->queries;
-    int64_t query_index = task->places[row] % task->queries;
+    int64_t place = task->places ? task->places[row] : 0;  // without them, all are of one group
+    int64_t group = place / task->queries, query_index = place % task->queries;
     const float *query = task->query + row * task->query_stride + head * width;
     const float *keys =
         task->keys_values + (2 * group * task->heads + head) * task->capacity * width;

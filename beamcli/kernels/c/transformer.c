@@ -66,7 +66,7 @@ static void embed(const Pass *pass, const Stack *stack, int64_t row, int64_t tok
     for (int64_t at = 0; at < model->width; at++) to[at] = to[at] * model->embedding_scale + added[at];
 }
 
-static void fuse(const Pass *pass, const Sublayer *sublayer) {
+static void project(const Pass *pass, const Sublayer *sublayer) {
     float *input = pass->model->is_post_norm ? pass->hidden : normed(pass, sublayer->norm, pass->normed);
     linear(sublayer->projection, pass->rows, input, pass->scratch, pass->parts);
 }
@@ -79,7 +79,7 @@ static void merge(const Pass *pass, const Sublayer *sublayer) {
 
 static void feed_forward(const Pass *pass, const Sublayer *sublayer) {
     const Transformer *model = pass->model;
-    fuse(pass, sublayer);
+    project(pass, sublayer);
     activate(model->activation, pass->rows, model->inner, model->is_gated, pass->parts, pass->mixed);
     merge(pass, sublayer);
 }
@@ -119,7 +119,7 @@ EXPORT void encode(const Transformer *model, int64_t rows, int64_t batch, int64_
         embed(&pass, stack, row, tokens[places[row]], places[row] % length);
     normed(&pass, stack->first_norm, pass.hidden);
     for (const Sublayer *at = stack->sublayers; at < stack->sublayers + 2 * stack->layers; at += 2) {
-        fuse(&pass, at);
+        project(&pass, at);
         keep_keys(&pass, 3, places, 1, length, sources);  // which is free until the end
         attend_and_merge(&pass, at, 3, (Attention){
             .capacity = length, .queries = length, .length = length, .keys_values = sources,
@@ -147,25 +147,27 @@ typedef struct {
 
 // `ancestry` is [N,position+1], and ends with each row's own slot. It writes what the output layer
 // reads to `states` [N,D], and the last layer's query of the source to `query` [N,H,E].
-EXPORT void decode(const Transformer *model, const Keys *keys, int64_t rows, int64_t position,
-                   const int64_t *tokens, const int64_t *owners, const int64_t *ancestry,
-                   float *memory, float *query, float *states) {
+// -> whether all tokens have embeddings
+EXPORT bool decode(const Transformer *model, const Keys *keys, int64_t rows, int64_t position,
+                   int64_t vocabulary, const int64_t *tokens, const int64_t *owners,
+                   const int64_t *ancestry, float *memory, float *query, float *states) {
+    for (int64_t row = 0; row < rows; row++)
+        if (tokens[row] < 0 || tokens[row] >= vocabulary) return false;
     const Stack *stack = &model->decoder;
     int64_t length = position + 1, attended = model->heads * model->head_width;
-    int64_t *zeros = memset(states, 0, rows * sizeof(int64_t));  // all rows are of one group
     Pass pass = start_pass(model, rows, memory);
     for (int64_t row = 0; row < rows; row++) embed(&pass, stack, row, tokens[row], position);
     normed(&pass, stack->first_norm, pass.hidden);
     for (int64_t layer = 0; layer < stack->layers; layer++) {
         const Sublayer *at = stack->sublayers + 3 * layer;
         float *cache = keys->caches + layer * 2 * keys->capacity * attended;
-        fuse(&pass, at);
+        project(&pass, at);
         keep_keys(&pass, 3, ancestry + position, length, keys->capacity, cache);
         attend_and_merge(&pass, at, 3, (Attention){
             .capacity = keys->capacity, .queries = 1, .length = length, .keys_values = cache,
             .bias = keys->bias + keys->reach - length, .bias_strides = {0, keys->reach, 0, 1},
-            .places = zeros, .slots = ancestry});
-        fuse(&pass, at + 1);
+            .slots = ancestry});
+        project(&pass, at + 1);
         if (layer == stack->layers - 1) memcpy(query, pass.parts, rows * attended * sizeof(float));
         attend_and_merge(&pass, at + 1, 1, (Attention){
             .capacity = keys->source_length, .queries = 1, .length = keys->source_length,
@@ -175,6 +177,7 @@ EXPORT void decode(const Transformer *model, const Keys *keys, int64_t rows, int
     }
     const float *last = normed(&pass, stack->last_norm, pass.normed);
     for (int64_t at = 0; at < rows * model->width; at++) states[at] = last[at] * model->output_scale;
+    return true;
 }
 
 // As `extend_ancestry` in kernels/plain.py. `is_used` [capacity] is scratch. -> whether all fit
