@@ -72,8 +72,9 @@ class Options:
 
     def __post_init__(self) -> None:
         for name, flag in flags_of(type(self)).items():
-            value = _checked(self.__dataclass_fields__[name], flag, getattr(self, name))
-            object.__setattr__(self, name, value)
+            entry, value = self.__dataclass_fields__[name], getattr(self, name)
+            if value is not entry.default:  # a server makes several records for each request
+                object.__setattr__(self, name, _checked(entry, flag, value))
 
 
 _TYPES: dict[type, tuple[Any, str]] = {

@@ -58,7 +58,9 @@ def measure(port: int, pid: int, lines: list[str], requests: int) -> None:
     in_python = statistics.median(direct for direct, _ in lone)
     added = statistics.median(served - direct for direct, served in lone)
     print(f"one line: {1000 * in_python:.1f} ms in Python, and {1000 * added:.1f} ms more served")
-    rates = (len(lines) / seconds(partial(call, lines)) for call in (decode, partial(crowd, port)))
+    calls = partial(decode, lines), partial(crowd, port, lines)
+    turns = [[len(lines) / seconds(call) for call in calls] for _ in range(5)]
+    rates = map(statistics.median, zip(*turns, strict=True))
     print("a file: {:.0f} lines/s; 32 clients: {:.0f} lines/s".format(*rates))
     print(f"the same text: {crowd(port, lines) == dict(zip(lines, decode(lines), strict=True))}")
     for done in range(requests // 4, requests + 1, requests // 4 or 1) if requests else ():

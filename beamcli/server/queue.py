@@ -12,6 +12,7 @@ from fastapi import HTTPException, Request
 from beamcli.server.guard import BUSY
 
 Work = Callable[[list[Any], Event], Sequence[Any]]  # items, and when to give up -> their answers
+_LULL = 0.002  # seconds without a new request, after which no more are expected
 _AT_ONCE = 4  # sets of options, so that one slow search leaves the other cores of use
 
 
@@ -69,6 +70,11 @@ class Queue:
             while waiting and (size := size + len(waiting[0].items)) < self._window_size:
                 tickets.append(waiting.pop(0))
             await self._run(tickets, work)
+            # Clients that were just answered tend to ask again at once. Without this wait, the
+            # crowd would split into one large window and one that is nearly empty.
+            seen, expected = -1, len(waiting) + len(tickets)
+            while expected > 1 and seen < (seen := len(waiting)) < expected:
+                await asyncio.sleep(_LULL)
         del self._waiting[key]
 
     async def _run(self, tickets: list[_Ticket], work: Work) -> None:
