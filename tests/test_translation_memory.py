@@ -120,6 +120,32 @@ def test_near_matches_guide_and_exact_ones_stand(decoder, memory, options):
     assert (far.text, far.hypotheses[0].score, far.match) == (plain.text, plain.score, None)
 
 
+@pytest.mark.parametrize("options", [{}, {"beam": 1}, {"protect": True}], ids=str)
+def test_a_close_match_leaves_the_word_that_differs(decoder, tmp_path, options):
+    path = tmp_path / "memory.tsv"
+    path.write_text("She bought a new car yesterday.\tSie hat gestern einen neuen Wagen gekauft.\n")
+    expected = {
+        "Tom bought a new car yesterday.": "Tom hat gestern einen neuen Wagen gekauft.",
+        "Where is the station?": decoded(decoder, "Where is the station?", **options).text,
+        "She sold a new car yesterday.": "Sie hat gestern einen neuen Wagen verkauft.",
+        "She bought a new car today.": "Sie hat heute einen neuen Wagen gekauft.",
+    }
+    results = decoder.decode(list(expected), DecodeOptions(translation_memory=path, **options))
+    assert {result.source: result.text for result in results} == expected
+
+
+@pytest.mark.parametrize(
+    "row",
+    [f"{NEAR[:-1]} {'xq' * 2000}\tWagen", f"{NEAR[:-1]} too.\t{'Wagen ' * 2000}"],
+    ids=["source", "translation"],
+)
+def test_a_match_may_be_too_long_for_the_model(decoder, tmp_path, row):
+    (path := tmp_path / "memory.tsv").write_text(row)
+    result = decoded(decoder, NEAR, translation_memory=path)
+    assert result.match.similarity > 0.5
+    assert "gekauft" in result.text or "kaufte" in result.text
+
+
 @pytest.mark.parametrize("line", [NEAR, PAIRS[0][0]])
 def test_the_logprob_stays_the_models(decoder, memory, line):
     result = decoded(decoder, line, translation_memory=memory, n_best=3)
@@ -221,7 +247,7 @@ def test_calibrate_tunes_the_memory(tmp_path):
         "sample:en-de", sources, [references], archive, translation_memory=memory
     )
     values = report.tuned["translation-memory"]
-    assert values["memory_reward"] > 14  # the match is distant, and always right
+    assert values["memory_reward"] > 17  # the match is distant, and always right
     with beamcli.load(archive) as tuned:
         by_default = decoded(tuned, sources[0], translation_memory=memory)
         assert by_default == decoded(tuned, sources[0], translation_memory=memory, **values)

@@ -8,6 +8,7 @@ import math
 import secrets
 from collections.abc import Callable, Iterable, Sequence, Sized
 from dataclasses import replace
+from functools import cached_property
 from itertools import chain
 from typing import Any
 
@@ -22,7 +23,9 @@ from beamcli.engine.interface import Outcome, Plan
 from beamcli.errors import RunError
 from beamcli.models import contract
 from beamcli.options import DecodeOptions
+from beamcli.results import Hypothesis
 from beamcli.search.loop import beam_search
+from beamcli.search.matches import kept_shares
 from beamcli.search.methods import Raw
 from beamcli.search.rules import NO_TOKEN
 from beamcli.search.settings import Ranking
@@ -30,6 +33,8 @@ from beamcli.search.state import Sentences
 from beamcli.search.step import Searched
 from beamcli.search.tracer import Following, Tracer
 from beamcli.text.sources import Source
+
+_RAW = Ranking(method=Raw(), stop="exact")
 
 
 class Batch:
@@ -66,10 +71,7 @@ class Batch:
                 )
                 for found, length in answers
             ]
-        forcing = Forcing(
-            self._backend, plan, self._encoded, self._text_mask, self._tensor(expected)
-        )
-        lists = forcing.score([source.targets for source in self.sources], self._before_step)
+        lists = self._forced(plan, [source.targets for source in self.sources], expected)
         return [
             Outcome(targets, length)
             if all(math.isfinite(target.score) for target in targets)
@@ -100,6 +102,31 @@ class Batch:
         assert isinstance(encoding, EncodedSources)
         states = contract.encoder_states(encoding.model, encoding.memory, mask)
         return states.where(mask[:, :, None], 0).sum(1) / mask[:, :, None].sum(1)
+
+    def _forced(
+        self, plan: Plan, targets: Sequence[Sequence[list[int]]], expected: Sequence[float]
+    ) -> list[list[Hypothesis]]:
+        lengths = self._tensor(expected)
+        forcing = Forcing(self._backend, plan, self._encoded, self._text_mask, lengths)
+        return forcing.score(targets, self._before_step)
+
+    @cached_property
+    def _rewards(self) -> list[Sequence[float]]:
+        """The memory's, less those for words that translate what only a match's source says."""
+        rewards: list[Sequence[float]] = [source.rewards for source in self.sources]
+        neighbours = {row: s.neighbour for row, s in enumerate(self.sources) if s.neighbour}
+        if not neighbours:
+            return rewards
+        plan, zeros = replace(self.plan, ranking=_RAW), [0.0] * len(rewards)
+        targets = [source.neighbour.targets if source.neighbour else () for source in self.sources]
+        here = self._forced(plan, targets, zeros)
+        batch = Batch(self._backend, plan, list(neighbours.values()), self._before_step)
+        there = batch._forced(plan, list(filter(None, targets)), zeros)
+        for row, (stored,) in zip(neighbours, there, strict=True):
+            kept = kept_shares(stored.ids, here[row][0].token_logprobs, stored.token_logprobs)
+            places = zip(self.sources[row].matches, rewards[row], strict=True)
+            rewards[row] = [reward * kept.get(token, 1) for (token, _), reward in places]
+        return rewards
 
     def _sentences(self, plan: Plan) -> Sentences:
         caps = self._tensor([plan.cap(source) for source in self.sources])
@@ -142,7 +169,7 @@ class Batch:
             limits = {name: getattr(plan.options, name) for name in ("min_length", "max_length")}
             search = replace(plan.search, beam=1, groups=1)
             greedy = replace(plan, options=DecodeOptions(**limits), search=search)
-            drafts = self.search(greedy, [(Ranking(method=Raw(), stop="exact"), zeros)])
+            drafts = self.search(greedy, [(_RAW, zeros)])
             lengths = [_draft_length(draft) for draft in drafts]
         return [
             factor * length if source.expected_length is None else float(source.expected_length)
@@ -169,7 +196,7 @@ class Batch:
         prefixes, terms = [s.prefix for s in self.sources], [s.terms for s in self.sources]
         width, count = size(prefixes), size(terms)
         matches = table([source.matches for source in self.sources], 2)
-        rewards = [[*s.rewards] + [0] * (matches.size(1) - len(s.rewards)) for s in self.sources]
+        rewards = [[*row] + [0] * (matches.size(1) - len(row)) for row in self._rewards]
         heads = [[*source.heads, *range(len(source.heads), count)] for source in self.sources]
         return (
             self._tensor([padded(ids, width) for ids in prefixes]).long(),

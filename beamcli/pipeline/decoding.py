@@ -150,7 +150,9 @@ class Decoding(FrontEnd):
         if not source.ids:
             return Decoded((EMPTY_HYPOTHESIS,), [])
         source = self._constraints.add_to(source, given)
-        source = memory.guided(source, source.text) if memory else source
+        if memory:
+            encoder, _ = self._for_prompt(line.result.prompt)
+            source = memory.guided(source, source.text, partial(encoder.encode, number=0))
         (outcome,) = yield [source]
         return Decoded(tuple(outcome.hypotheses), [(source, outcome)])
 

@@ -3,13 +3,14 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 from itertools import accumulate
 from weakref import WeakValueDictionary
 
 from beamcli.engine.interface import Plan
-from beamcli.errors import UsageError
+from beamcli.errors import InputError, UsageError
 from beamcli.io.files import version
 from beamcli.io.translations import read_translations
 from beamcli.options import MEMORY_DEFAULTS, DecodeOptions
@@ -26,6 +27,7 @@ from beamcli.text.words import one_spacing
 _MOST_MATCHES, _MOST_TOKENS = 16, 1024  # for one source
 _TEMPERATURE = 0.15  # a match that is this much less similar has 1/e of the say
 _NEAREST = 0.99  # for sources that differ only in case, so that 1 always means an exact match
+_CLOSE = 0.5  # a less similar match pulls too weakly to be worth the check against its source
 
 
 class _Pairs:
@@ -84,8 +86,14 @@ class Memory:
         )
         return forced if is_allowed else None
 
-    def guided(self, source: Source, text: str, as_written: Callable[[str], str] = str) -> Source:
-        """`as_written` gives a stored translation as the model would write it for this source."""
+    def guided(
+        self,
+        source: Source,
+        text: str,
+        encode: Callable[[str], Source],
+        as_written: Callable[[str], str] = str,
+    ) -> Source:
+        """`as_written` gives a stored text as the model would read or write it for this source."""
         pairs, words, tokens = self._pairs, set(words_of(text)), list[tuple[int, int, float]]()
         nearest = pairs.index.nearest(one_spacing(text), _MOST_MATCHES, self._threshold)
         matches = [
@@ -100,7 +108,14 @@ class Memory:
         best = matches[0] if matches else None
         del tokens[_MOST_TOKENS:]
         places, rewards = tuple(row[:2] for row in tokens), tuple(row[2] for row in tokens)
-        return replace(source, matches=places, rewards=rewards, match=best)
+        source = replace(source, matches=places, rewards=rewards, match=best)
+        if best and best.similarity >= _CLOSE and self._reward:
+            with suppress(InputError):  # the model cannot read the match's source
+                neighbour, ids = encode(as_written(best.source)), self._ids(as_written(best.target))
+                ids = ids[: min(self._plan.cap(source), self._plan.cap(neighbour))]
+                if neighbour.ids and ids:
+                    return replace(source, neighbour=replace(neighbour, targets=(ids,)))
+        return source
 
     def _rewards(
         self, target: str, foreign: set[str], weight: float

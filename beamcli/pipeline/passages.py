@@ -173,7 +173,7 @@ class _Passage:
         text = cast.text() if cast.items else cast.sentence
         if is_sentence and self._stand_ins and text[-1].isalnum() and not is_unspaced(text[-1]):
             text += "."  # models translate a label better as a sentence; see `_ending_like`
-        return self._encoder.encode(self._tag + text, self._number, even_if_blank=True)
+        return self._with_tag(text)
 
     def _source(self, index: int, terms: Sequence[str]) -> Source:
         cast, (start, end) = self._casts[index], self._spans[index]
@@ -187,12 +187,15 @@ class _Passage:
             return source
         text, is_alone = self._masked.restored(self._masked.text[start:end]), len(self._spans) == 1
         if memory.has(text) and not self._encoder.is_too_long(text):
-            plain = self._encoder.encode(self._tag + text, self._number, even_if_blank=True)
-            if forced := memory.exact(add_to(plain, part), text):
+            plain = add_to(self._with_tag(text), part)
+            if forced := memory.exact(plain, text):
                 return forced
         # The placeholders around a line's one sentence help to find its matches.
         text = self._masked.restored(self._masked.text) if is_alone else text
-        return memory.guided(source, text, partial(self._with_stand_ins, cast))
+        return memory.guided(source, text, self._with_tag, partial(self._with_stand_ins, cast))
+
+    def _with_tag(self, text: str) -> Source:
+        return self._encoder.encode(self._tag + text, self._number, even_if_blank=True)
 
     def _with_stand_ins(self, cast: Cast, translation: str) -> str:
         if not self._stand_ins:

@@ -11,6 +11,7 @@ Shapes: N hypotheses, T tokens of a sentence's matches, V vocabulary.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -20,6 +21,23 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 CONTEXT = 3  # tokens
+_HARMLESS, _DECISIVE = 1.0, 4.0  # nats
+
+
+def kept_shares(
+    tokens: Sequence[int], here: Sequence[float], there: Sequence[float]
+) -> dict[int, float]:
+    """How much of its reward each token of a match's translation keeps, from 0 to 1.
+
+    `here` are their log-probabilities given the source, and `there` given the match's own source.
+    A token that was likely there and is unlikely here translates a word in which the two differ.
+    `there` counts double, since a wording that the model never favoured varies more by chance.
+    """
+    shares = dict.fromkeys(tokens, 1.0)
+    for token, ours, theirs in zip(tokens, here, there, strict=True):
+        share = (_DECISIVE - (2 * theirs - ours)) / (_DECISIVE - _HARMLESS)
+        shares[token] = min(shares[token], max(0.0, share))
+    return shares
 
 
 @dataclass(frozen=True)
