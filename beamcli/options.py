@@ -43,7 +43,7 @@ DEFAULT_STRENGTH = 0.5
 MAX_BEAM, MAX_STOP_CHARACTERS = 1024, 128
 LANGUAGE_MODEL_CAP = 256
 FAST_PRUNE = 1.0
-MEMORY_DEFAULTS = {"memory_reward": 17.0, "memory_threshold": 0.3}
+MEMORY_DEFAULTS = {"memory_reward": 14.0, "memory_threshold": 0.3}
 STARTING_PRUNE = 1.5  # what messages suggest for a model that has not been calibrated
 
 _BEAMS, _DIVERSE = {"strategy": ["beam", "diverse"]}, {"strategy": ["diverse"]}

@@ -120,7 +120,7 @@ def test_near_matches_guide_and_exact_ones_stand(decoder, memory, options):
     assert (far.text, far.hypotheses[0].score, far.match) == (plain.text, plain.score, None)
 
 
-@pytest.mark.parametrize("options", [{}, {"beam": 1}, {"protect": True}], ids=str)
+@pytest.mark.parametrize("options", [{}, {"max_length": 10}, {"protect": True}], ids=str)
 def test_a_close_match_leaves_the_word_that_differs(decoder, tmp_path, options):
     path = tmp_path / "memory.tsv"
     path.write_text("She bought a new car yesterday.\tSie hat gestern einen neuen Wagen gekauft.\n")
@@ -129,9 +129,20 @@ def test_a_close_match_leaves_the_word_that_differs(decoder, tmp_path, options):
         "Where is the station?": decoded(decoder, "Where is the station?", **options).text,
         "She sold a new car yesterday.": "Sie hat gestern einen neuen Wagen verkauft.",
         "She bought a new car today.": "Sie hat heute einen neuen Wagen gekauft.",
+        "She did not buy a new car yesterday.": "Sie hat gestern keinen neuen Wagen gekauft.",
     }
     results = decoder.decode(list(expected), DecodeOptions(translation_memory=path, **options))
     assert {result.source: result.text for result in results} == expected
+
+
+def test_equally_close_matches_all_leave_the_word_that_differs(decoder, tmp_path):
+    verbs = {"opened": "geöffnet", "cleaned": "geputzt"}
+    row = "He {} the window this morning.\tEr hat heute Morgen das Fenster {}.\n"
+    (path := tmp_path / "memory.tsv").write_text(
+        "".join(row.format(*pair) for pair in verbs.items())
+    )
+    text = decoded(decoder, "He broke the window this morning.", translation_memory=path).text
+    assert text == "Er hat heute Morgen das Fenster zerbrochen."
 
 
 @pytest.mark.parametrize(
@@ -247,7 +258,7 @@ def test_calibrate_tunes_the_memory(tmp_path):
         "sample:en-de", sources, [references], archive, translation_memory=memory
     )
     values = report.tuned["translation-memory"]
-    assert values["memory_reward"] > 17  # the match is distant, and always right
+    assert values["memory_reward"] > 14  # the match is distant, and always right
     with beamcli.load(archive) as tuned:
         by_default = decoded(tuned, sources[0], translation_memory=memory)
         assert by_default == decoded(tuned, sources[0], translation_memory=memory, **values)

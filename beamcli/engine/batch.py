@@ -18,7 +18,7 @@ from torch import Tensor
 from beamcli.engine.backend import Backend
 from beamcli.engine.batching import bucket_above
 from beamcli.engine.encodings import EncodedSources
-from beamcli.engine.forcing import Forcing
+from beamcli.engine.forcing import Forcing, chunks
 from beamcli.engine.interface import Outcome, Plan
 from beamcli.errors import RunError
 from beamcli.models import contract
@@ -113,19 +113,26 @@ class Batch:
     @cached_property
     def _rewards(self) -> list[Sequence[float]]:
         """The memory's, less those for words that translate what only a match's source says."""
-        rewards: list[Sequence[float]] = [source.rewards for source in self.sources]
-        neighbours = {row: s.neighbour for row, s in enumerate(self.sources) if s.neighbour}
+        neighbours = [neighbour for source in self.sources for neighbour in source.neighbours]
         if not neighbours:
-            return rewards
-        plan, zeros = replace(self.plan, ranking=_RAW), [0.0] * len(rewards)
-        targets = [source.neighbour.targets if source.neighbour else () for source in self.sources]
-        here = self._forced(plan, targets, zeros)
-        batch = Batch(self._backend, plan, list(neighbours.values()), self._before_step)
-        there = batch._forced(plan, list(filter(None, targets)), zeros)
-        for row, (stored,) in zip(neighbours, there, strict=True):
-            kept = kept_shares(stored.ids, here[row][0].token_logprobs, stored.token_logprobs)
-            places = zip(self.sources[row].matches, rewards[row], strict=True)
-            rewards[row] = [reward * kept.get(token, 1) for (token, _), reward in places]
+            return [source.rewards for source in self.sources]
+        plan, zeros = replace(self.plan, ranking=_RAW), [0.0] * len(self.sources)
+        there = list[Hypothesis]()
+        for chunk in chunks([len(n.ids) for n in neighbours], self._text_mask.numel()):
+            batch = Batch(self._backend, plan, neighbours[chunk], self._before_step)
+            targets = [neighbour.targets for neighbour in batch.sources]
+            there += chain(*batch._forced(plan, targets, [0.0] * len(targets)))
+        here = self._forced(
+            plan, [[n.targets[0] for n in s.neighbours] for s in self.sources], zeros
+        )
+        stored, rewards = iter(there), list[Sequence[float]]()
+        for source, translations in zip(self.sources, here, strict=True):
+            kept: dict[int, float] = {}
+            for found in translations:  # the best match that has a token decides on it
+                logprobs = found.token_logprobs, next(stored).token_logprobs
+                kept = kept_shares(found.ids, *logprobs) | kept
+            places = zip(source.matches, source.rewards, strict=True)
+            rewards.append([reward * kept.get(token, 1) for (token, _), reward in places])
         return rewards
 
     def _sentences(self, plan: Plan) -> Sentences:

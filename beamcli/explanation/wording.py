@@ -60,6 +60,8 @@ def reference_story(
         story.append("The method ranked it first, but --select chose another output.")
     else:
         story.append(f"This is a model error: {scores}, so even a perfect search would reject it.")
+    if options.translation_memory is not None:
+        story.append("These scores include any rewards of the translation memory.")
     if changes := reference.changes:
         story.append(
             f"It is the output {'' if changes.startswith('without') else 'with '}{changes}."

@@ -27,7 +27,9 @@ from beamcli.text.words import one_spacing
 _MOST_MATCHES, _MOST_TOKENS = 16, 1024  # for one source
 _TEMPERATURE = 0.15  # a match that is this much less similar has 1/e of the say
 _NEAREST = 0.99  # for sources that differ only in case, so that 1 always means an exact match
-_CLOSE = 0.5  # a less similar match pulls too weakly to be worth the check against its source
+# A match is checked against its own source if it is the best and this similar, or has this weight.
+# The others pull too weakly to be worth the time.
+_CLOSE, _STRONG = 0.5, 0.3
 
 
 class _Pairs:
@@ -62,6 +64,7 @@ class Memory:
         self._reward, self._threshold = values["memory_reward"], values["memory_threshold"]
         self._model, self._options, self._constraints = model, options, constraints
         self._plan, self._ids = plan, lru_cache(4096)(model.output_tokenizer(options).encode)
+        self._usual_cap = replace(plan, options=replace(plan.options, max_length=None)).cap
 
     def has(self, text: str) -> bool:
         return one_spacing(text) in self._pairs.targets
@@ -100,7 +103,13 @@ class Memory:
             Match(stored := pairs.sources[place], pairs.targets[stored], min(similarity, _NEAREST))
             for place, similarity in nearest
         ]
+        neighbours = list[Source]()
         for match, weight in zip(matches, _weights(matches), strict=True):
+            is_close = match is matches[0] and match.similarity >= _CLOSE
+            if self._reward and (is_close or weight >= _STRONG):
+                with suppress(InputError):  # the model cannot read the match's source
+                    neighbour = encode(as_written(match.source))
+                    neighbours += self._scorable(neighbour, as_written(match.target), source)
             # A name or a number that only the match's source has would be wrong here.
             foreign = {word for word in words_of(match.source) if word.isalnum()} - words
             tokens += [(NO_TOKEN, 0, 0.0)] * CONTEXT
@@ -109,13 +118,13 @@ class Memory:
         del tokens[_MOST_TOKENS:]
         places, rewards = tuple(row[:2] for row in tokens), tuple(row[2] for row in tokens)
         source = replace(source, matches=places, rewards=rewards, match=best)
-        if best and best.similarity >= _CLOSE and self._reward:
-            with suppress(InputError):  # the model cannot read the match's source
-                neighbour, ids = encode(as_written(best.source)), self._ids(as_written(best.target))
-                ids = ids[: min(self._plan.cap(source), self._plan.cap(neighbour))]
-                if neighbour.ids and ids:
-                    return replace(source, neighbour=replace(neighbour, targets=(ids,)))
-        return source
+        return replace(source, neighbours=tuple(neighbours))
+
+    def _scorable(self, neighbour: Source, target: str, source: Source) -> Iterator[Source]:
+        """It must fit the model, and a batch whose size was chosen for sources like `source`."""
+        ids = self._ids(target)[: min(map(self._usual_cap, (source, neighbour)))]
+        if ids and 0 < len(neighbour.ids) <= 3 * len(source.ids):
+            yield replace(neighbour, targets=(ids,))
 
     def _rewards(
         self, target: str, foreign: set[str], weight: float

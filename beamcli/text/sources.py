@@ -29,7 +29,7 @@ class Source:
     guards: tuple[tuple[int, int], ...] = ()  # see `Guards` in search/rules.py
     matches: tuple[tuple[int, int], ...] = ()  # with their rewards; see search/matches.py
     rewards: tuple[float, ...] = ()
-    neighbour: "Source | None" = None  # a close match's source, with its translation as the target
+    neighbours: tuple["Source", ...] = ()  # close matches, each with its translation as the target
     copies: tuple[tuple[int, int], ...] = ()  # see `NoCopy` in search/spelling.py
     match: Match | None = None  # the translation memory's best
     expected_length: float | None = None

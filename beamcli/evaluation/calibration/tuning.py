@@ -14,7 +14,7 @@ _VALUES = {
     "reward": (0.1, 0.3, 0.6, 1.0, 1.5),
 }
 _DEFAULTS = {"length_scale": DEFAULT_LENGTH_SCALES["ratio"], "reward": BoundedReward.reward}
-_MEMORY_VALUES = {"memory_reward": (6.0, 11.0, 24.0, 32.0), "memory_threshold": (0.2, 0.45, 0.6)}
+_MEMORY_VALUES = {"memory_reward": (5.0, 9.0, 20.0, 28.0), "memory_threshold": (0.2, 0.45, 0.6)}
 PRUNES = (1.0, 1.5, 2.5, 4.0)
 _PREFERRED_METHOD = "bp-norm"  # its one parameter leaves the least room to fit noise
 _TIE, _MEMORY_TIE = 0.1, 0.3  # BLEU
