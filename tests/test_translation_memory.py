@@ -120,7 +120,9 @@ def test_near_matches_guide_and_exact_ones_stand(decoder, memory, options):
     assert (far.text, far.hypotheses[0].score, far.match) == (plain.text, plain.score, None)
 
 
-@pytest.mark.parametrize("options", [{}, {"max_length": 10}, {"protect": True}], ids=str)
+@pytest.mark.parametrize(
+    "options", [{}, {"beam": 1}, {"max_length": 10}, {"protect": True}], ids=str
+)
 def test_a_close_match_leaves_the_word_that_differs(decoder, tmp_path, options):
     path = tmp_path / "memory.tsv"
     path.write_text("She bought a new car yesterday.\tSie hat gestern einen neuen Wagen gekauft.\n")
