@@ -110,21 +110,21 @@ class Batch:
         forcing = Forcing(self._backend, plan, self._encoded, self._text_mask, lengths)
         return forcing.score(targets, self._before_step)
 
+    def _unranked(self, targets: Sequence[Sequence[list[int]]]) -> list[list[Hypothesis]]:
+        """For their log-probabilities alone, which need no method and no expected length."""
+        return self._forced(replace(self.plan, ranking=_RAW), targets, [0.0] * len(targets))
+
     @cached_property
     def _rewards(self) -> list[Sequence[float]]:
         """The memory's, less those for words that translate what only a match's source says."""
         neighbours = [neighbour for source in self.sources for neighbour in source.neighbours]
         if not neighbours:
             return [source.rewards for source in self.sources]
-        plan, zeros = replace(self.plan, ranking=_RAW), [0.0] * len(self.sources)
         there = list[Hypothesis]()
         for chunk in chunks([len(n.ids) for n in neighbours], self._text_mask.numel()):
-            batch = Batch(self._backend, plan, neighbours[chunk], self._before_step)
-            targets = [neighbour.targets for neighbour in batch.sources]
-            there += chain(*batch._forced(plan, targets, [0.0] * len(targets)))
-        here = self._forced(
-            plan, [[n.targets[0] for n in s.neighbours] for s in self.sources], zeros
-        )
+            batch = Batch(self._backend, self.plan, neighbours[chunk], self._before_step)
+            there += chain(*batch._unranked([neighbour.targets for neighbour in batch.sources]))
+        here = self._unranked([[n.targets[0] for n in s.neighbours] for s in self.sources])
         stored, rewards = iter(there), list[Sequence[float]]()
         for source, translations in zip(self.sources, here, strict=True):
             kept: dict[int, float] = {}

@@ -17,6 +17,8 @@ from beamcli.pipeline.relevance import with_recommended
 from beamcli.results import Result
 from beamcli.text.sources import Source
 
+WIDEST_TRIAL = 64  # the widest beam that looks for a reference
+
 
 class _Traced(FrontEnd):
     """Another front end, whose searches are recorded."""
@@ -43,7 +45,7 @@ def explain(
     options: DecodeOptions | None = None,
     reference: str | None = None,
     *,
-    widest_beam: int = 64,
+    widest_beam: int = WIDEST_TRIAL,
     abandoned: Event | None = None,
 ) -> Explanation:
     """Record the search that `decode` makes. With a reference, tell why it is not the output.

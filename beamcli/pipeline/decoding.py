@@ -133,7 +133,7 @@ class Decoding(FrontEnd):
                 line.result = replace(line.result, truncated=True)
             search = partial(self._passages.decode, given, line.number, encoder)
         else:
-            search = partial(self._whole, line, encoder.encode(text, line.number), given)
+            search = partial(self._whole, line, encoder, encoder.encode(text, line.number), given)
         if self._memory and self._memory.has(text):
             line.rounds = self._from_memory(self._memory, encoder, given, search)
         else:
@@ -141,7 +141,12 @@ class Decoding(FrontEnd):
         self.complete(line, None)  # which starts the generator
 
     def _whole(
-        self, line: Line, source: Source, given: DecodeInput, memory: "Memory | None"
+        self,
+        line: Line,
+        encoder: SourceEncoder,
+        source: Source,
+        given: DecodeInput,
+        memory: "Memory | None",
     ) -> Rounds:
         if source.truncated:
             # Where a language model's source is cut depends on the cap, which `score` lacks.
@@ -151,7 +156,6 @@ class Decoding(FrontEnd):
             return Decoded((EMPTY_HYPOTHESIS,), [])
         source = self._constraints.add_to(source, given)
         if memory:
-            encoder, _ = self._for_prompt(line.result.prompt)
             source = memory.guided(source, source.text, partial(encoder.encode, number=0))
         (outcome,) = yield [source]
         return Decoded(tuple(outcome.hypotheses), [(source, outcome)])

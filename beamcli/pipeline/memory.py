@@ -117,8 +117,9 @@ class Memory:
         best = matches[0] if matches else None
         del tokens[_MOST_TOKENS:]
         places, rewards = tuple(row[:2] for row in tokens), tuple(row[2] for row in tokens)
-        source = replace(source, matches=places, rewards=rewards, match=best)
-        return replace(source, neighbours=tuple(neighbours))
+        return replace(
+            source, matches=places, rewards=rewards, neighbours=tuple(neighbours), match=best
+        )
 
     def _scorable(self, neighbour: Source, target: str, source: Source) -> Iterator[Source]:
         """It must fit the model, and a batch whose size was chosen for sources like `source`."""

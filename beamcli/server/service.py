@@ -13,7 +13,7 @@ from fastapi import Request
 from beamcli.api import Decoder
 from beamcli.declaration import are_texts
 from beamcli.errors import BeamcliError, InputError, UsageError
-from beamcli.explanation.run import explain
+from beamcli.explanation.run import WIDEST_TRIAL, explain
 from beamcli.io import pairs
 from beamcli.io.formats import as_record
 from beamcli.options import DecodeInput, DecodeOptions, ScoreOptions
@@ -88,7 +88,7 @@ class Service:
                     source,
                     options,
                     reference,
-                    widest_beam=min(self.server.max_beam, 64),
+                    widest_beam=min(self.server.max_beam, WIDEST_TRIAL),
                     abandoned=abandoned,
                 )
                 record = replace(found, result=_renamed(found.result, names)).record()
