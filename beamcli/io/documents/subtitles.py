@@ -1,50 +1,136 @@
-"""SubRip subtitles. The lines of one subtitle are one text, unless two people speak."""
+"""SubRip subtitles. A sentence is one passage, over however many subtitles it runs."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from datetime import timedelta
+from itertools import pairwise
+from typing import Any
 
 import srt
 
 from beamcli.errors import InputError
-from beamcli.io.documents.document import Passage, rewrapped
+from beamcli.io.documents.continuation import ELLIPSIS, Habits, is_resumed
+from beamcli.io.documents.cues import Framed, Turn, turns_of
+from beamcli.io.documents.document import Passage
+from beamcli.io.documents.wrapping import TAG, between_words, shared_out, unbreakable_parts
+from beamcli.text.words import is_unspaced
 
 _TIMING = re.compile(r":\d[\d,.]*\s*-->|^\s*\d+:\d\d:\d\d[,.]\d+\s*-*>?\s*\d+:")
-# A turn opens with a dash or a name in capitals, perhaps after tags.
-_SPEAKER = r"(?:<[^<>]*>|\{\\[^{}]*\})*(?:[-\u2013\u2014] *|[A-Z][A-Z .]{1,30}: )"
-_TURN = re.compile(rf"((?:{_SPEAKER})?)(.*)", re.S)
 _SHAPE = "a subtitle is a number, a line like 00:00:01,000 --> 00:00:02,500, and its text"
+_LONG_PAUSE = timedelta(seconds=3)
+_LEEWAY = 0.4  # of a subtitle's share, for a cut to follow a punctuation mark
 
 
 class Subtitles:
     patterns = ()
 
     def __init__(self, lines: list[str]) -> None:
-        text = "".join(f"{line}\n" for line in lines)
-        try:
-            self._subtitles = list(srt.parse(text))
-        except srt.SRTParseError as error:
-            start = error.actual_start - len(error.unmatched_content.lstrip())
-            raise InputError(f"is not SRT; {_SHAPE}", text.count("\n", 0, start) + 1) from None
-        timings = [number for number, line in enumerate(lines, 1) if _TIMING.search(line)]
-        self.passages: list[Passage] = []
-        self._turns: list[list[tuple[str, str]]] = []  # of each subtitle: speaker and text
-        for index, subtitle in enumerate(self._subtitles):
-            # The library takes a subtitle with a bad timing for more text of the one before.
-            if any(map(_TIMING.search, subtitle.content.split("\n"))):
-                raise InputError(f"has a bad timing; {_SHAPE}", timings[index + 1])
-            turns = re.split(rf"\n(?={_SPEAKER})", subtitle.content.strip())
-            self._turns.append([_TURN.findall(turn)[0] for turn in turns])
-            line = timings[min(index, len(timings) - 1)] + 1 if timings else 1
-            if untimed := re.search(r"\n\s*\n(?=\d+ *$)", subtitle.content, re.M):
-                line += subtitle.content.count("\n", 0, untimed.end())
-                raise InputError(f"this subtitle has no timing; {_SHAPE}", line)
-            self.passages += [Passage(line, " ".join(turn.split())) for _, turn in self._turns[-1]]
+        self._subtitles, numbers = _parsed(lines)
+        self._turns = [turns_of(subtitle.content) for subtitle in self._subtitles]
+        resumed, unfinished = set[Turn](), set[Turn]()
+        for earlier, later in self._continuations():
+            unfinished.add(earlier)
+            resumed.add(later)
+        self._groups: list[list[tuple[Turn, Framed]]] = []  # the pieces of each passage
+        starts: list[int] = []
+        for line, turns in zip(numbers, self._turns, strict=True):
+            for turn in turns:
+                pieces = turn.pieces(turn in resumed, turn in unfinished)
+                for index, piece in enumerate(pieces):
+                    if index or turn not in resumed:
+                        self._groups.append([])
+                        starts.append(line)
+                    goes_on = index == len(pieces) - 1 and turn in unfinished
+                    piece = _without_ellipses(piece, bool(self._groups[-1]), goes_on)
+                    self._groups[-1].append((turn, piece))
+        self.passages = [
+            Passage(line, _joined([piece.text for _, piece in group]))
+            for line, group in zip(starts, self._groups, strict=True)
+        ]
 
     def filled(self, translations: Sequence[str | None]) -> str:
-        remaining = iter(translations)
+        pieces, translated = dict[Turn, list[str]](), set[Turn]()
+        for group, translation in zip(self._groups, translations, strict=True):
+            texts = [piece.text for _, piece in group]
+            if translation and translation.strip():
+                texts = _over_cues(" ".join(translation.strip().splitlines()), texts)
+                translated.update(turn for turn, _ in group)
+            for (turn, piece), text in zip(group, texts, strict=True):
+                text = text.rstrip(",") if re.match(ELLIPSIS, piece.after) else text
+                pieces.setdefault(turn, []).append(piece.around(text))
         for subtitle, turns in zip(self._subtitles, self._turns, strict=True):
             subtitle.content = "\n".join(
-                speaker + ("\n".join(rewrapped(text, turn.count("\n") + 1)) if text else turn)
-                for (speaker, turn), text in zip(turns, remaining, strict=False)
+                turn.filled(pieces[turn]) if turn in translated else turn.written for turn in turns
             )
         return srt.compose(self._subtitles, reindex=False)
+
+    def _continuations(self) -> Iterator[tuple[Turn, Turn]]:
+        """Each turn whose last sentence goes on, with the turn in which it does."""
+        habits = Habits([s for turns in self._turns for turn in turns for s in turn.sentences])
+        parts: list[str] = []
+        cues = zip(self._subtitles, self._turns, strict=True)
+        for (subtitle, turns), (following, next_turns) in pairwise(cues):
+            earlier, later = turns[-1], next_turns[0]
+            is_one_sentence = len(turns) == len(earlier.sentences) == 1
+            parts = (parts if is_one_sentence else []) + earlier.sentences[-1:]
+            is_soon = subtitle.start < following.start < subtitle.end + _LONG_PAUSE
+            if (
+                is_soon
+                and parts
+                and later.sentences
+                and _may_be_same_speaker(next_turns, habits)
+                and habits.goes_on(parts, later.sentences[0])
+            ):
+                yield earlier, later
+            else:
+                parts = []
+
+
+def _may_be_same_speaker(turns: Sequence[Turn], habits: Habits) -> bool:
+    """Where two people speak, the first has a dash even in the middle of a sentence."""
+    speaker, text = turns[0].speaker, turns[0].sentences[0]
+    is_dialogue = len(turns) > 1 and ":" not in speaker
+    return not speaker or (is_dialogue and habits.begins_with_capitals and is_resumed(text))
+
+
+def _without_ellipses(piece: Framed, is_resumed: bool, goes_on: bool) -> Framed:
+    """Those that only link two subtitles are no part of the sentence."""
+    before, text, after = piece
+    if is_resumed and (dots := re.match(rf"{ELLIPSIS}\s*", text)):
+        before, text = before + dots[0], text[dots.end() :]
+    if goes_on and (dots := re.search(rf" ?{ELLIPSIS}$", text)):
+        text, after = text[: dots.start()], dots[0] + after
+    return Framed(before, text, after)
+
+
+def _joined(texts: Sequence[str]) -> str:
+    gaps = ("" if is_unspaced(a[-1]) and is_unspaced(b[0]) else " " for a, b in pairwise(texts))
+    return "".join(gap + text for gap, text in zip(["", *gaps], texts, strict=True))
+
+
+def _over_cues(translation: str, sources: Sequence[str]) -> list[str]:
+    """If there are too few words, one stays on the screen for several subtitles."""
+    words = unbreakable_parts(translation, between_words, whole_pairs=True)
+    texts = shared_out(words, [len(TAG.sub("", source)) for source in sources], _LEEWAY)
+    return [texts[index * len(texts) // len(sources)] for index in range(len(sources))]
+
+
+def _parsed(lines: list[str]) -> tuple[list[Any], list[int]]:
+    """-> the subtitles, and the line on which the text of each begins"""
+    text = "".join(f"{line}\n" for line in lines)
+    try:
+        subtitles = list(srt.parse(text))
+    except srt.SRTParseError as error:
+        start = error.actual_start - len(error.unmatched_content.lstrip())
+        raise InputError(f"is not SRT; {_SHAPE}", text.count("\n", 0, start) + 1) from None
+    timings = [number for number, line in enumerate(lines, 1) if _TIMING.search(line)]
+    numbers: list[int] = []
+    for index, subtitle in enumerate(subtitles):
+        # The library takes a subtitle with a bad timing for more text of the one before.
+        if any(map(_TIMING.search, subtitle.content.split("\n"))):
+            raise InputError(f"has a bad timing; {_SHAPE}", timings[index + 1])
+        numbers.append(timings[min(index, len(timings) - 1)] + 1 if timings else 1)
+        if untimed := re.search(r"\n\s*\n(?=\d+ *$)", subtitle.content, re.M):
+            line = numbers[-1] + subtitle.content.count("\n", 0, untimed.end())
+            raise InputError(f"this subtitle has no timing; {_SHAPE}", line)
+    return subtitles, numbers
