@@ -1,15 +1,23 @@
 """What every format of document gives, and what they share."""
 
-import re
+import logging
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
-from beamcli.text.masking import mask
+log = logging.getLogger(__name__)
 
 
 class Passage(NamedTuple):
     line: int  # from 1, for messages
     text: str
+    context: str | None = None  # a PO entry's msgctxt
+    original: str | None = None  # its msgid, if that has an accelerator's marker that `text` lacks
+
+
+class Translation(NamedTuple):
+    source: str
+    target: str
+    context: str | None = None
 
 
 class Document(Protocol):
@@ -22,18 +30,5 @@ class Document(Protocol):
         """The whole document. None leaves a passage as it was."""
 
 
-def rewrapped(text: str, count: int) -> list[str]:
-    """In `count` lines of about one length, or in fewer if there is no safe place to break."""
-    masked = mask(text, keep_pairs=True)
-    words, lines = re.split(r" (?=[^\W\d_])", masked.text), list[str]()
-    words = [masked.restored(word) for word in words]
-    while count > 1 and len(words) > 1:
-        goal, size = len(" ".join(words)) / count, 1
-        while (
-            size < len(words) - count + 1
-            and len(" ".join(words[:size])) + len(words[size]) / 2 < goal
-        ):
-            size += 1
-        lines.append(" ".join(words[:size]))
-        words, count = words[size:], count - 1
-    return [*lines, " ".join(words)]
+def warn_of_broken_markup(passage: Passage) -> None:
+    log.warning("line %d is left as it was: its translation broke its markup", passage.line)

@@ -4,7 +4,6 @@ The parser only finds the text. The translation is spliced into the file's own l
 nothing else is reformatted.
 """
 
-import logging
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -16,9 +15,9 @@ from mdit_py_plugins.dollarmath import dollarmath_plugin
 from mdit_py_plugins.footnote import footnote_plugin
 from mdit_py_plugins.front_matter import front_matter_plugin
 
-from beamcli.io.documents.document import Passage, rewrapped
-
-log = logging.getLogger(__name__)
+from beamcli.io.documents.document import Passage, warn_of_broken_markup
+from beamcli.io.documents.short_links import ShortLinks
+from beamcli.io.documents.wrapping import rewrapped
 
 _BLOCK_MARKER = re.compile(r"^(\d+)(?=[.)](\s|$))|^(?=[-+#=]+(\s|$))")  # where a backslash goes
 _DIRECTIVE = re.compile(r"\[![A-Za-z]+\]$|:::|(?:!!!|\?\?\?\+?) ")  # opens an alert or container
@@ -32,6 +31,8 @@ class _Place(NamedTuple):
 
 
 class Markdown:
+    patterns = (_FORMULA,)
+
     def __init__(self, lines: list[str]) -> None:
         self._parser = MarkdownIt("commonmark").enable(["table", "strikethrough"])
         self._parser.use(front_matter_plugin).use(footnote_plugin, inline=False, move_to_end=False)
@@ -42,14 +43,11 @@ class Markdown:
         for before, token in pairwise(tokens):
             if token.type == "inline" and token.content and token.map:
                 self._find(token.content, token.map[0], before.type in ("th_open", "td_open"))
+        self._links = ShortLinks(self._parser, self._env)
         self.passages = [
-            Passage(places[0].line + 1, " ".join(lines[n][a:b] for n, a, b in places))
+            Passage(places[0].line + 1, self._links.in_full(self._text(places)))
             for places in self._places
         ]
-        # The text of a link like [label] is also its key.
-        labels = "|".join(map(re.escape, self._env.get("references", ())))
-        link = rf"(?i)(?<!\])!?\[(?:{labels})\](?:\[\]|(?![(\[]))"
-        self.patterns = [_FORMULA, link] if labels else [_FORMULA]
 
     def filled(self, translations: Sequence[str | None]) -> str:
         lines: list[str | None] = list(self._lines)
@@ -58,12 +56,11 @@ class Markdown:
         for places, passage, text in reversed(entries):
             if text is None or text == passage.text:
                 continue
+            text = self._links.shortened(text, self._text(places))
             if self._opens_block(text) and not self._opens_block(passage.text):
                 text = _BLOCK_MARKER.sub(r"\1\\", text)
             if self._structure(text) != self._structure(passage.text):
-                log.warning(
-                    "line %d is left as it was: its translation broke its markup", passage.line
-                )
+                warn_of_broken_markup(passage)
                 continue
             parts = rewrapped(text, len(places))
             ending = self._lines[places[-1].line][places[-1].end :]
@@ -72,6 +69,9 @@ class Markdown:
                 rest = line[end:] if len(places) == 1 else ending * (index == len(parts) - 1)
                 lines[number] = line[:start] + parts[index] + rest if index < len(parts) else None
         return "".join(f"{line}\n" for line in lines if line is not None)
+
+    def _text(self, places: list[_Place]) -> str:
+        return " ".join(self._lines[number][start:end] for number, start, end in places)
 
     def _find(self, content: str, first: int, is_cell: bool) -> None:
         if is_cell:
