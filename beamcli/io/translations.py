@@ -5,19 +5,20 @@ from collections.abc import Iterator
 from pathlib import Path
 from xml.etree import ElementTree
 
-from beamcli.errors import InputError, UsageError
+from beamcli.errors import InputError
+from beamcli.io.documents.catalogue import Catalogue
+from beamcli.io.documents.document import Translation
 from beamcli.io.glossary import entries, unquoted
 from beamcli.io.inputs import InputFile, open_input
 from beamcli.text.languages import two_letters
 
-Pair = tuple[str, str]
 MAX_PAIRS = 2_000_000
 _LANGUAGE = "{http://www.w3.org/XML/1998/namespace}lang"
 
 
 def read_translations(
     path: str | os.PathLike[str], encoding: str, languages: tuple[str | None, str | None]
-) -> list[Pair]:
+) -> list[Translation]:
     """In the file's order. `languages` are the source's and the target's, if they are known."""
     file, suffix = (
         InputFile(path, encoding),
@@ -28,7 +29,7 @@ def read_translations(
     return _po(file) if suffix in (".po", ".pot") else _tsv(file)
 
 
-def _tsv(file: InputFile) -> list[Pair]:
+def _tsv(file: InputFile) -> list[Translation]:
     rows = list(_rows(file))
     # A sentence may be a quotation, so a spreadsheet's marks show only by being doubled, or by
     # standing around every cell of several rows.
@@ -37,11 +38,11 @@ def _tsv(file: InputFile) -> list[Pair]:
     def text(cell: str) -> str:
         return unquoted(cell).strip() if quotes_all or '""' in cell else cell
 
-    pairs = ((text(source), text(target)) for source, target in rows)
-    return [pair for pair in pairs if all(pair)]  # a quoted cell may be empty
+    pairs = (Translation(text(source), text(target)) for source, target in rows)
+    return [pair for pair in pairs if pair.source and pair.target]  # a quoted cell may be empty
 
 
-def _rows(file: InputFile) -> Iterator[Pair]:
+def _rows(file: InputFile) -> Iterator[tuple[str, str]]:
     for number, line in entries(file, MAX_PAIRS):
         fields = [field.strip() for field in line.rstrip().split("\t")]
         if len(fields) != 2 or not all(fields):
@@ -53,12 +54,7 @@ def _rows(file: InputFile) -> Iterator[Pair]:
         yield fields[0], fields[1]
 
 
-def _po(file: InputFile) -> list[Pair]:
-    try:
-        from beamcli.io.documents.catalogue import Catalogue
-    except ModuleNotFoundError as error:
-        advice = 'in beamcli\'s folder, run: pip install ".[documents]"'
-        raise UsageError(f"reading {file.name} needs {error.name}; {advice}") from None
+def _po(file: InputFile) -> list[Translation]:
     lines = list(file.lines())
     try:
         return Catalogue(lines).translations()
@@ -66,7 +62,7 @@ def _po(file: InputFile) -> list[Pair]:
         raise file.error(error.message, error.line) from None
 
 
-def _tmx(file: InputFile, source: str | None, target: str | None) -> Iterator[Pair]:
+def _tmx(file: InputFile, source: str | None, target: str | None) -> Iterator[Translation]:
     header, units = _units(file)
     present = list(dict.fromkeys(language for unit in units for language in unit))
     if not units:
@@ -95,7 +91,7 @@ def _tmx(file: InputFile, source: str | None, target: str | None) -> Iterator[Pa
     for unit in units:
         texts = [next((unit[c] for c in codes if unit.get(c)), "") for codes in (sources, targets)]
         if all(texts):
-            yield texts[0], texts[1]
+            yield Translation(texts[0], texts[1])
 
 
 def _units(file: InputFile) -> tuple[str | None, list[dict[str, str]]]:

@@ -5,14 +5,15 @@ that a diff shows nothing else.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import count
 from typing import Any
 
 import polib
 
 from beamcli.errors import InputError
-from beamcli.io.documents.document import Passage
+from beamcli.io.documents.accelerators import Accelerators
+from beamcli.io.documents.document import Passage, Translation
 
 _STRING_LINE = re.compile(
     r'\s*(?:msg(?:ctxt|id|id_plural|str(?:\[\d+\])?)\s+)?"(?:[^"\\]|\\.)*"\s*'
@@ -23,7 +24,7 @@ _SHAPE = 'an entry has lines like msgid "Hello" and msgstr ""'
 
 
 class Catalogue:
-    patterns = (rf"{_BACKSLASH}{_RARE_ESCAPE}",)
+    patterns = (rf"{_BACKSLASH}{_RARE_ESCAPE}", "&&")  # a single & would be a marker
 
     def __init__(self, lines: list[str]) -> None:
         self._lines = lines
@@ -44,19 +45,18 @@ class Catalogue:
             if entry.msgid
             and not (entry.obsolete or entry.msgstr or any(entry.msgstr_plural.values()))
         ]
+        self._accelerators = Accelerators(
+            [text.strip() for entry in entries for text in _texts(entry)],
+            entries.metadata.get("X-Accelerator-Marker"),
+        )
         self.passages = [
-            Passage(self._find(entry, "msgid") + 1, text.strip())
-            for entry in self._empty
-            for text in _texts(entry)
+            self._passage(entry, text.strip()) for entry in self._empty for text in _texts(entry)
         ]
 
-    def translations(self) -> list[tuple[str, str]]:
+    def translations(self) -> list[Translation]:
         """Its finished entries, as a translation memory."""
-        pairs: list[tuple[str, str]] = []
-        for entry in self._translated:
-            forms = [text for _, text in sorted(entry.msgstr_plural.items())] or [entry.msgstr]
-            pairs += zip(_texts(entry), [*forms, forms[0]], strict=False)
-        return [(a.strip(), b.strip()) for a, b in pairs if a.strip() and b.strip()]
+        found = (pair for entry in self._translated for pair in self._translations_of(entry))
+        return [pair for pair in found if pair.source and pair.target]
 
     def filled(self, translations: Sequence[str | None]) -> str:
         lines = [
@@ -67,11 +67,31 @@ class Catalogue:
         for entry in self._empty:
             found = [(text, next(remaining)) for text in _texts(entry)]
             if all(translation for _, translation in found):
-                texts = [
-                    text.replace(text.strip(), str(translation), 1) for text, translation in found
-                ]
+                texts = [self._like(text, str(translation)) for text, translation in found]
                 self._fill(lines, entry, texts)
         return "".join(f"{line}\n" for group in lines for line in group)
+
+    def _passage(self, entry: Any, text: str) -> Passage:
+        line, accelerator = self._find(entry, "msgid") + 1, self._accelerators.of(text)
+        if accelerator:
+            return Passage(line, accelerator.label, entry.msgctxt, original=text)
+        return Passage(line, text, entry.msgctxt)
+
+    def _translations_of(self, entry: Any) -> Iterator[Translation]:
+        forms = [text for _, text in sorted(entry.msgstr_plural.items())] or [entry.msgstr]
+        for texts in zip(_texts(entry), [*forms, forms[0]], strict=False):
+            source, target = map(str.strip, texts)
+            if accelerator := self._accelerators.of(source):
+                yield Translation(
+                    accelerator.label, accelerator.removed_from(target), entry.msgctxt
+                )
+            yield Translation(source, target, entry.msgctxt)
+
+    def _like(self, message: str, translation: str) -> str:
+        """With the message's accelerator and outer white space."""
+        if accelerator := self._accelerators.of(message.strip()):
+            translation = accelerator.added_to(translation, list(map(re.compile, self.patterns)))
+        return message.replace(message.strip(), translation, 1)
 
     def _fill(self, lines: list[list[str]], entry: Any, texts: list[str]) -> None:
         fields = {"msgstr": texts[0]}

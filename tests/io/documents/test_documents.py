@@ -3,7 +3,6 @@
 import re
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 import polib
@@ -242,11 +241,3 @@ def test_a_document_has_one_output_in_its_own_format(translate, flags):
     code, _, err = translate("a", "markdown", *flags)
     assert code == 2, err
     assert "leave out" in err
-
-
-def test_without_the_extra_the_error_says_how_to_install_it(translate, monkeypatch):
-    monkeypatch.delitem(sys.modules, "beamcli.io.documents.catalogue", raising=False)
-    monkeypatch.setitem(sys.modules, "polib", None)
-    code, _, err = translate(CATALOGUE, "po")
-    assert code == 2, err
-    assert 'pip install ".[documents]"' in err
