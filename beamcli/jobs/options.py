@@ -18,6 +18,7 @@ DOCUMENTS = {
     "markdown": ("markdown", "Markdown"),
     "srt": ("subtitles", "Subtitles"),
     "po": ("catalogue", "Catalogue"),
+    "html": ("web_page", "WebPage"),
 }
 
 
@@ -75,7 +76,7 @@ class Job(Options):
 # fmt: off
 @dataclass(frozen=True, kw_only=True)
 class DecodeJob(Job):
-    input_format: Literal["text", "jsonl", "paths", "markdown", "srt", "po"] = option(
+    input_format: Literal["text", "jsonl", "paths", "markdown", "srt", "po", "html"] = option(
         "text", 'In jsonl, each line is an object with "source", and optionally "prefix", "terms" '
         'and "expected_length". In paths, each line names a sound, an image or a text file. '
         "markdown, srt and po are documents, which come out with only their text translated.",

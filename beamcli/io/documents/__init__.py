@@ -1,1 +1,1 @@
-"""Documents whose text is translated while all else stays: Markdown, subtitles and PO files."""
+"""Documents whose text is translated while all else stays: Markdown, HTML, subtitles, PO files."""
