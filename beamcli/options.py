@@ -44,6 +44,7 @@ MAX_BEAM, MAX_STOP_CHARACTERS = 1024, 128
 LANGUAGE_MODEL_CAP = 256
 FAST_PRUNE = 1.0
 MEMORY_DEFAULTS = {"memory_reward": 14.0, "memory_threshold": 0.3}
+CHECKED_REWARD = 18.0  # the memory's, unless the search is plain
 STARTING_PRUNE = 1.5  # what messages suggest for a model that has not been calibrated
 
 _BEAMS, _DIVERSE = {"strategy": ["beam", "diverse"]}, {"strategy": ["diverse"]}
@@ -232,7 +233,7 @@ class DecodeOptions(Options):
         STEERING, role="translation memory")
     memory_reward: float | None = option(
         None, "What a near match of similarity 1 would add to the logit of its next token. "
-        "Default: as calibrated, else 14.", STEERING, least=0, most=50)
+        "Default: as calibrated, else 18, or 14 with --plain.", STEERING, least=0, most=50)
     memory_threshold: float | None = option(
         None, "The least similarity of a near match, from 0 to 1. Default: as calibrated, else "
         "0.3.", STEERING, least=0, most=1)
@@ -255,10 +256,11 @@ class DecodeOptions(Options):
         "if it has one.", MODEL)
     system: str | None = option(None, "The system message of the chat.", MODEL)
     source_lang: str | None = option(
-        None, "The source language of a multilingual model, such as eng_Latn for NLLB.",
+        None, "The language to translate from, such as en, for a model that has several.",
         MODEL, metavar="CODE")
     target_lang: str | None = option(
-        None, "The target language of a multilingual model. `beamcli info` lists its codes.",
+        None, "The language to translate into, such as de or German, for a model that has several. "
+        "For T5 it picks the prompt.",
         MODEL, metavar="CODE")
     input_as: Spelling = option(
         "text", "Read sources as text, or as space-separated pieces or token ids.", FILES)
@@ -268,14 +270,21 @@ class DecodeOptions(Options):
         False, "Cut a line that is too long for the model, with a warning.", FILES)
     split_long: bool = option(
         False, "Decode a line that is too long for the model sentence by sentence.", FILES)
-    split_sentences: bool = option(
-        False, "Decode each sentence of a line by itself, and join the outputs.", TEXT)
+    plain: bool | None = option(
+        None, "Search each line once, as it stands: no splitting, protection or repair, unless "
+        "another flag asks for it. Default: off, but on in sweep-beam and calibrate.", TEXT)
+    split_sentences: bool | None = option(
+        None, "Decode each sentence of a line by itself, and join the outputs. Default: on in a "
+        "translation.", TEXT)
     split_lang: str | None = option(
         None, "The language whose abbreviations the sentence splitter knows, such as de. Default: "
-        "the source language if the model has one, else en.", TEXT, metavar="CODE")
-    protect: bool = option(
-        False, "Carry placeholders, tags, code, URLs and out-of-vocabulary words through "
-        "unchanged.", TEXT)
+        "the source language if it is known, else en.", TEXT, metavar="CODE")
+    protect: bool | None = option(
+        None, "Carry placeholders, tags, code, URLs and out-of-vocabulary words through "
+        "unchanged. Default: on in a translation.", TEXT)
+    repair: bool | None = option(
+        None, "Search again when an output loops, or when a translation has lost a number, a "
+        "letter or a sentence, or copies its source. Default: on.", TEXT)
     protect_pattern: Sequence[str] | None = option(
         None, "Also protect what this regular expression matches. It implies --protect. Repeat the "
         "flag for more.", TEXT, metavar="REGEX")
@@ -296,9 +305,9 @@ class DecodeOptions(Options):
                 re.compile(pattern)
             except re.error as error:
                 raise UsageError(f"--protect-pattern {pattern!r} is not valid: {error}") from None
-        if self.protects and {self.input_as, self.output_as} != {"text"}:
+        if self.protects and not self.is_text:
             raise UsageError("--protect works on text, so leave out --input-as and --output-as")
-        if self.translation_memory and {self.input_as, self.output_as} != {"text"}:
+        if self.translation_memory and not self.is_text:
             raise UsageError("--translation-memory is text; leave out --input-as and --output-as")
         for name in MEMORY_DEFAULTS:
             if getattr(self, name) is not None and self.translation_memory is None:
@@ -350,7 +359,12 @@ class DecodeOptions(Options):
 
     @property
     def protects(self) -> bool:
-        return self.protect or bool(self.protect_pattern)
+        """Whether the user asked for it. A translation also protects unasked."""
+        return bool(self.protect or self.protect_pattern)
+
+    @property
+    def is_text(self) -> bool:
+        return self.input_as == self.output_as == "text"
 
     @property
     def refuses_long_lines(self) -> bool:
@@ -435,6 +449,7 @@ class DecodeInput:
     expected_length: float | None = None  # L itself, in tokens
     extra: Mapping[str, Any] = field(default_factory=dict)  # handed on to the result
     prompt: str | None = None
+    context: str | None = None  # a PO entry's msgctxt, for a translation memory
 
     def __post_init__(self) -> None:
         if not isinstance(self.source, str) or not isinstance(self.prefix, str | None):

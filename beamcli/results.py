@@ -2,9 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 END_STEPS = 3  # the finished hypotheses whose step is noted
+
+
+class Part(NamedTuple):
+    """A text as the model read it, and how many of a hypothesis's tokens it wrote for that."""
+
+    source: str
+    length: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,6 +24,7 @@ class Hypothesis:
     ids: tuple[int, ...]
     token_logprobs: tuple[float, ...]
     group: int = 0
+    parts: tuple[Part, ...] = ()  # unless the model read the line as it stands and wrote this text
 
     @staticmethod
     def of_tokens(
@@ -66,6 +74,7 @@ class Result:
     extra: Mapping[str, Any] = field(default_factory=dict, hash=False)  # of its `DecodeInput`
     warnings: tuple[str, ...] = ()  # signs that the winner has lost something, as short codes
     match: Match | None = None  # the translation memory's best, if it has a near one
+    repairs: tuple[str, ...] = ()  # the codes of the checks that only its first output failed
 
     @property
     def text(self) -> str:

@@ -52,7 +52,7 @@ def memory(decoder: Decoder, run: Run, references: list[str], path: Path) -> Non
 
 def lists(decoder: Decoder, run: Run, references: list[str]) -> None:
     """An entry is bad if it is a copy, or is far from both the reference and the best output."""
-    lines, options = run
+    lines, options = run[0], replace(run[1], plain=True)
     best = texts(list(decoder.decode(lines, replace(options, prune=1))))
     for name, changes in LISTS.items():
         results = decoder.decode(lines, replace(options, **TEN | changes))

@@ -22,7 +22,9 @@ def ours(arguments: argparse.Namespace) -> Callable[[int], str]:
     decoder = beamcli.load(arguments.model)
 
     def run(beam: int) -> str:
-        options = beamcli.DecodeOptions(beam=beam, max_length=_NEW, prompt=arguments.prompt)
+        options = beamcli.DecodeOptions(
+            plain=True, beam=beam, max_length=_NEW, prompt=arguments.prompt
+        )
         return next(decoder.decode([arguments.file], options)).text
 
     return run

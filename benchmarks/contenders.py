@@ -31,6 +31,7 @@ def load_beamcli(task: Task, fast: bool = False, batch_size: int | None = None) 
     decoder = beamcli.load(task.model, device=task.device, dtype=dtype, threads=task.cores)
     prune = decoder.fast_prune if fast else None
     options = beamcli.DecodeOptions(
+        plain=True,
         beam=task.beam,
         strategy=task.strategy,
         method="length-norm",

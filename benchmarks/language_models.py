@@ -25,7 +25,7 @@ from benchmarks.compare import read_lines
 
 PROMPT, NEW = 64, 32  # tokens
 # Prompts of one length and outputs that cannot end early give every decoder the same work.
-SAME_WORK = DecodeOptions(input_as="ids", chat=False, min_length=NEW, max_length=NEW)
+SAME_WORK = DecodeOptions(plain=True, input_as="ids", chat=False, min_length=NEW, max_length=NEW)
 
 
 class Bench:
@@ -58,7 +58,9 @@ class Bench:
         model, decoder, lines = self.theirs(), beamcli.load(self.name), self.lines[: self.count]
         for beam in 1, 4:
             same, furthest = 0, 0.0
-            for result in decoder.decode(lines, DecodeOptions(beam=beam, max_length=NEW)):
+            for result in decoder.decode(
+                lines, DecodeOptions(plain=True, beam=beam, max_length=NEW)
+            ):
                 ids, ours = self.tokenizer(result.source).input_ids, list(result.hypotheses[0].ids)
                 if self.tokenizer.chat_template:
                     chat = [{"role": "user", "content": result.source}]
@@ -124,7 +126,16 @@ class Bench:
         flags = f"--input-as ids --no-chat --min-length {NEW} --max-length {NEW} -q".split()
         for beam in 1, 32:
             # Through a small launcher, since a child's peak starts from its parent's size.
-            command = [sys.executable, "-c", _PEAK, sys.executable, "-m", "beamcli", "decode"]
+            command = [
+                sys.executable,
+                "-c",
+                _PEAK,
+                sys.executable,
+                "-m",
+                "beamcli",
+                "decode",
+                "--plain",
+            ]
             command += ["-m", self.name, "-b", str(beam), *flags]
             done = subprocess.run(
                 command, input=" ".join(map(str, ids)), text=True, capture_output=True, check=True

@@ -66,7 +66,8 @@ def main() -> None:
         for strategy in "beam", "diverse":
             list(
                 decoder.decode(
-                    ["5 6"], beamcli.DecodeOptions(beam=10, strategy=strategy, max_length=2)
+                    ["5 6"],
+                    beamcli.DecodeOptions(plain=True, beam=10, strategy=strategy, max_length=2),
                 )
             )
             print(f"{strategy}: {counter.count} operations")

@@ -26,7 +26,10 @@ def main() -> None:
     parser.add_argument("--max-length", type=int, default=60)
     given = vars(parser.parse_args())
     name, lines = given.pop("model"), read_lines(given.pop("source"))
-    decoder, options = beamcli.load(name, device="cpu"), beamcli.DecodeOptions(beam=1, **given)
+    decoder, options = (
+        beamcli.load(name, device="cpu"),
+        beamcli.DecodeOptions(plain=True, beam=1, **given),
+    )
     results = list(decoder.decode(lines, options))
     metadata = open_archive(str(decoder.archive)).metadata
     start = make_frame(metadata, options.source_lang, options.target_lang).before_target

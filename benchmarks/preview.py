@@ -28,7 +28,9 @@ def main() -> None:
     with patch("beamcli.engine.backend.would_pay", lambda weight: True):
         decoder: Any = beamcli.load(given.model, device="cpu", dtype="fastest")
     backend, lines = decoder.pipeline.scheduler.backend, read_lines(given.source)[: given.lines]
-    options = beamcli.DecodeOptions(beam=10, prune=1, prompt=given.prompt, max_length=64)
+    options = beamcli.DecodeOptions(
+        plain=True, beam=10, prune=1, prompt=given.prompt, max_length=64
+    )
     preview, counts = backend._preview, list[Tensor]()
 
     def compared(states: Tensor) -> Tensor:

@@ -1,13 +1,14 @@
-"""What --split-sentences and --protect cost and gain, and how well the warnings aim.
+"""What splitting, protection and repair cost and gain, against --plain.
 
+python -m benchmarks.real_text lines SOURCE REFERENCE
 python -m benchmarks.real_text paragraphs SOURCE REFERENCE
-python -m benchmarks.real_text placeholders SOURCE REFERENCE
 """
 
 import argparse
 import re
 import statistics
 import time
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -19,7 +20,6 @@ from beamcli import DecodeOptions, Decoder, Result
 from benchmarks.compare import read_lines
 
 LINES_PER_PARAGRAPH = 5
-_LOSSY = 0.9  # a paragraph that lost a sentence is shorter than this, against its lines' outputs
 _PRINTF = re.compile(r"%(?:\d+\$)?[-+#0]*(?:\d+|\*)?(?:\.(?:\d+|\*))?(?:ll|l|z)?[a-zA-Z%]")
 _QUOTES = re.compile("[\u201c\u201d\u201e\u00ab\u00bb]")  # references differ in these alone
 
@@ -55,31 +55,40 @@ def texts(results: list[Result]) -> list[str]:
 
 
 def paragraphs(decoder: Decoder, run: Run, references: list[str], repeats: int) -> None:
-    lines, options = run
-    runs = [run, (joined(lines), replace(options, split_sentences=True))]
-    (single, single_time), (split, split_time) = timed(decoder, runs, repeats)
-    whole = list(decoder.decode(joined(lines), options))
-    expected, references = joined(texts(single)), joined(references)
-    print(f"line by line: {quality(expected, references)}, {single_time:.1f} s")
-    print(f"--split-sentences: {quality(texts(split), references)}, {split_time:.1f} s")
-    print(f"whole paragraphs: {quality(texts(whole), references)}")
-    lossy = [r for r, text in zip(whole, expected, strict=True) if len(r.text) < _LOSSY * len(text)]
-    for name, results in ("paragraphs that lost text", lossy), ("single lines", single):
-        short = sum("short" in result.warnings for result in results)
-        print(f"called short: {short} of {len(results)} {name}")
+    sources, options = run
+    runs = {
+        "line by line": run,
+        "paragraphs": (joined(sources), options),
+        "paragraphs, --plain": (joined(sources), replace(options, plain=True)),
+    }
+    for name, (results, seconds) in zip(
+        runs, timed(decoder, [*runs.values()], repeats), strict=True
+    ):
+        outputs = joined(texts(results)) if runs[name] is run else texts(results)
+        print(f"{name}: {quality(outputs, joined(references))}, {seconds:.1f} s")
 
 
-def placeholders(decoder: Decoder, run: Run, references: list[str], repeats: int) -> None:
-    lines, options = run
-    runs = timed(decoder, [run, (lines, replace(options, protect=True))], repeats)
-    for name, (results, seconds) in zip(("plain", "--protect"), runs, strict=True):
+def lines(decoder: Decoder, run: Run, references: list[str], repeats: int) -> None:
+    sources, options = run
+    runs = timed(decoder, [(sources, replace(options, plain=True)), run], repeats)
+    for name, (results, seconds) in zip(("--plain", "default"), runs, strict=True):
         broken = sum(_PRINTF.findall(r.source) != _PRINTF.findall(r.text) for r in results)
-        figures = f"{quality(texts(results), references)}, {seconds:.1f} s"
-        print(f"{name}: {figures}, {broken} of {len(lines)} lines with other placeholders")
+        warnings = Counter(code for result in results for code in result.warnings)
+        print(f"{name}: {quality(texts(results), references)}, {seconds:.1f} s")
+        print(f"  {broken} lines with other placeholders; warnings: {dict(warnings)}")
+    changes = Counter[str]()
+    for old, new, reference in zip(runs[0][0], runs[1][0], references, strict=True):
+        if new.repairs:
+            before, after = (sacrebleu.sentence_chrf(r.text, [reference]).score for r in (old, new))
+            changes["gain" if after > before else "lose" if after < before else "keep"] += 1
+            if after < before:
+                print(f"{after - before:.1f} chrF, {', '.join(new.repairs)}:")
+                print(f"  {old.text}\n  {new.text}")
+    print(f"repaired lines, by their chrF: {dict(changes)}")
 
 
 def main() -> None:
-    measures = {"paragraphs": paragraphs, "placeholders": placeholders}
+    measures = {"lines": lines, "paragraphs": paragraphs}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("measure", choices=measures)
     parser.add_argument("source", type=Path)

@@ -24,7 +24,7 @@ def main() -> None:
     parser.add_argument("--beam", type=int, default=10)
     arguments = parser.parse_args()
     decoder, chance = beamcli.load(arguments.model), random.Random(0)
-    options = beamcli.DecodeOptions(beam=arguments.beam, prompt=arguments.prompt)
+    options = beamcli.DecodeOptions(plain=True, beam=arguments.beam, prompt=arguments.prompt)
     lines, references = [], []
     for source, reference in zip(
         *map(read_lines, (arguments.source, arguments.reference)), strict=True

@@ -15,7 +15,7 @@ from tests.toy_models import END, PAD, EchoModel, random_transformer, save_toy, 
 
 
 def only(decoder, line, **options):
-    (result,) = decoder.decode([line], DecodeOptions(**options))
+    (result,) = decoder.decode([line], DecodeOptions(plain=True, **options))
     return result
 
 
@@ -103,7 +103,7 @@ def test_a_string_is_not_taken_for_its_characters(echo):
 )
 def test_the_whole_path_equals_the_plain_search(transformer, method, stop, prune):
     model, lines = random_transformer(), ["a b", "d"]
-    options = DecodeOptions(beam=3, n_best=2, method=method, prune=prune)
+    options = DecodeOptions(plain=True, beam=3, n_best=2, method=method, prune=prune)
     for result in beamcli.load(transformer, device="cpu", threads=1).decode(lines, options):
         source = [*word_tokenizer().encode(result.source), END]
         entries, end_steps = oracle.plain_search(
@@ -135,7 +135,9 @@ def test_the_whole_path_equals_the_plain_search(transformer, method, stop, prune
 def test_a_short_line_is_the_same_alone_and_beside_a_long_one(transformer, options):
     decoder = beamcli.load(transformer, device="cpu", threads=1)
     (alone,) = only(decoder, "c", **options).hypotheses
-    _, beside, _ = decoder.decode(["a b c d " * 4, "c", "b d " * 8], DecodeOptions(**options))
+    _, beside, _ = decoder.decode(
+        ["a b c d " * 4, "c", "b d " * 8], DecodeOptions(plain=True, **options)
+    )
     assert beside.hypotheses[0].ids == alone.ids
     assert beside.hypotheses[0].score == pytest.approx(alone.score, abs=1e-4)
 

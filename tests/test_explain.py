@@ -166,7 +166,7 @@ def test_the_command_repeats_the_search(decoder, run, tmp_path, source, options)
 def test_the_command_draws_a_tree_in_80_columns(run, monkeypatch, tmp_path):
     monkeypatch.setenv("COLUMNS", "80")
     source = "[bold]Could[/bold] you open </script> the window, since it is very warm in here?"
-    code, out, _ = run("explain", source, "--prune", 3, "--html", tmp_path / "a.html")
+    code, out, _ = run("explain", source, "--plain", "--prune", 3, "--html", tmp_path / "a.html")
     assert code == 0
     assert max(map(len, out.splitlines())) <= 80
     assert all(sign in out for sign in ("[bold]Could[/bold]", "├─", "ended, rank 1", "pruned"))

@@ -154,8 +154,8 @@ def test_a_reranker_gets_batches_of_sources_with_their_whole_beams(decoder):
         calls.append(dict(zip(sources, lists, strict=True)))
         return torch.arange(4.0).repeat(len(lists), 1)
 
-    results = decoded(decoder, n_best=1, select=reverse, prompt="d ")
-    whole = [result for result in decoded(decoder, prompt="d ") if result.source]
+    results = decoded(decoder, n_best=1, select=reverse, prompt="d ", plain=True)
+    whole = [result for result in decoded(decoder, prompt="d ", plain=True) if result.source]
     assert calls == [{result.source: list(result.hypotheses) for result in whole}]
     assert results[0].hypotheses == (replace(whole[0].hypotheses[-1], score=3.0),)
 

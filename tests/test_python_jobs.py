@@ -277,7 +277,7 @@ def test_a_calibration_renders_as_its_command_prints(echo, command):
 
 def test_a_diagnosis_gives_the_warnings_of_decode(decoder, run, echo):
     lines = ["a b", "loop", "nan", "a " * 30, "unspellable"]
-    options = DecodeOptions(beam=1, on_error="skip", truncate=True)
+    options = DecodeOptions(beam=1, on_error="skip", truncate=True, repair=False)
     diagnosis = beamcli.Diagnosis(decoder, options, "source")
     by_line = [diagnosis.add(result) for result in decoder.decode(lines, options)]
     assert list(map(len, by_line)) == [0, 0, 1, 1, 0], by_line
@@ -287,7 +287,9 @@ def test_a_diagnosis_gives_the_warnings_of_decode(decoder, run, echo):
     assert any(note.startswith("1 output reached the length cap") for note in notes), notes
     assert any(note.startswith("1 output had the unknown token") for note in notes), notes
     write("source", lines)
-    err = run("decode", "source", "-m", echo, "-b", 1, "--on-error", "skip", "--truncate").err
+    err = run(
+        "decode", "source", "-m", echo, "-b", 1, "--on-error", "skip", "--truncate", "--no-repair"
+    ).err
     warnings = [line.removeprefix("beamcli: warning: ") for line in err.splitlines()]
     assert warnings == [skipped, cut, *notes]
 
@@ -307,7 +309,9 @@ def test_decode_file_warns_through_the_logger(decoder, caplog, monkeypatch):
     monkeypatch.setattr(logger, "propagate", False)
     write("source", ["loop"])
     with caplog.at_level(logging.WARNING, "beamcli"):
-        beamcli.decode_file(decoder, DecodeJob(file="source", output="out"), DecodeOptions(beam=1))
+        beamcli.decode_file(
+            decoder, DecodeJob(file="source", output="out"), DecodeOptions(beam=1, repair=False)
+        )
     assert "1 output reached the length cap" in caplog.text
 
 

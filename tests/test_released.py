@@ -144,7 +144,7 @@ def released_report(name):
 @pytest.mark.parametrize("name", ARCHIVES)
 def test_an_archive_decodes_and_scores_as_it_did(succeed, name):
     command, released = ARCHIVES[name], records(f"{name}.jsonl")
-    check_same(list(map(json.loads, succeed(*command).out.splitlines())), released)
+    check_same(list(map(json.loads, succeed(*command, "--plain").out.splitlines())), released)
     archive = command[command.index("-m") + 1]
     scores = succeed("score", f"{name}.jsonl", "-m", archive, "--dtype", "float32").out.split()
     hypotheses = [entry for record in released for entry in record["hypotheses"] if entry["length"]]
@@ -242,7 +242,8 @@ def check_job_goes_on(succeed, name):
     mark = json.loads(Path(f"{output}.resume").read_text())["mark"]
     done = unpack(output.read_bytes()[: mark["size"]])
     assert f"resuming after {mark['records']}" in succeed(*command, "-o", output, "--resume").err
-    lines = succeed(*command).out.encode().splitlines(keepends=True)
+    as_begun = ["--plain"] * (command[0] == "decode")
+    lines = succeed(*command, *as_begun).out.encode().splitlines(keepends=True)
     rest = b"".join(lines[done.count(b"\n") :])
     assert rest.strip()
     assert unpack(output.read_bytes()).decode() == (done + rest).decode()
@@ -285,3 +286,30 @@ def test_an_unfinished_job_on_a_hub_model_is_refused_for_other_weights(run, hub,
 )
 def test_an_unfinished_job_is_refused_for_another_option(run, samples, name, flags):
     check_job_is_refused(run, name, flags, flags[0])
+
+
+SECOND = RELEASED / "c19d9c8"
+SECOND_COMMANDS = json.loads((SECOND / "commands.json").read_text())
+
+
+@pytest.mark.parametrize("name", SECOND_COMMANDS["jobs"])
+def test_a_job_from_before_the_new_defaults_ends_as_it_began(run, tmp_path, monkeypatch, name):
+    monkeypatch.chdir(shutil.copytree(SECOND, tmp_path / "samples"))
+    command = [*shlex.split(SECOND_COMMANDS["jobs"][name]), "-o", f"jobs/{name}", "--resume"]
+    assert run(*command, "--no-plain").code == 2
+    assert "resuming after" in run(*command).err
+    assert Path("jobs", name).read_bytes() == Path("whole", name).read_bytes()
+    for flags in [], ["--plain"]:  # its state is now in the new format
+        assert "was finished" in run(*command, *flags).err
+
+
+def test_a_new_job_is_not_resumed_with_another_treatment(decode, tmp_path):
+    flags = "-o", tmp_path / "out", "--resume"
+    assert decode("a\n", *flags, "--plain").code == 0
+    assert "--plain changed" in decode("a\n", *flags).err
+
+
+def test_a_cell_from_before_the_new_defaults_is_reused(run, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(SECOND, tmp_path / "samples"))
+    (row,) = json.loads(run(*shlex.split(SECOND_COMMANDS["sweep"]), "-f", "json").out)["rows"]
+    assert [row] == json.loads(Path("sweep.json").read_text())["rows"]

@@ -1,6 +1,5 @@
 """--split-sentences is held to the same sentences, decoded as lines of their own."""
 
-import json
 from dataclasses import replace
 
 import pytest
@@ -78,10 +77,31 @@ def test_a_stopped_job_resumes_to_the_same_bytes(decode, tmp_path):
     assert (tmp_path / "out").read_text() == decode("".join(lines), *flags).out
 
 
-def test_score_does_not_take_the_ids_of_several_sentences_for_one(decode, run, echo, tmp_path):
-    out = decode("a b\tc\n", "--split-sentences", "-f", "jsonl").out
-    assert json.loads(out)["hypotheses"][0]["text"] == "a b\tc"
-    (tmp_path / "joined.jsonl").write_text(out)
-    code, _, err = run("score", tmp_path / "joined.jsonl", "-m", echo)
-    assert code == 2, err
-    assert "sentence by sentence; --by-text" in err
+@pytest.mark.parametrize("most", [1, 5, 6, 7, 9, 12, 15, 60])
+@pytest.mark.parametrize("options", [{}, {"n_best": 3}, {"beam": 1}], ids=str)
+def test_the_length_cap_is_the_whole_lines(decoder, most, options):
+    whole = next(decoder.decode([PARAGRAPH], replace(SPLIT, **options))).hypotheses[0]
+    (result,) = decoder.decode([PARAGRAPH], replace(SPLIT, max_length=most, **options))
+    assert all(found.length == len(found.ids) <= most for found in result.hypotheses)
+    is_whole = result.text == whole.text
+    assert is_whole == (most >= whole.length)
+    assert is_whole or {"capped", "short"} & set(result.warnings)
+
+
+def test_the_least_length_is_the_whole_lines(decoder):
+    (whole,) = next(decoder.decode([PARAGRAPH], SPLIT)).hypotheses
+    assert text_of(decoder, PARAGRAPH, min_length=whole.length) == whole.text
+    (longer,) = decoder.decode([PARAGRAPH], replace(SPLIT, min_length=whole.length + 4, n_best=2))
+    assert all(whole.length + 4 <= h.length < 2 * whole.length for h in longer.hypotheses)
+    assert longer.text.startswith(text_of(decoder, " ".join(PARTS[:2])))
+
+
+@pytest.mark.parametrize("stop", ["Bahnhof", "?", ". Wo", "Auto", "nowhere"])
+def test_a_stop_text_ends_the_whole_line(decoder, stop):
+    expected = text_of(decoder, PARAGRAPH).partition(stop)[0].strip()
+    assert text_of(decoder, PARAGRAPH, stop_text=[stop]) == expected
+
+
+@pytest.mark.parametrize("limit", [{"max_length": 12}, {"stop_text": ["?"]}], ids=str)
+def test_a_term_comes_before_the_line_ends(decoder, limit):
+    assert "erschöpft" in text_of(decoder, PARAGRAPH, term=["erschöpft"], **limit)

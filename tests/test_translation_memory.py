@@ -1,7 +1,9 @@
 import gzip
 import json
 import math
+import re
 
+import polib
 import pytest
 import torch
 from hypothesis import given
@@ -12,7 +14,8 @@ from beamcli import DecodeInput, DecodeOptions, RuleStep
 from beamcli.io.translations import read_translations
 from beamcli.search.matches import CONTEXT, Matches
 from beamcli.search.state import Sentences
-from beamcli.text.matching import SentenceIndex, words_of
+from beamcli.text.habits import Habits
+from beamcli.text.matching import SentenceIndex, single_changes, words_of
 
 PAIRS = [
     ("She bought a new car yesterday.", "Gestern hat sie einen neuen Wagen gekauft."),
@@ -43,6 +46,10 @@ def memory(tmp_path):
     path = tmp_path / "memory.tsv"
     path.write_text("".join(f"{source}\t{target}\n" for source, target in PAIRS))
     return path
+
+
+def pairs_in(*arguments):
+    return [(source, target) for source, target, _ in read_translations(*arguments)]
 
 
 def decoded(decoder, line, **options):
@@ -225,7 +232,7 @@ def test_a_po_file_can_be_its_own_memory(run, tmp_path):
 )
 def test_files_as_tools_save_them(tmp_path, name, content, pairs):
     (tmp_path / name).write_bytes(content)
-    assert read_translations(tmp_path / name, "utf-8", (None, None)) == pairs
+    assert pairs_in(tmp_path / name, "utf-8", (None, None)) == pairs
 
 
 FRENCH = '<tu><tuv xml:lang="fr"><seg>a</seg></tuv></tu>'
@@ -271,19 +278,19 @@ def test_a_tmx_file_may_name_a_language_with_and_without_a_region(tmp_path):
     rows = [("en", "a", "de", "b"), ("en-US", "c", "de-DE", "d"), ("en", "e", "de-CH", "f")]
     path = tmp_path / "merged.tmx"
     path.write_text(f"<tmx><body>{''.join(unit.format(*row) for row in rows)}</body></tmx>")
-    assert read_translations(path, "utf-8", ("en", "de")) == [("a", "b"), ("c", "d"), ("e", "f")]
-    assert read_translations(path, "utf-8", ("en", "de_DE")) == [("a", "b"), ("c", "d")]
+    assert pairs_in(path, "utf-8", ("en", "de")) == [("a", "b"), ("c", "d"), ("e", "f")]
+    assert pairs_in(path, "utf-8", ("en", "de_DE")) == [("a", "b"), ("c", "d")]
 
 
 def test_a_file_whose_every_cell_is_quoted_loses_the_quotes(tmp_path):
     path = tmp_path / "memory.tsv"
     path.write_text('"Hi."\t"Hallo."\n"""Go."""\t"""Geh."""\n')
-    assert read_translations(path, "utf-8", (None, None)) == [
+    assert pairs_in(path, "utf-8", (None, None)) == [
         ("Hi.", "Hallo."),
         ('"Go."', '"Geh."'),
     ]
     path.write_text('"Hi."\t"Hallo."\nGo.\tGeh.\n')
-    assert read_translations(path, "utf-8", (None, None))[0] == ('"Hi."', '"Hallo."')
+    assert pairs_in(path, "utf-8", (None, None))[0] == ('"Hi."', '"Hallo."')
 
 
 @pytest.mark.parametrize("options", [{}, {"protect": True}, {"split_sentences": True}], ids=str)
@@ -299,11 +306,99 @@ def test_the_models_own_outputs_follow_an_exact_match(decoder, tmp_path, options
 
 def test_a_tmx_file_must_have_the_models_languages(tmp_path):
     (path := tmp_path / "a.tmx").write_text(TMX.format("UTF-8", ""))
-    assert read_translations(path, "utf-8", ("deu_Latn", "eng_Latn"))[0][0] == "Grüße & %s"
+    assert pairs_in(path, "utf-8", ("deu_Latn", "eng_Latn"))[0][0] == "Grüße & %s"
     with pytest.raises(beamcli.InputError, match="has no text in fr"):
-        read_translations(path, "utf-8", ("en", "fr"))
+        pairs_in(path, "utf-8", ("en", "fr"))
 
 
 def test_an_exact_match_has_lost_nothing(decode, memory):
     run = decode("Save %s now\n", "--translation-memory", memory, model="sample:en-de")
     assert (run.out, run.err) == (f"{PAIRS[2][1]}\n", "")
+
+
+@pytest.mark.parametrize("options", [{}, {"beam": 1}, {"repair": False}], ids=str)
+@pytest.mark.parametrize(
+    ("stored", "line", "pattern"),
+    [
+        (
+            "Refreshments will be served.\tEs werden Erfrischungen gereicht.",
+            "Refreshments will not be served.",
+            "nicht|kein",
+        ),
+        (
+            "The shop is not open today.\tDer Laden ist heute nicht offen.",
+            "The shop is open today.",
+            "^(?!.*nicht)",
+        ),
+        ("I love being at home.\tIch bin gerne daheim.", "I hate being at home.", "hasse"),
+        ("I drink tea with milk.\tIch trinke Milchtee.", "I drink tea without milk.", "ohne"),
+        (
+            "Tom always talks about money.\tTom redet ständig vom Geld.",
+            "Tom never talks about money.",
+            "nie",
+        ),
+        ("He comes on Mondays.\tEr kommt montags.", "He comes on Fridays.", "(?i)freitag"),
+    ],
+)
+def test_a_twin_never_overrides_the_difference(decoder, tmp_path, stored, line, pattern, options):
+    (path := tmp_path / "memory.tsv").write_text(stored)
+    assert re.search(pattern, decoded(decoder, line, **options).text)
+    assert re.search(pattern, decoded(decoder, line, translation_memory=path, **options).text)
+
+
+@given(SENTENCES, SENTENCES)
+def test_each_single_change_comes_nearer_to_the_other_sentence(text, other):
+    distance = edit_distance(words_of(text), words_of(other))
+    for changed in single_changes(text, other):
+        step = edit_distance(words_of(text), words_of(changed))
+        assert 0 < step == distance - edit_distance(words_of(changed), words_of(other))
+
+
+def test_each_context_has_its_own_translation(run, tmp_path):
+    entry = 'msgctxt "{}"\nmsgid "Order"\nmsgstr "{}"\n\n'
+    stored = {"shop": "Bestellung", "sorting": "Reihenfolge"}
+    (memory := tmp_path / "old.po").write_text("".join(entry.format(*e) for e in stored.items()))
+    (path := tmp_path / "de.po").write_text(
+        "".join(entry.format(context, "") for context in stored)
+    )
+    out = run("decode", path, "--translation-memory", memory).out
+    assert {entry.msgctxt: entry.msgstr for entry in polib.pofile(out)} == stored
+    (path := tmp_path / "lines").write_text("Order\n")
+    record = json.loads(run("decode", path, "--translation-memory", memory, "-f", "jsonl").out)
+    assert record["match"]["similarity"] < 1
+
+
+def test_a_stored_accelerator_stays_where_it_is(run, tmp_path):
+    (memory := tmp_path / "old.po").write_text('msgid "_Open"\nmsgstr "Ö_ffnen"\n')
+    (path := tmp_path / "de.po").write_text('msgid "_Open"\nmsgstr ""\n')
+    assert 'msgstr "Ö_ffnen"' in run("decode", path, "--translation-memory", memory).out
+
+
+@pytest.mark.parametrize(
+    ("target", "is_exact"),
+    [
+        ("Ich habe Bücher von {name}.", False),
+        ("Ich habe %d Bücher von {Name}.", False),
+        ("Ich habe %d Bücher von {name} und %s.", False),
+        ("Von {name} habe ich %1$d Bücher.", True),
+    ],
+)
+def test_an_exact_match_must_have_its_sources_placeholders(decoder, tmp_path, target, is_exact):
+    line = "I have %d books by {name}."
+    (path := tmp_path / "memory.tsv").write_text(f"{line}\t{target}\n")
+    result = decoded(decoder, line, translation_memory=path)
+    assert (result.match.similarity == 1) == (result.text == target) == is_exact
+    assert is_exact or sorted(re.findall(r"%.|{.*?}", result.text)) == ["%d", "{name}"]
+
+
+def test_the_memory_as_a_whole_gives_words_and_quotation_marks():
+    pairs = {
+        'open the file "%s"': "Datei »%s« öffnen",
+        'the file "%s" is empty': "die Datei »%s« ist leer",
+        "the disk is empty": "die Platte ist leer",
+        "the disk is full": "die Platte ist voll",
+    }
+    habits = Habits(list(pairs), pairs.get, SentenceIndex(list(pairs)))
+    assert habits.words_for("Which file?") == {"Datei": 1}
+    assert habits.words_for("full") == {}  # one pair is no habit
+    assert list(map(habits.quoted, ['"{name}"', "'%s'", "%s"])) == ["»{name}«", "'%s'", "%s"]

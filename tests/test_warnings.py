@@ -6,7 +6,8 @@ from dataclasses import replace
 import pytest
 
 import beamcli
-from beamcli.pipeline.symptoms import Symptoms
+from beamcli.pipeline.checks import Checks
+from beamcli.pipeline.treatment import Treatment
 from beamcli.results import EMPTY_HYPOTHESIS
 from beamcli.text.sources import Source
 from tests.toy_models import EchoModel, save_toy
@@ -33,8 +34,8 @@ def warnings_of(decoder, line, **options):
     ],
 )
 def test_a_warning_goes_away_with_its_flag(decoder, line, code, cure):
-    assert code in warnings_of(decoder, line, method="raw")
-    assert warnings_of(decoder, line, **cure) == ()
+    assert code in warnings_of(decoder, line, method="raw", plain=True)
+    assert warnings_of(decoder, line, plain=True, **cure) == warnings_of(decoder, line) == ()
 
 
 @pytest.mark.parametrize(
@@ -46,7 +47,9 @@ def test_a_good_output_has_no_warning(decoder, line):
 
 def test_the_notes_name_the_first_lines_and_the_flag(decode):
     lines = f"I am tired.\n{PARAGRAPH}\n" + "I like Жора.\n" * 4
-    code, out, err = decode(lines, "-f", "jsonl", "--method", "raw", model="sample:en-de")
+    code, out, err = decode(
+        lines, "-f", "jsonl", "--method", "raw", "--plain", model="sample:en-de"
+    )
     assert code == 0, err
     records = list(map(json.loads, out.splitlines()))
     assert "warnings" not in records[0]
@@ -57,7 +60,7 @@ def test_the_notes_name_the_first_lines_and_the_flag(decode):
 
 
 def test_a_loop_a_cap_and_an_unknown_output(decode):
-    out = decode("loop\na zzz\n", "-f", "jsonl", "-b", 1).out
+    out = decode("loop\na zzz\n", "-f", "jsonl", "-b", 1, "--no-repair").out
     looping, unknown = (json.loads(line)["warnings"] for line in out.splitlines())
     assert looping == ["loop", "capped"]
     assert unknown == ["unknown-source", "unknown-output"]
@@ -73,10 +76,10 @@ def test_only_a_translation_is_called_a_copy(echo, tmp_path):
 
 @pytest.mark.parametrize(("prompt", "codes"), [("summarize: ", ()), ("translate: ", ("short",))])
 def test_a_summary_is_not_too_short(decoder, prompt, codes):
-    symptoms = Symptoms(decoder.pipeline.model, beamcli.DecodeOptions(prompt=prompt))
+    given = decoder.pipeline.model, beamcli.DecodeOptions(prompt=prompt)
     source = Source(list(range(10, 40)), 30, text=PARAGRAPH)
     summary = replace(EMPTY_HYPOTHESIS, text="Bye.", length=3, ids=(5, 6, 1))
-    assert symptoms.of([(source, summary)]) == codes
+    assert tuple(Checks(*given, Treatment(*given)).faults(PARAGRAPH, source, summary)) == codes
 
 
 def test_an_inputs_own_warnings_are_still_copied(decode):

@@ -26,7 +26,7 @@ _SEARCH: tuple[str, ...] = (
     "truncate",
     "batch_size",
 )
-_SEARCH += ("translation_memory",)
+_SEARCH += ("translation_memory", "plain")
 
 
 def calibrate(

@@ -44,9 +44,10 @@ def settled_search(
         options = only_relevant(options, options.method, call.pinned)
     check()
     decoder = call.load(where)
+    is_sample = decoder.members[0].metadata.name.startswith("sample:")  # whose defaults are right
     if options.recommended:
         options = with_recommended(options, decoder.pipeline.model.metadata, call.given)
-    elif decoder.recommended and not where.fast and not call.given & _SEARCH_FLAGS:
+    elif decoder.recommended and not (is_sample or where.fast or call.given & _SEARCH_FLAGS):
         flags = as_flags(decoder.recommended)
         log.info("this model has its own settings; --recommended applies them (%s)", flags)
     options = only_relevant(options, options.method_or(decoder.default_method), call.pinned)

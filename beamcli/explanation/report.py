@@ -8,7 +8,7 @@ from importlib.resources import files
 from typing import Any, Literal, NamedTuple
 
 from beamcli.api import Decoder
-from beamcli.declaration import as_flags, given_options
+from beamcli.declaration import as_flags, flag_name, given_options
 from beamcli.engine.interface import Outcome, Plan
 from beamcli.explanation.reference import Reference, Verdict
 from beamcli.explanation.wording import EXACT_MATCH, reference_story, stop_story
@@ -116,7 +116,10 @@ class Explanation:
         if steering or "\n" in text:
             text = json.dumps({"source": text, **steering}, ensure_ascii=False)
             given |= {"input_format": "jsonl"}
-        flags = as_flags(models | given) + " --no-chat" * (options.chat is False)
+        flags = as_flags(models | given)
+        flags += "".join(
+            f" --no-{flag_name(n)[2:]}" for n, value in given.items() if value is False
+        )
         return f"printf '%s\\n' {shlex.quote(text)} | beamcli decode {flags}".strip()
 
     def _text(self, token: int) -> str:

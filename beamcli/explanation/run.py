@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 from random import randrange
 from threading import Event
 from typing import Any
 
 from beamcli.api import Decoder
-from beamcli.engine.interface import Outcome
+from beamcli.engine.interface import Outcome, Plan
 from beamcli.errors import InputError
 from beamcli.explanation.reference import judged, read_reference
 from beamcli.explanation.report import Explanation, Searched
@@ -24,9 +25,15 @@ class _Traced(FrontEnd):
     """Another front end, whose searches are recorded."""
 
     def __init__(self, inner: FrontEnd, reference: tuple[int, ...]) -> None:
-        options = replace(inner.plan.options, batch_size=1, on_error="stop")
-        self._inner, self.plan = inner, replace(inner.plan, options=options, traced=reference)
+        def traced(plan: Plan) -> Plan:
+            options = replace(plan.options, batch_size=1, on_error="stop")
+            return replace(plan, options=options, traced=reference)
+
+        self._inner, self._traced, self.plan = inner, cache(traced), traced(inner.plan)
         self.searched: list[Searched] = []
+
+    def plan_of(self, source: Source) -> Plan:
+        return self._traced(self._inner.plan_of(source))
 
     def read(self, item: Any, line_id: int) -> Line:
         return self._inner.read(item, line_id)
@@ -34,8 +41,9 @@ class _Traced(FrontEnd):
     def rank(self, sources: Sequence[Source], outcomes: Sequence[Outcome]) -> Sequence[Outcome]:
         return self._inner.rank(sources, outcomes)
 
-    def complete(self, line: Line, outcomes: list[Outcome]) -> None:
-        self.searched += map(Searched, line.searched, outcomes)
+    def complete(self, line: Line, outcomes: list[Outcome] | None) -> None:
+        pairs = zip(line.searched, outcomes or (), strict=True)
+        self.searched += (Searched(source, found) for source, found in pairs if found.trace)
         self._inner.complete(line, outcomes)
 
 
@@ -71,7 +79,14 @@ def explain(
     result = run(traced)
     if not traced.searched:
         raise InputError("the source has nothing for the model to read, so there is no search")
-    first = traced.searched[0]
+    first, winner = traced.searched[0], result.hypotheses[0]
+    is_reworked = winner.parts or winner.ids != first.outcome.hypotheses[0].ids
+    if wanted and is_reworked and wanted.text != result.text and not options.plain:
+        # A reference is followed through one search of the whole line.
+        options = replace(options, plain=True, repair=None)
+        return explain(
+            decoder, source, options, reference, widest_beam=widest_beam, abandoned=abandoned
+        )
     if wanted:
         wanted = judged(
             wanted,

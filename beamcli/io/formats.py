@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from beamcli.io.nbest.records import Entry
-from beamcli.io.pairs import Request
+from beamcli.io.pairs import Request, checksum
 from beamcli.io.tables import as_csv
 from beamcli.results import EMPTY_HYPOTHESIS, Hypothesis, Result
 from beamcli.text.targets import on_one_line
@@ -51,7 +51,7 @@ def as_record(result: Result) -> dict[str, Any]:
         "prompt": result.prompt,
         "vocabulary": result.vocabulary,
         "expected_length": None if expected is None else rounded(expected),
-        "hypotheses": [_hypothesis_record(hypothesis) for hypothesis in result.hypotheses],
+        "hypotheses": [_hypothesis_record(found, result.source) for found in result.hypotheses],
     }
     if result.truncated:
         record["truncated"] = True
@@ -59,6 +59,8 @@ def as_record(result: Result) -> dict[str, Any]:
         record["error"] = result.error
     if result.warnings:  # an input's own key of that name has always been copied
         record["beamcli_warnings" if "warnings" in result.extra else "warnings"] = result.warnings
+    if result.repairs:
+        record["beamcli_repairs" if "repairs" in result.extra else "repairs"] = result.repairs
     if match := result.match:
         record["match"] = vars(match) | {"similarity": rounded(match.similarity)}
     for key, value in result.extra.items():
@@ -72,8 +74,8 @@ Format = Callable[[Result, int], str]
 FORMATS: dict[str, Format] = {"text": as_text, "jsonl": as_jsonl, "moses": as_moses}
 
 
-def _hypothesis_record(hypothesis: Hypothesis) -> dict[str, Any]:
-    return {
+def _hypothesis_record(hypothesis: Hypothesis, source: str) -> dict[str, Any]:
+    record = {
         "text": hypothesis.text,
         "score": rounded(hypothesis.score),
         "logprob": rounded(hypothesis.logprob),
@@ -83,6 +85,10 @@ def _hypothesis_record(hypothesis: Hypothesis) -> dict[str, Any]:
         "token_logprobs": [rounded(logprob) for logprob in hypothesis.token_logprobs],
         "group": hypothesis.group,
     }
+    if hypothesis.parts:
+        record["parts"] = [part._asdict() for part in hypothesis.parts]
+        record["checksum"] = checksum(source, hypothesis.text)
+    return record
 
 
 def rounded(value: float) -> float:
@@ -90,7 +96,7 @@ def rounded(value: float) -> float:
 
 
 def _unbroken(text: str) -> str:
-    """A language model writes line breaks, and --split-sentences keeps those of a source."""
+    """A language model writes line breaks, and a line in parts keeps those of its source."""
     return re.sub("[\r\n]+", " ", text.strip("\r\n"))
 
 

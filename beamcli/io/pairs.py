@@ -1,12 +1,13 @@
 """What is to be scored: a source with its targets, from each kind of input."""
 
+import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from beamcli.errors import InputError
-from beamcli.io.nbest.records import Entry, Line, NBestList
-from beamcli.results import Result
+from beamcli.io.nbest.records import Entry, Line, NBestList, composed
+from beamcli.results import Part, Result
 
 Pair = tuple[str, str | Iterable[str]] | Result
 
@@ -17,6 +18,8 @@ class Target(NamedTuple):
     finished: bool = True
     group: int = 0
     entry: Entry = Entry("")  # as a Moses list had it, for its other fields
+    parts: tuple[Part, ...] = ()  # which go with the ids
+    is_edited: bool = False  # its source or text is not that of its parts
 
 
 @dataclass(frozen=True)
@@ -32,9 +35,16 @@ class Request:
     error: InputError | None = None  # its line cannot be read, but the next ones can
 
 
+def checksum(source: str, text: str) -> str:
+    """Tells whether an output in parts was edited, since its ids do not spell its text."""
+    return f"{zlib.crc32(composed(f'{source} {text}').encode()):08x}"
+
+
 def from_pair(place: int, pair: Pair) -> Request:
     if isinstance(pair, Result):
-        targets = tuple(Target(h.text, h.ids, h.finished, h.group) for h in pair.hypotheses)
+        targets = tuple(
+            Target(h.text, h.ids, h.finished, h.group, parts=h.parts) for h in pair.hypotheses
+        )
         decoded = pair.prompt, pair.vocabulary, pair.truncated, pair.error
         return Request(pair.id, place + 1, pair.source, targets, *decoded)
     if isinstance(pair, tuple | list) and len(pair) == 2 and isinstance(pair[1], Iterable):
@@ -88,7 +98,20 @@ def from_list(found: NBestList, source: str | None) -> Request:
             field(hypothesis, "finished", bool, True),
             field(hypothesis, "group", int, 0),
         )
-        return Target(text, None if ids is None else tuple(ids), finished, group)
+        parts = tuple(map(part, field(hypothesis, "parts", list, [])))
+        if parts and ids is not None and sum(length for _, length in parts) != len(ids):
+            raise InputError('its "parts" and its "ids" differ in length', found.line)
+        is_edited = bool(parts) and hypothesis.get("checksum") != checksum(
+            found.source or source, text
+        )
+        ids = None if ids is None else tuple(ids)
+        return Target(text, ids, finished, group, parts=parts, is_edited=is_edited)
+
+    def part(given: object) -> Part:
+        match given:
+            case {"source": str(text), "length": int(length)} if length >= 0:
+                return Part(text, length)
+        raise InputError('its "parts" are not of the kind that decode writes', found.line)
 
     record = found.parsed
     return Request(

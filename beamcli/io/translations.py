@@ -10,7 +10,7 @@ from beamcli.io.documents.catalogue import Catalogue
 from beamcli.io.documents.document import Translation
 from beamcli.io.glossary import entries, unquoted
 from beamcli.io.inputs import InputFile, open_input
-from beamcli.text.languages import two_letters
+from beamcli.text.languages import short_code
 
 MAX_PAIRS = 2_000_000
 _LANGUAGE = "{http://www.w3.org/XML/1998/namespace}lang"
@@ -71,7 +71,7 @@ def _tmx(file: InputFile, source: str | None, target: str | None) -> Iterator[Tr
     def named(code: str | None) -> list[str]:
         wanted = (code or "?").lower().replace("_", "-")
         if wanted not in present:
-            return [c for c in present if two_letters(c) == two_letters(wanted)]
+            return [c for c in present if short_code(c) == (short_code(wanted) or wanted)]
         # A merged file names one language in several ways, such as de and de-DE.
         return [wanted] + [
             c for c in present if c.startswith(f"{wanted}-") or wanted.startswith(f"{c}-")

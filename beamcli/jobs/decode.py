@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Generator, Iterable, Iterator
+from dataclasses import replace
 from functools import cached_property
 from io import BufferedIOBase
 from pathlib import Path
@@ -17,6 +18,7 @@ from beamcli.io.nbest.records import MAX_RECORD_CHARACTERS
 from beamcli.io.output import check_output
 from beamcli.jobs.diagnosis import Diagnosis
 from beamcli.jobs.document import decode_document
+from beamcli.jobs.ledger import is_plain_by_default
 from beamcli.jobs.long_job import LongJob, files_read
 from beamcli.jobs.options import DOCUMENTS, DecodeJob
 from beamcli.options import DecodeInput, DecodeOptions
@@ -34,7 +36,11 @@ def decode_file(
 ) -> None:
     """Write the outputs of the job's input. Warnings go to the logger "beamcli"."""
     options, in_use = options or DecodeOptions(), job.check()
-    decoder.prepare(options)  # before the output is touched
+    if job.resume and options.plain is None and is_plain_by_default(Path(str(job.output))):
+        options = replace(options, plain=True)
+    decoding = decoder.pipeline.decoding(options)  # before the output is touched
+    if decoding.treatment.translates_text and not options.plain:
+        (job := job.by_extension()).check()
     progress = progress or Progress()
     with lines_of(input_name(job.file)):
         if job.input_format in DOCUMENTS:
@@ -114,5 +120,4 @@ class _Decoding(LongJob[str]):
             return FORMATS[self._job.format]
         from beamcli.jobs.pretty import PrettyFormat  # a pipe should not pay for importing rich
 
-        rewrites = self._options.protects or bool(self._options.translation_memory)
-        return PrettyFormat(self._decoder, self.sink.is_terminal, rewrites)
+        return PrettyFormat(self._decoder, self.sink.is_terminal)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from beamcli.api import Decoder
 from beamcli.declaration import flag_name, flags_of
 from beamcli.options import STARTING_PRUNE, DecodeOptions
+from beamcli.pipeline.treatment import Treatment
 from beamcli.results import Result
 from beamcli.text.tokenizers import LANGUAGE_TAG
 from beamcli.text.words import is_copy
@@ -14,7 +15,6 @@ from beamcli.text.words import is_copy
 _MANY_SHARE, _MANY_LINES = 0.1, 5
 _NAMED_LINES = 3
 _OPTIONS = flags_of(DecodeOptions).keys()
-_DOCUMENTS = {"md": "markdown", "srt": "srt", "po": "po", "pot": "po"}  # by suffix
 # By code, the worst last: what is counted, and what happened to it
 _NOTES = {
     "capped": ("output", "reached the length cap and may be cut short"),
@@ -23,6 +23,7 @@ _NOTES = {
     "copy": ("output", "came out as a copy of the source"),
     "rewritten-source": ("source", "had text that the tokenizer rewrites, as it does m² to m2"),
     "unknown-source": ("source", "had text that is not in the model's vocabulary"),
+    "number": ("output", "lost or changed a number"),
     "short": ("output", "came out far too short, and may lack sentences"),
 }
 
@@ -42,10 +43,11 @@ class Diagnosis:
         self._options = options = options or DecodeOptions()
         self._name, self._unknown_id = name, decoder.unknown_id
         model = decoder.pipeline.model
+        self._treatment = Treatment(model, options)
         self._prompts, prompt = model.metadata.prompts, model.prompt(options)
         # A paraphrase or a summary rightly shares most of its words with its source.
         is_known = bool(prompt or model.metadata.conversion or model.metadata.revision)
-        self._rewrites = is_known and not model.translates(options)
+        self._rewrites = is_known and not self._treatment.translates
         self._needs_tags = (
             len(decoder.language_tags) > 1 and not options.target_lang and options.input_as != "ids"
         )
@@ -62,16 +64,13 @@ class Diagnosis:
             is_same = result.source.strip().casefold() == result.text.casefold()
             self._copied += is_same if self._rewrites else is_copy(result.source, result.text)
             self._used_expected_length = result.expected_length is not None
-        codes = [code for code in result.warnings if code not in ("capped", "unknown-output")]
-        is_stored = result.match is not None and result.match.similarity == 1
-        for hypothesis in result.hypotheses[
-            is_stored:
-        ]:  # these two count for every output of a list
-            codes += ["capped"] * (not hypothesis.finished)
-            codes += ["unknown-output"] * (self._unknown_id in hypothesis.ids)
+        codes = list(result.warnings)
+        for other in result.hypotheses[1:]:  # these two count for every output of a list
+            codes += ["capped"] * (not other.finished)
+            codes += ["unknown-output"] * (self._unknown_id in other.ids and not result.repairs)
         self._counts.update(codes)
         if {"loop", "copy"} & set(codes) and result.source.isupper():
-            self._has_capitals = not self._options.protects
+            self._has_capitals = not self._treatment.protects
         for code in dict.fromkeys(codes):
             if len(self._lines[code]) <= _NAMED_LINES and result.id + 1 not in self._lines[code]:
                 self._lines[code].append(result.id + 1)
@@ -91,9 +90,6 @@ class Diagnosis:
                 f"of {self._searched} outputs, {self._empty} are empty and {self._copied} mostly "
                 f"copy their source; {self._remedy()}"
             )
-        kind = _DOCUMENTS.get(self._name.rpartition(".")[2])
-        if warnings and kind and not self._options.protects:
-            warnings.append(f"to translate {self._name} as a document, give --input-format {kind}")
         return warnings
 
     def _note(self, code: str) -> str:
@@ -103,15 +99,17 @@ class Diagnosis:
         return f"{count} {noun}{'s' * (count > 1)} {what} ({where}); {self._advice(code)}"
 
     def _advice(self, code: str) -> str:
-        options = self._options
+        treatment = self._treatment
         if code == "capped":
             return "see --max-length"
+        if code in treatment.repairs and (code != "short" or treatment.splits):
+            return "searching again did not help, so check the text"
         if code == "short":
-            return "try --split-sentences" if not options.split_sentences else self._remedy()
+            return "try --split-sentences" if not treatment.splits else self._remedy()
         if code in ("loop", "copy"):
             cure = "try --no-repeat-ngram 3" if code == "loop" else self._remedy()
             return f"{cure}, or --protect for text in capitals" if self._has_capitals else cure
-        return "check the text" if options.protects else "try --protect"
+        return "check the text" if treatment.protects or code == "number" else "try --protect"
 
     def _doubts(self, result: Result) -> Iterator[str]:
         if "\r" in result.source.strip():
@@ -126,11 +124,11 @@ class Diagnosis:
         if (
             self._prompts
             and result.source_length
-            and not result.prompt
+            and not (result.prompt or self._options.template)
             and ":" not in result.source
         ):
             prompts = ", ".join(f'"{prompt}"' for prompt in self._prompts)
-            yield f"has no prompt; give --prompt. This model's config lists {prompts}"
+            yield f"has no prompt; give --target-lang or --prompt. This model lists {prompts}"
         is_tagged = LANGUAGE_TAG.match((result.prompt + result.source).strip())
         if self._needs_tags and result.source_length and not is_tagged:
             yield "names no target language, and the model has several; give --target-lang"

@@ -4,18 +4,22 @@ import logging
 from contextlib import closing
 from dataclasses import replace
 from importlib import import_module
+from typing import TYPE_CHECKING
 
 from beamcli.api import Decoder
 from beamcli.errors import BeamcliError, InputError, UsageError
-from beamcli.io.documents.document import Document
+from beamcli.io.documents.document import Document, Passage
 from beamcli.io.inputs import InputFile, input_name, path_or_stdin
 from beamcli.io.lines import windows
 from beamcli.io.output import InUse, check_output, open_whole
 from beamcli.jobs.diagnosis import Diagnosis
 from beamcli.jobs.options import DOCUMENTS, DecodeJob
-from beamcli.options import DecodeOptions
+from beamcli.options import DecodeInput, DecodeOptions
 from beamcli.progress import Progress
 from beamcli.results import Result
+
+if TYPE_CHECKING:
+    from beamcli.pipeline.memory import Memory
 
 log = logging.getLogger(__name__)
 
@@ -26,12 +30,22 @@ def decode_document(
     decoder: Decoder, job: DecodeJob, options: DecodeOptions, progress: Progress, in_use: InUse
 ) -> None:
     if options.n_best > 1:
-        raise UsageError("a document has room for one output; leave out -n")
+        raise UsageError(
+            "a document has room for one output; leave out -n, or read it as lines with "
+            "--input-format text"
+        )
     check_output(job.output, in_use)
     document = _read(job)
     patterns = [*(options.protect_pattern or ()), *document.patterns]
-    options = replace(options, split_sentences=True, protect=True, protect_pattern=patterns)
-    texts = [passage.text for passage in document.passages]
+    if options.protect is False:
+        raise UsageError("a document's markup must be protected; leave out --no-protect")
+    splits = options.split_sentences is not False
+    options = replace(options, split_sentences=splits, protect=True, protect_pattern=patterns)
+    memory = decoder.pipeline.decoding(options).memory
+    texts = [
+        DecodeInput(_source_of(passage, memory), context=passage.context)
+        for passage in document.passages
+    ]
     results: list[Result] = []
     progress.start(len(texts))
     batches = windows(texts, decoder.window_size)
@@ -54,15 +68,19 @@ def decode_document(
         log.warning("%s", warning)
 
 
+def _source_of(passage: Passage, memory: "Memory | None") -> str:
+    """A stored translation has its accelerator where its translator put it."""
+    original = passage.original
+    return (
+        original
+        if original and memory and memory.is_exact(original, passage.context)
+        else passage.text
+    )
+
+
 def _read(job: DecodeJob) -> Document:
-    module, name = DOCUMENTS[job.input_format]
-    try:
-        kind = getattr(import_module(f"beamcli.io.documents.{module}"), name)
-    except ModuleNotFoundError as error:
-        advice = 'in beamcli\'s folder, run: pip install ".[documents]"'
-        raise UsageError(
-            f"--input-format {job.input_format} needs {error.name}; {advice}"
-        ) from None
+    module, name = DOCUMENTS[str(job.input_format)]
+    kind = getattr(import_module(f"beamcli.io.documents.{module}"), name)
     file, lines, size = InputFile(path_or_stdin(job.file), job.encoding), [], 0
     for number, line in enumerate(file.lines(), 1):
         if "\r" in line:

@@ -15,7 +15,9 @@ from beamcli.io.lines import open_file
 from beamcli.io.versioned import reading_versioned
 from beamcli.jobs.identity import HASH_MARK
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+# Marks a job whose command has no --plain, but which was begun when every search was plain.
+_PLAIN_MARK = "plain_by_default"
 
 
 @dataclass(frozen=True)
@@ -108,7 +110,7 @@ class Ledger:
             "whole; it may be damaged",
             lambda problem: self.refusal(f"{self.path} {problem}"),
         ) as stored:
-            self.stored, self.mark = stored | {"job": dict(stored["job"])}, Mark(**stored["mark"])
+            self.stored, self.mark = _upgraded(stored), Mark(**stored["mark"])
             if not all(type(n) is int and n >= 0 for n in (self.mark.records, self.mark.size)):
                 raise ValueError("its mark is not a count")
 
@@ -126,6 +128,7 @@ class Ledger:
             "job": self._identity,
             "mark": asdict(self.mark),
             **HASH_MARK,
+            **({_PLAIN_MARK: True} if self.stored.get(_PLAIN_MARK) else {}),
             **({} if self._shared_out is None else {"shared_out": self._shared_out}),
         }
         partial = self.path.with_name(f"{self.path.name}.new")  # a kill leaves at most this one
@@ -140,6 +143,23 @@ class Ledger:
             with suppress(OSError):
                 partial.unlink()
             raise RunError(f"cannot write {self.path}: {error.strerror}") from error
+
+
+def _upgraded(stored: dict[str, Any]) -> dict[str, Any]:
+    job = dict(stored["job"])
+    if stored["format_version"] == 1 and job.get("command") == "decode":
+        return stored | {"job": job | {"plain": True}, _PLAIN_MARK: True}
+    return stored | {"job": job}
+
+
+def is_plain_by_default(output: Path) -> bool:
+    """Whether the job in this output goes on as --plain. A `Ledger` reports any damage."""
+    with (
+        suppress(OSError, UsageError),
+        reading_versioned(ledger_path(output), FORMAT_VERSION, "", UsageError) as stored,
+    ):
+        return output.stat().st_size > 0 and bool(_upgraded(stored).get(_PLAIN_MARK))
+    return False
 
 
 def ledger_path(output: Path) -> Path:

@@ -136,7 +136,12 @@ class LongJob(ABC, Generic[Record]):
             window = next(self._windows, [])
             self._windows = chain([window], self._windows)
             answers = chain(*self.answer([window[:done]], self._first))
-            results = [replace(result, warnings=()) for result in answers]  # that release had none
+            results = [  # that release had no warnings and no parts
+                replace(
+                    r, warnings=(), hypotheses=tuple(replace(h, parts=()) for h in r.hypotheses)
+                )
+                for r in answers
+            ]
             return ledger.begins_with(self._text(window, results, self._first))
 
         unknown = {"input"} - (saved.keys() & current.keys())  # as a pipe's is

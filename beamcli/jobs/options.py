@@ -2,7 +2,8 @@
 
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, Literal
 
 from beamcli.declaration import FILES, Name, Options, check_choice, option
@@ -19,6 +20,11 @@ DOCUMENTS = {
     "srt": ("subtitles", "Subtitles"),
     "po": ("catalogue", "Catalogue"),
     "html": ("web_page", "WebPage"),
+}
+InputFormat = Literal["text", "jsonl", "paths", "markdown", "html", "srt", "po"]
+_BY_EXTENSION: dict[str, InputFormat] = {
+    **{".md": "markdown", ".markdown": "markdown", ".html": "html", ".htm": "html"},
+    **{".srt": "srt", ".po": "po", ".pot": "po", ".jsonl": "jsonl"},
 }
 
 
@@ -76,20 +82,26 @@ class Job(Options):
 # fmt: off
 @dataclass(frozen=True, kw_only=True)
 class DecodeJob(Job):
-    input_format: Literal["text", "jsonl", "paths", "markdown", "srt", "po", "html"] = option(
-        "text", 'In jsonl, each line is an object with "source", and optionally "prefix", "terms" '
+    input_format: InputFormat | None = option(
+        None, 'In jsonl, each line is an object with "source", and optionally "prefix", "terms" '
         'and "expected_length". In paths, each line names a sound, an image or a text file. '
-        "markdown, srt and po are documents, which come out with only their text translated.",
-        FILES)
+        "markdown, html, srt and po are documents, which come out with only their text translated. "
+        "Default: in a translation by the file's extension, else text.", FILES)
     format: Literal["text", "jsonl", "moses", "pretty"] = option(
         "text", "The output format. Default: text.",
         FILES, names=("--format", "-f"), metavar="<text|jsonl|moses|pretty>", parse=str)
+
+    def by_extension(self) -> "DecodeJob":
+        """With the format that its file's name tells, unless one is given."""
+        extension = Path(os.fspath(self.file or "").lower().removesuffix(".gz")).suffix
+        return replace(self, input_format=self.input_format or _BY_EXTENSION.get(extension))
 
     def check(self) -> InUse:
         if self.input_format in DOCUMENTS and (self.resume or self.shard or self.format != "text"):
             raise UsageError(
                 "a document is written whole and in its own format; "
-                "leave out --format, --resume and --shard"
+                "leave out --format, --resume and --shard, or read it as lines with "
+                "--input-format text"
             )
         return super().check()
 

@@ -16,8 +16,8 @@ _CONFIDENCE_STYLES = ((0.7, "green"), (0.3, "yellow"), (0.0, "red"))
 
 
 class PrettyFormat:
-    def __init__(self, decoder: Decoder, is_terminal: bool, rewrites: bool) -> None:
-        self._decoder, self._rewrites = decoder, rewrites
+    def __init__(self, decoder: Decoder, is_terminal: bool) -> None:
+        self._decoder = decoder
         self._wraps = is_terminal or "COLUMNS" in os.environ
         self._console = Console(force_terminal=is_terminal, force_jupyter=False, soft_wrap=True)
 
@@ -35,13 +35,11 @@ class PrettyFormat:
             for rank, hypothesis in enumerate(result.hypotheses, 1)
             if hypothesis.ids or hypothesis.text.strip()
         ]
+        if result.repairs:
+            lines.append(Text(f"  repaired: {', '.join(result.repairs)}", "dim"))
         with self._console.capture() as capture:
             self._console.print(Text("\n").join([*lines, Text()]))
         return capture.get()
-
-    def _is_rewritten(self, hypothesis: Hypothesis, texts: list[str]) -> bool:
-        """By --protect or a translation memory, so that its tokens no longer spell its text."""
-        return self._rewrites and "".join(texts) != hypothesis.text
 
     def _entry(self, rank: int, hypothesis: Hypothesis) -> Text:
         line, head = (
@@ -53,7 +51,7 @@ class PrettyFormat:
         )
         texts = self._decoder.token_texts(hypothesis)
         tokens = list(zip(hypothesis.ids, texts, hypothesis.token_logprobs, strict=True))
-        if self._is_rewritten(hypothesis, texts):
+        if (hypothesis.parts or not tokens) and "".join(texts) != hypothesis.text:
             tokens = []
             line.append(printable(hypothesis.text))
         for token, text, logprob in tokens:

@@ -11,10 +11,8 @@ from beamcli.io.glossary import Glossary
 from beamcli.options import DecodeInput, DecodeOptions
 from beamcli.pipeline.bans import gather_bans
 from beamcli.pipeline.model import TextModel
-from beamcli.search.matches import Matches
-from beamcli.search.rules import Guards, NotFirst, rules_of
+from beamcli.search.rules import NotFirst, rules_of
 from beamcli.search.spelling import NoCopy
-from beamcli.text.masking import SYNTAX
 from beamcli.text.sources import Source
 from beamcli.text.templates import Continuation, unescaped
 from beamcli.text.tidying import MAX_LINE_CHARACTERS, NOT_TEXT
@@ -38,16 +36,7 @@ class Constraints:
         self.rules = rules_of(options, lambda: model.targets.added_texts)
         self.rules += map(NotFirst, model.metadata.forbidden_first_ids)
         self.rules += [self._bans.build()] if self._bans else []
-        self.rules += [Matches()] if options.translation_memory is not None else []
         self.rules += [NoCopy(model.spelling)] if options.exclude_source else []
-        # So that an output invents no placeholder or tag, and needs no unknown token
-        self.avoided: set[int] = set()
-        if options.protects:
-            texts = enumerate(model.targets.added_texts)
-            self.avoided = {token for token, text in texts if SYNTAX.search(text)}
-            if (unknown_id := model.metadata.unknown_id) not in (None, model.metadata.end_id):
-                self.avoided.add(unknown_id or 0)
-            self.rules.append(Guards())
         self.stop_texts = tuple(map(unescaped, options.stop_text or ()))
         self.choices, self.longest_choice = None, 0
         if self.stop_texts:  # these two import numpy, which is too slow for `--help`
@@ -112,7 +101,8 @@ class Constraints:
         if self.choices and source.required_length:
             raise InputError("has a prefix or terms, which do not go with --choices")
         metadata = self._model.metadata
-        limit = self._options.max_length or metadata.max_target_length
+        _, most = source.variant.limits or (None, self._options.max_length)
+        limit = most or metadata.max_target_length
         if metadata.is_language_model:
             limit = min(limit, room := metadata.max_source_length + 1 - len(source.ids))
             if self.longest_choice >= room:
@@ -193,7 +183,7 @@ class Constraints:
             )
         if any(stop in f" {text}" for stop in self.stop_texts):
             raise InputError(f"{role} {text!r}, with the space before it, holds a --stop-text")
-        if self.avoided.intersection(ids):
+        if self._options.protects and self._model.markup_ids.intersection(ids):
             raise InputError(
                 f"{role} {text!r} looks like markup, which --protect does not let a model write"
             )

@@ -2,47 +2,53 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
-from beamcli.engine.interface import Capabilities, Outcome
+from beamcli.engine.interface import Capabilities, Outcome, Plan
 from beamcli.errors import InputError, UsageError
 from beamcli.options import DecodeInput, DecodeOptions
+from beamcli.pipeline.attempts import Attempt, Reader, Setting, Task
+from beamcli.pipeline.checks import Checks, Faults, in_order
 from beamcli.pipeline.constraints import Constraints
 from beamcli.pipeline.front_end import FrontEnd, Line
+from beamcli.pipeline.letters import Letters
 from beamcli.pipeline.model import TextModel
-from beamcli.pipeline.passages import Decoded, Passages, Rounds
+from beamcli.pipeline.passages import Passage
 from beamcli.pipeline.plan import make_plan
+from beamcli.pipeline.repairs import repaired
 from beamcli.pipeline.reranking import find_reranker, select, shortlist
-from beamcli.pipeline.symptoms import Symptoms
+from beamcli.pipeline.rounds import Rounds
+from beamcli.pipeline.stand_ins import StandIns
+from beamcli.pipeline.treatment import Treatment
+from beamcli.pipeline.variants import Variants
 from beamcli.results import EMPTY_HYPOTHESIS, Hypothesis, Result
-from beamcli.text.sources import Source, SourceEncoder
+from beamcli.text.sources import Source
 from beamcli.text.tidying import NOT_TEXT, tidy
 
 if TYPE_CHECKING:
     from beamcli.pipeline.memory import Memory
 
 Window = Sequence[str | DecodeInput | InputError]  # an error stands for a line that was unreadable
-Search = Callable[["Memory | None"], Rounds]
+Search = Callable[["Memory | None"], Rounds[Attempt]]
 
 
 class Decoding(FrontEnd):
     def __init__(self, model: TextModel, engine: Capabilities, options: DecodeOptions) -> None:
         self._options, self._constraints = options, Constraints(model, options)
-        rules, avoided = self._constraints.rules, self._constraints.avoided
-        self.plan = make_plan(
-            options, model, engine, rules, avoided, self._constraints.longest_choice
-        )
+        rules, longest_choice = self._constraints.rules, self._constraints.longest_choice
+        self.plan = make_plan(options, model, engine, rules, longest_choice)
+        self._variants = Variants(model, self.plan)
         self._reranker = find_reranker(options.select)
         self._model, self._targets = model, model.target_decoder(options)
-        self._memory = None
+        self._stand_ins = StandIns(model, self._constraints.is_banned)
+        self._for_prompt = lru_cache(64)(self._setting)
+        self.treatment = self._for_prompt(model.prompt(options)).treatment
+        self.memory = None
         if options.translation_memory is not None:
             from beamcli.pipeline.memory import Memory  # numpy is too slow an import for `--help`
 
-            self._memory = Memory(model, options, self._constraints, self.plan)
-        self._passages = Passages(model, options, self._constraints)
-        self._for_prompt = lru_cache(64)(self._prepare_prompt)
-        self._for_prompt(model.prompt(options))
+            self.memory = Memory(model, options, self._constraints, self._variants, self.treatment)
         self._blank = Result(
             id=0,
             source="",
@@ -51,9 +57,18 @@ class Decoding(FrontEnd):
             hypotheses=(EMPTY_HYPOTHESIS,),
         )
 
-    def _prepare_prompt(self, prompt: str) -> tuple[SourceEncoder, Symptoms]:
-        options = replace(self._options, prompt=prompt)
-        return self._model.source_encoder(options), Symptoms(self._model, options)
+    def _setting(self, prompt: str) -> Setting:
+        model, options = self._model, self._model.with_prompt(self._options, prompt)
+        encoder, treatment = model.source_encoder(options), Treatment(model, options)
+        return Setting(
+            *(model, options, self._constraints, self._stand_ins, encoder, treatment),
+            Checks(model, options, treatment),
+            Letters(model),
+            self.plan.ranking.method,
+        )
+
+    def plan_of(self, source: Source) -> Plan:
+        return self._variants.plan_of(source)
 
     def read(self, item: str | DecodeInput | InputError, line_id: int) -> Line:
         line = Line(line_id + 1, replace(self._blank, id=line_id, extra={}))
@@ -67,7 +82,9 @@ class Decoding(FrontEnd):
             line.error = InputError(error.message, line.number)
         return line
 
-    def rank(self, sources: Sequence[Source], outcomes: Sequence[Outcome]) -> list[Outcome]:
+    def rank(self, sources: Sequence[Source], outcomes: Sequence[Outcome]) -> Sequence[Outcome]:
+        if sources[0].targets:  # they were only scored
+            return outcomes
         pools = [list(map(self._with_text, outcome.hypotheses)) for outcome in outcomes]
         for source, pool in zip(sources, pools, strict=True):
             if text := source.stored_output:  # with whatever the vocabulary cannot spell
@@ -95,84 +112,72 @@ class Decoding(FrontEnd):
             found = replace(found, finished=found.finished or bool(cuts))
         return replace(found, text=text)
 
-    def complete(self, line: Line, outcomes: list[Outcome] | None) -> None:
-        try:
-            line.sources = line.rounds.send(outcomes)
-        except StopIteration as finished:
-            line.result = self._result(line, *finished.value)
-
-    def _result(
-        self, line: Line, hypotheses: tuple[Hypothesis, ...], parts: list[tuple[Source, Outcome]]
-    ) -> Result:
-        _, symptoms = self._for_prompt(line.result.prompt)
-        lengths = [found.expected_length for _, found in parts if found.expected_length is not None]
-        matches = [source.match for source, _ in parts if source.match]
-        return replace(
-            line.result,
-            hypotheses=hypotheses,
-            expected_length=sum(lengths) if lengths else None,
-            source_length=sum(source.length for source, _ in parts),
-            end_steps=tuple(parts[0][1].end_steps) if parts else (),
-            truncated=line.result.truncated or any(source.truncated for source, _ in parts),
-            match=max(matches, key=lambda match: match.similarity, default=None),
-            warnings=symptoms.of((source, found.hypotheses[0]) for source, found in parts),
-        )
-
     def _start(self, line: Line, given: DecodeInput) -> None:
-        options, is_path = self._options, self._model.metadata.modality != "text"
-        text = tidy(given.source, is_path)
+        text = tidy(given.source, is_path=self._model.metadata.modality != "text")
         line.result = replace(line.result, source=NOT_TEXT.sub("\ufffd", text), extra=given.extra)
         if given.prompt is not None:
             line.result = replace(line.result, prompt=NOT_TEXT.sub("\ufffd", given.prompt))
-        encoder, _ = self._for_prompt(line.result.prompt)
+        setting = self._for_prompt(line.result.prompt)
         given = self._constraints.with_options(replace(given, source=text))
-        is_long = options.split_long and encoder.is_too_long(text)
-        search: Search
-        if options.split_sentences or options.protects or is_long:
-            if encoder.check(text, line.number):
-                line.result = replace(line.result, truncated=True)
-            search = partial(self._passages.decode, given, line.number, encoder)
+        search = self._search(line, setting, given)
+        if self.memory and self.memory.has(text):
+            line.rounds = _result(line, self._from_memory(self.memory, setting, given, search))
         else:
-            search = partial(self._whole, line, encoder, encoder.encode(text, line.number), given)
-        if self._memory and self._memory.has(text):
-            line.rounds = self._from_memory(self._memory, encoder, given, search)
-        else:
-            line.rounds = search(self._memory)
-        self.complete(line, None)  # which starts the generator
+            line.rounds = _result(line, search(self.memory))
+        self.complete(line, None)
 
-    def _whole(
-        self,
-        line: Line,
-        encoder: SourceEncoder,
-        source: Source,
-        given: DecodeInput,
-        memory: "Memory | None",
-    ) -> Rounds:
+    def _search(self, line: Line, setting: Setting, given: DecodeInput) -> Search:
+        treatment, encoder = setting.treatment, setting.encoder
+        is_long = self._options.split_long and encoder.is_too_long(given.source)
+        if treatment.splits or treatment.protects or is_long:
+            if encoder.check(given.source, line.number):
+                line.result = replace(line.result, truncated=True)
+            passage = Passage(setting, given, line.number)
+            if is_long or not passage.is_plain:
+                return passage.decode
+        source = encoder.encode(given.source, line.number)
         if source.truncated:
             # Where a language model's source is cut depends on the cap, which `score` lacks.
             read = source.text if self.plan.context_limit else line.result.source
             line.result = replace(line.result, truncated=True, source=read)
-        if not source.ids:
-            return Decoded((EMPTY_HYPOTHESIS,), [])
-        source = self._constraints.add_to(source, given)
-        if memory:
-            source = memory.guided(source, source.text, partial(encoder.encode, number=0))
-        (outcome,) = yield [source]
-        return Decoded(tuple(outcome.hypotheses), [(source, outcome)])
+
+        def whole(memory: "Memory | None") -> Rounds[Attempt]:
+            if not source.ids:
+                return Attempt((EMPTY_HYPOTHESIS,), [], Faults())
+            reader = Reader(setting, given, line.number, memory, known={given.source: source})
+            return (yield from repaired(reader, Task(given)))
+
+        return whole
 
     def _from_memory(
-        self, memory: "Memory", encoder: SourceEncoder, given: DecodeInput, search: Search
-    ) -> Rounds:
+        self, memory: "Memory", setting: Setting, given: DecodeInput, search: Search
+    ) -> Rounds[Attempt]:
         """The exact match, if it can be used. The search then only fills a longer list."""
-        source = None
-        if not encoder.is_too_long(given.source):
-            source = self._constraints.add_to(encoder.encode(given.source, 0), given)
-        if not (source and source.ids and (forced := memory.exact(source, given.source))):
+        reader = Reader(setting, given, 0, memory)
+        if not reader.stored(Task(given)):
             return (yield from search(memory))
-        (outcome,) = yield [forced]
-        pool = list(outcome.hypotheses)
+        stored = yield from reader.attempt(Task(given))
+        pool = list(stored.hypotheses)
         if self._options.n_best > 1:
             # With the memory, it would find only the match again, or the match with filler.
             searched = yield from search(None)
             pool += [found for found in searched.hypotheses if found.text != pool[0].text]
-        return Decoded(tuple(shortlist(pool, self._options)), [(forced, outcome)])
+        return stored._replace(hypotheses=tuple(shortlist(pool, self._options)))
+
+
+def _result(line: Line, search: Rounds[Attempt]) -> Rounds[Result]:
+    attempt = yield from search
+    known, searches = line.result, attempt.searches
+    lengths = [found.expected_length for _, found in searches if found.expected_length is not None]
+    matches = [source.match for source, _ in searches if source.match]
+    return replace(
+        known,
+        hypotheses=attempt.hypotheses,
+        expected_length=sum(lengths) if lengths else None,
+        source_length=sum(source.length for source, _ in searches),
+        end_steps=tuple(searches[0][1].end_steps) if searches else (),
+        truncated=known.truncated or any(source.truncated for source, _ in searches),
+        match=max(matches, key=lambda match: match.similarity, default=None),
+        warnings=in_order(+attempt.faults),
+        repairs=in_order(attempt.repairs - set(+attempt.faults)),
+    )

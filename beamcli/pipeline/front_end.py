@@ -20,7 +20,7 @@ class Line:
     sources: list[Source] = field(default_factory=list)  # none if blank, several if split
     searched: list[Source] = field(default_factory=list)  # those that were answered last
     error: BeamcliError | None = None
-    rounds: Any = None  # the generator that asks for those sources
+    rounds: Any = None  # the `Rounds` that ask for those sources, and return the result
 
 
 class FrontEnd(ABC):
@@ -32,6 +32,10 @@ class FrontEnd(ABC):
     def stops_at_error(self) -> bool:
         return self.plan.options.on_error == "stop"
 
+    def plan_of(self, source: Source) -> Plan:
+        """Sources with the same plan share their batches."""
+        return self.plan
+
     @abstractmethod
     def read(self, item: Any, line_id: int) -> Line:
         """A bad item gives a line with an error."""
@@ -40,6 +44,12 @@ class FrontEnd(ABC):
         """One batch's lists, as the user is to get them."""
         return outcomes
 
-    @abstractmethod
-    def complete(self, line: Line, outcomes: list[Outcome]) -> None:
-        """Given an outcome for each source, set the line's result, or give it further sources."""
+    def complete(self, line: Line, outcomes: list[Outcome] | None) -> None:
+        """Given an outcome for each source, set the line's result, or give it further sources.
+
+        None starts the line's rounds.
+        """
+        try:
+            line.sources = line.rounds.send(outcomes)
+        except StopIteration as finished:
+            line.result = finished.value

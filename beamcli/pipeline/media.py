@@ -30,6 +30,7 @@ class MediaEncoder(SourceEncoder):
         )
         self._metadata, self._system = metadata, options.system
         unused = {*_FOR_TEXT, "protect_pattern"} & given_options(options).keys()
+        unused -= {name for name in ("split_sentences", "protect") if not getattr(options, name)}
         unused |= {"prompt"} if prompt and not metadata.is_language_model else set()
         unused |= {"system"} if options.system and not metadata.chat_template else set()
         if unused:

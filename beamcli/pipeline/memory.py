@@ -1,42 +1,77 @@
 """A translation memory: a source's exact match, or what its near matches suggest to the search."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache
-from itertools import accumulate
+from functools import lru_cache, partial
+from itertools import accumulate, chain
 from weakref import WeakValueDictionary
 
-from beamcli.engine.interface import Plan
 from beamcli.errors import InputError, UsageError
+from beamcli.io.documents.document import Translation
 from beamcli.io.files import version
 from beamcli.io.translations import read_translations
-from beamcli.options import MEMORY_DEFAULTS, DecodeOptions
+from beamcli.options import CHECKED_REWARD, MEMORY_DEFAULTS, DecodeOptions
 from beamcli.pipeline.constraints import Constraints
 from beamcli.pipeline.model import TextModel
+from beamcli.pipeline.treatment import Treatment
+from beamcli.pipeline.variants import Variants
 from beamcli.results import Match
 from beamcli.search.matches import CONTEXT
 from beamcli.search.rules import NO_TOKEN
 from beamcli.store.metadata import MEMORY
+from beamcli.text.habits import Habits
+from beamcli.text.masking import placeholders
 from beamcli.text.matching import WORD, SentenceIndex, words_of
 from beamcli.text.sources import Source
 from beamcli.text.words import one_spacing
 
 _MOST_MATCHES, _MOST_TOKENS = 16, 1024  # for one source
 _TEMPERATURE = 0.15  # a match that is this much less similar has 1/e of the say
+_APART = -2  # no token, and unlike NO_TOKEN not the start of an output either
 _NEAREST = 0.99  # for sources that differ only in case, so that 1 always means an exact match
 # A match is checked against its own source if it is the best and this similar, or has this weight.
 # The others pull too weakly to be worth the time.
 _CLOSE, _STRONG = 0.5, 0.3
+# The least weight of a match that has a source word which no better match has, and the weight of a
+# target word that always goes with a source word
+_FRESH, _HABITUAL = 0.2, 0.7
 
 
 class _Pairs:
-    def __init__(self, pairs: list[tuple[str, str]]) -> None:
-        self.targets = {one_spacing(source): target for source, target in pairs}  # the last wins
-        self.sources = list(self.targets)
+    def __init__(self, translations: list[Translation]) -> None:
+        # Of several translations of one source, the last wins.
+        self._usual = {one_spacing(s): t for s, t, context in translations if context is None}
+        self._in_context = defaultdict[str, dict[str, str]](dict)
+        for source, target, context in translations:
+            if context is not None:
+                self._in_context[one_spacing(source)][context] = target
+        self.sources = list(dict.fromkeys(chain(self._usual, self._in_context)))
         self.index = SentenceIndex(self.sources)
+        self.habits = Habits(
+            self.sources, partial(_any_target, self._usual, self._in_context), self.index
+        )
+
+    def __contains__(self, source: str) -> bool:
+        return source in self._usual or source in self._in_context
+
+    def exact(self, source: str, context: str | None) -> str | None:
+        """That of another context serves only if none is named, and all contexts agree."""
+        others = self._in_context.get(source, {})
+        if context is None and source not in self._usual and len(set(others.values())) == 1:
+            return next(iter(others.values()))
+        return others[context] if context in others else self._usual.get(source)
+
+    def near(self, source: str, context: str | None) -> list[str]:
+        if (target := self.exact(source, context)) is not None:
+            return [target]
+        return list(dict.fromkeys(self._in_context[source].values()))
+
+
+def _any_target(usual: dict[str, str], in_context: dict[str, dict[str, str]], source: str) -> str:
+    return usual.get(source) or next(iter(in_context[source].values()))
 
 
 _in_use = WeakValueDictionary[object, _Pairs]()  # so that all sets of options share one index
@@ -44,15 +79,17 @@ _in_use = WeakValueDictionary[object, _Pairs]()  # so that all sets of options s
 
 class Memory:
     def __init__(
-        self, model: TextModel, options: DecodeOptions, constraints: Constraints, plan: Plan
+        self,
+        model: TextModel,
+        options: DecodeOptions,
+        constraints: Constraints,
+        variants: Variants,
+        treatment: Treatment,
     ) -> None:
         metadata, path = model.metadata, str(options.translation_memory)
         if metadata.modality != "text":
             raise UsageError("--translation-memory matches text, and this model reads none")
-        languages = (
-            options.source_lang or metadata.source_lang,
-            options.target_lang or metadata.target_lang,
-        )
+        languages = model.language_codes(options)
         key = path, version(path), options.file_encoding, languages
         self._pairs = _in_use[key] = _in_use.get(key) or _Pairs(
             read_translations(path, options.file_encoding, languages)
@@ -60,18 +97,28 @@ class Memory:
         if not self._pairs.sources:
             model.warn_once(f"{path} has no finished translations, so it changes nothing")
         given = {n: v for n in MEMORY_DEFAULTS if (v := getattr(options, n)) is not None}
-        values = MEMORY_DEFAULTS | metadata.tuned.get(MEMORY, {}) | given
+        # Where the output is checked against the differences, the memory can pull harder.
+        self.is_checked = not options.plain
+        values = MEMORY_DEFAULTS | ({"memory_reward": CHECKED_REWARD} if self.is_checked else {})
+        values |= metadata.tuned.get(MEMORY, {}) | given
         self._reward, self._threshold = values["memory_reward"], values["memory_threshold"]
         self._model, self._options, self._constraints = model, options, constraints
-        self._plan, self._ids = plan, lru_cache(4096)(model.output_tokenizer(options).encode)
+        self._plan_of, self._keeps_placeholders = variants.plan_of, treatment.protects
+        self._ids, plan = lru_cache(4096)(model.output_tokenizer(options).encode), variants.usual
         self._usual_cap = replace(plan, options=replace(plan.options, max_length=None)).cap
 
     def has(self, text: str) -> bool:
-        return one_spacing(text) in self._pairs.targets
+        return one_spacing(text) in self._pairs
 
-    def exact(self, source: Source, text: str) -> Source | None:
+    def quoted(self, piece: str) -> str:
+        return self._pairs.habits.quoted(piece) if self.is_checked and self._reward else piece
+
+    def is_exact(self, text: str, context: str | None) -> bool:
+        return self._pairs.exact(one_spacing(text), context) is not None
+
+    def exact(self, source: Source, text: str, context: str | None) -> Source | None:
         """The source with its stored translation forced on it, unless that breaks its steering."""
-        if (target := self._pairs.targets.get(text := one_spacing(text))) is None:
+        if (target := self._pairs.exact(text := one_spacing(text), context)) is None:
             return None
         ids, spelt = (*self._ids(target), self._model.metadata.end_id), self._model.targets.text
         heads = source.heads or range(len(source.terms))
@@ -79,10 +126,12 @@ class Memory:
             head for head, term in zip(heads, source.terms, strict=True) if spelt(term) in target
         }
         forced = replace(source, prefix=ids, terms=(), heads=(), match=Match(text, target, 1.0))
+        plan = self._plan_of(forced)
         is_allowed = (
             met == set(heads)
             and target.startswith(spelt(source.prefix))
-            and (self._options.min_length or 0) <= len(ids) <= self._plan.cap(forced)
+            and (plan.options.min_length or 0) <= len(ids) <= plan.cap(forced)
+            and not (self._keeps_placeholders and placeholders(text) != placeholders(target))
             and not self._constraints.is_banned(ids)
             and not any(stop in target for stop in self._constraints.stop_texts)
             and not (self._options.exclude_source and one_spacing(target) == text)
@@ -93,6 +142,7 @@ class Memory:
         self,
         source: Source,
         text: str,
+        context: str | None,
         encode: Callable[[str], Source],
         as_written: Callable[[str], str] = str,
     ) -> Source:
@@ -100,22 +150,27 @@ class Memory:
         pairs, words, tokens = self._pairs, set(words_of(text)), list[tuple[int, int, float]]()
         nearest = pairs.index.nearest(one_spacing(text), _MOST_MATCHES, self._threshold)
         matches = [
-            Match(stored := pairs.sources[place], pairs.targets[stored], min(similarity, _NEAREST))
+            Match(pairs.sources[place], target, min(similarity, _NEAREST))
             for place, similarity in nearest
+            for target in pairs.near(pairs.sources[place], context)
         ]
-        neighbours = list[Source]()
+        neighbours, unmatched = list[Source](), {w for w in words if w.isalpha() and len(w) > 2}
         for match, weight in zip(matches, _weights(matches), strict=True):
-            is_close = match is matches[0] and match.similarity >= _CLOSE
+            is_close = match is matches[0] and (match.similarity >= _CLOSE or self.is_checked)
             if self._reward and (is_close or weight >= _STRONG):
                 with suppress(InputError):  # the model cannot read the match's source
                     neighbour = encode(as_written(match.source))
                     neighbours += self._scorable(neighbour, as_written(match.target), source)
             # A name or a number that only the match's source has would be wrong here.
             foreign = {word for word in words_of(match.source) if word.isalnum()} - words
+            if self.is_checked and (fresh := unmatched.intersection(words_of(match.source))):
+                weight, unmatched = max(weight, _FRESH), unmatched - fresh
             tokens += [(NO_TOKEN, 0, 0.0)] * CONTEXT
             tokens += self._rewards(as_written(match.target), foreign, weight)
         best = matches[0] if matches else None
         del tokens[_MOST_TOKENS:]
+        for word, dice in pairs.habits.words_for(text).items() if best and self.is_checked else ():
+            tokens += [(_APART, 0, 0.0), *self._rewards(word, set(), _HABITUAL * dice)]
         places, rewards = tuple(row[:2] for row in tokens), tuple(row[2] for row in tokens)
         return replace(
             source, matches=places, rewards=rewards, neighbours=tuple(neighbours), match=best

@@ -2,19 +2,22 @@
 
 import difflib
 import logging
-from collections.abc import Sequence
+import re
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import cache, cached_property, partial
 from itertools import chain
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from beamcli.declaration import flag_name
+from beamcli.declaration import as_flags, flag_name, without
 from beamcli.errors import ModelError, UsageError
 from beamcli.options import LANGUAGE_MODEL_CAP, DecodeOptions
 from beamcli.pipeline.media import MediaEncoder
 from beamcli.search.spelling import Spelling
 from beamcli.store.metadata import Metadata
+from beamcli.text.languages import Languages, closest_code, languages_in, name_of, short_code
 from beamcli.text.losses import Losses
+from beamcli.text.masking import SYNTAX
 from beamcli.text.sources import SourceEncoder
 from beamcli.text.targets import TargetDecoder, TargetEncoder
 from beamcli.text.templates import (
@@ -29,6 +32,9 @@ from beamcli.text.tidying import NOT_TEXT
 from beamcli.text.tokenizers import Tokenizer, spelt
 
 log = logging.getLogger(__name__)
+
+_LANGUAGE_FLAGS = ("source_lang", "target_lang")
+_PAIR_IN_NAME = re.compile(r"\b([a-z]{2})-([a-z]{2})(\.\w+)?$")
 
 
 class Frame(NamedTuple):
@@ -62,6 +68,9 @@ class TextModel:
         )
         self.targets = TargetDecoder(self.tokenizer, first.silent_ids, first.is_language_model)
         self.losses = Losses(self.tokenizer.source)
+        # As in opus-mt-en-de, whose files do not say what it translates
+        named = _PAIR_IN_NAME.search(first.name) or _PAIR_IN_NAME.search(first_name)
+        self.named_pair: Languages = (named[1], named[2]) if named else (None, None)
         self.warn_once = cache(partial(log.warning, "%s"))  # a sweep prepares many sets of options
 
     @property
@@ -73,25 +82,72 @@ class TextModel:
     def spelling(self) -> Spelling:
         return Spelling(self.targets.added_texts)
 
-    def prompt(self, options: DecodeOptions) -> str:
-        return self.metadata.prompt if options.prompt is None else options.prompt
+    @cached_property
+    def markup_ids(self) -> frozenset[int]:
+        texts = enumerate(self.targets.added_texts)
+        return frozenset(token for token, text in texts if SYNTAX.search(text))
 
-    def translates(self, options: DecodeOptions) -> bool:
-        """By the prompt, or else by its language codes, its layout or its length ratio."""
+    def prompt(self, options: DecodeOptions) -> str:
+        """The user's, or else the one that the model lists for the languages that are asked for."""
         metadata = self.metadata
-        prompt = self.prompt(options) + (options.template or "") + (options.system or "")
-        if (
-            options.choices
-            or metadata.modality != "text"
-            or (metadata.is_language_model and not prompt)
-        ):
-            return False
-        is_marian = bool(metadata.architecture) and metadata.tokenizer == "pair.json"
-        by_model = bool(metadata.languages) or is_marian or (metadata.length_ratio or 0) >= 0.5
-        return "translat" in prompt.lower() if prompt else by_model
+        if options.prompt is not None:
+            return options.prompt
+        if options.target_lang is None or metadata.languages or not metadata.prompts:
+            return metadata.prompt
+        pairs = {prompt: languages_in(prompt) for prompt in metadata.prompts}
+        for prompt, pair in pairs.items():
+            if pair[1] and not _contradicted(options, pair):
+                return prompt
+        if not (known := [":".join(map(str, pair)) for pair in pairs.values() if all(pair)]):
+            return metadata.prompt
+        asked = as_flags({"source_lang": options.source_lang, "target_lang": options.target_lang})
+        raise UsageError(
+            f"this model lists no prompt for {asked}, but only for {', '.join(known)}; for other "
+            "languages, give --prompt"
+        )
+
+    def with_prompt(self, options: DecodeOptions, prompt: str) -> DecodeOptions:
+        """A line's own prompt also replaces the language flags that stand for a prompt."""
+        if prompt != self.prompt(options) and not self.metadata.languages:
+            options = without(options, _LANGUAGE_FLAGS)
+        return replace(options, prompt=prompt)
+
+    def language_codes(self, options: DecodeOptions) -> tuple[str | None, str | None]:
+        """Of the source and the target, as the user or else the archive gives them."""
+        return (
+            options.source_lang or self.metadata.source_lang,
+            options.target_lang or self.metadata.target_lang,
+        )
+
+    def own_codes(self, options: DecodeOptions) -> dict[str, Any]:
+        """The languages by option, in the codes of the model's tokens, for an archive to keep."""
+        known = self.metadata.languages
+        codes = (code and _own_code(code, known) for code in self.language_codes(options))
+        return dict(zip(_LANGUAGE_FLAGS, codes, strict=True))
 
     def frame(self, options: DecodeOptions) -> Frame:
-        return make_frame(self.metadata, options.source_lang, options.target_lang)
+        slots = {entry for template in self.metadata.frame_templates for entry in template}
+        given = {name: getattr(options, name) for name in _LANGUAGE_FLAGS}
+        for name in _LANGUAGE_FLAGS:
+            if given[name] is not None and not slots & {name, f"{name}?"}:
+                self._check_language(options, name)
+                given[name] = None
+        return make_frame(self.metadata, **given)
+
+    def _check_language(self, options: DecodeOptions, name: str) -> None:
+        """A model with no token for it takes the flag if that says what it does anyway."""
+        flag, given = flag_name(name), getattr(options, name)
+        instructions = f"{self.prompt(options)} {options.template or ''} {options.system or ''}"
+        is_instructed = bool(instructions.strip()) and self.metadata.modality == "text"
+        pair = languages_in(instructions) if is_instructed else self.named_pair
+        if not (is_instructed or all(pair)):
+            raise UsageError(f"this model takes no {flag}; leave it out")
+        if short_code(given) is None:
+            raise UsageError(f"{flag} {given!r} is no language; give a code such as de, or a name")
+        if name in _contradicted(options, pair):
+            known = name_of(pair[_LANGUAGE_FLAGS.index(name)] or "")
+            subject = "the prompt asks for" if is_instructed else "this model has only"
+            raise UsageError(f"{flag} is {given}, but {subject} {known}")
 
     def chats(self, options: DecodeOptions) -> bool:
         is_asked = options.chat or options.system is not None
@@ -171,6 +227,16 @@ class TextModel:
         return TargetDecoder(spelt(self.tokenizer, options.output_as, []), [self.metadata.end_id])
 
 
+def _contradicted(options: DecodeOptions, pair: Languages) -> list[str]:
+    """The language flags that name other languages than these."""
+    given = ((name, getattr(options, name)) for name in _LANGUAGE_FLAGS)
+    return [
+        name
+        for (name, asked), known in zip(given, pair, strict=True)
+        if asked and known and short_code(asked) != short_code(known)
+    ]
+
+
 def _tokens(tokenizer: Tokenizer, metadata: Metadata) -> tuple[object, ...]:
     vocabularies = tokenizer.fingerprint, tokenizer.source.fingerprint
     return (
@@ -190,8 +256,6 @@ def make_frame(metadata: Metadata, source_lang: str | None, target_lang: str | N
     slots = {entry for template in templates for entry in template}
     tokens: dict[int | str, list[int]] = {}
     for option, given in (("source_lang", source_lang), ("target_lang", target_lang)):
-        if given is not None and not slots & {option, f"{option}?"}:
-            raise UsageError(f"this model takes no {flag_name(option)}; leave it out")
         code = getattr(metadata, option) if given is None else given
         is_filled = code is not None or option in slots
         tokens[option] = tokens[f"{option}?"] = (
@@ -201,9 +265,13 @@ def make_frame(metadata: Metadata, source_lang: str | None, target_lang: str | N
     return Frame(*(list(chain(*part)) for part in parts))
 
 
+def _own_code(code: str, known: Collection[str]) -> str | None:
+    return code if code in known else closest_code(code, known)
+
+
 def _token(metadata: Metadata, option: str, code: str | None) -> int:
-    if code in metadata.languages:
-        return metadata.languages[code]
+    if own := code and _own_code(code, metadata.languages):
+        return metadata.languages[own]
     codes, flag = list(metadata.languages), flag_name(option)
     start = (code or "en").lower().strip("><_")[:3]
     alike = [known for known in codes if known.lower().startswith(start)]

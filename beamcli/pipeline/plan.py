@@ -1,6 +1,6 @@
 """Checking a user's options against a model, and settling them with its defaults into a plan."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -28,7 +28,6 @@ def make_plan(
     model: TextModel,
     engine: Capabilities,
     rules: Sequence[Rule] = (),
-    avoided: Collection[int] = (),
     longest_choice: int = 0,
 ) -> Plan:
     metadata = model.metadata
@@ -50,7 +49,7 @@ def make_plan(
         start_id=start_id,
         lead_ids=tuple(lead_ids),
         end_id=metadata.end_id,
-        forbidden_ids=(*metadata.forbidden_ids, *sorted(avoided)),
+        forbidden_ids=tuple(metadata.forbidden_ids),
         rules=tuple(rules),
         cut_at_cap=(metadata.is_language_model or metadata.modality != "text")
         and not longest_choice,

@@ -1,14 +1,14 @@
 """The one path of decoding and scoring: windows of items in, results out, in order."""
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate, islice
 from threading import Event
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from beamcli.declaration import given_files
-from beamcli.engine.interface import Batches, Outcome, Scheduler, gather
+from beamcli.engine.interface import Batches, Outcome, Plan, Scheduler, gather
 from beamcli.errors import InputError, RunError
 from beamcli.io.files import version
 from beamcli.options import DecodeOptions, ScoreOptions
@@ -18,6 +18,7 @@ from beamcli.pipeline.model import TextModel
 from beamcli.pipeline.relevance import with_recommended
 from beamcli.pipeline.scoring import Scoring
 from beamcli.results import Result
+from beamcli.text.sources import Source
 
 Item = TypeVar("Item")
 _KEPT_PLANS = 8
@@ -44,6 +45,9 @@ class Pipeline:
         self._prepared.append((key, front_end))
         return front_end
 
+    def decoding(self, options: DecodeOptions) -> Decoding:
+        return cast(Decoding, self.prepare(options))
+
     def run(
         self,
         front_end: FrontEnd,
@@ -60,8 +64,7 @@ class Pipeline:
             for lines, batches in _one_ahead(started) if read_ahead else started:
                 _finish(front_end, lines, batches, progress)
                 while waiting := [line for line in lines if line.sources]:
-                    sources = [line.sources for line in waiting]
-                    batches = self.scheduler.submit(front_end.plan, sources, abandoned)
+                    batches = self._submit(front_end, waiting, abandoned)
                     _finish(front_end, waiting, batches, lambda lines: None)
                 results = [line.result for line in lines]
                 for index, line in enumerate(lines):
@@ -84,11 +87,25 @@ class Pipeline:
                 lines.append(front_end.read(item, line_id))
                 if is_last := bool(lines[-1].error) and front_end.stops_at_error:
                     break
-            sources = [line.sources for line in lines]
-            yield lines, self.scheduler.submit(front_end.plan, sources, abandoned)
+            yield lines, self._submit(front_end, lines, abandoned)
             if is_last:
                 return
             first_id += len(window)
+
+    def _submit(self, front_end: FrontEnd, lines: list[Line], abandoned: Event) -> Batches:
+        """Each source under its own plan. The places count the sources of all lines."""
+        places, by_plan = defaultdict[Plan, list[int]](list), dict[Plan, list[list[Source]]]()
+        numbered = ((row, source) for row, line in enumerate(lines) for source in line.sources)
+        for place, (row, source) in enumerate(numbered):
+            places[plan := front_end.plan_of(source)].append(place)
+            if plan not in by_plan:
+                by_plan[plan] = [[] for _ in lines]
+            by_plan[plan][row].append(source)
+        return {
+            future: [places[plan][index] for index in batch]
+            for plan, sources in by_plan.items()
+            for future, batch in self.scheduler.submit(plan, sources, abandoned).items()
+        }
 
 
 def _finish(
@@ -108,7 +125,10 @@ def _finish(
     answers = iter(gather(batches, finish_batch))
     progress(len(lines) - len(last_of_lines))
     for line in lines:
-        outcomes = list(islice(answers, len(line.sources)))
+        outcomes = [
+            Outcome((), None) if source.is_spare and isinstance(answer, RunError) else answer
+            for source, answer in zip(line.sources, answers, strict=False)
+        ]
         if error := next((answer for answer in outcomes if isinstance(answer, RunError)), None):
             line.error = RunError(error.message, line.number)
         line.searched, line.sources = line.sources, []

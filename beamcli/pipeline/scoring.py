@@ -2,23 +2,23 @@
 
 from dataclasses import replace
 from functools import lru_cache
+from itertools import islice
 
-from beamcli.engine.interface import Capabilities, Outcome
+from beamcli.engine.interface import Capabilities
 from beamcli.errors import InputError, UsageError
 from beamcli.io.pairs import Request, Target
 from beamcli.options import DecodeOptions
 from beamcli.pipeline.front_end import FrontEnd, Line
+from beamcli.pipeline.joining import joined
 from beamcli.pipeline.model import TextModel
 from beamcli.pipeline.plan import make_plan
 from beamcli.pipeline.relevance import check_scorable
-from beamcli.results import EMPTY_HYPOTHESIS, Result
-from beamcli.text.sources import SourceEncoder
+from beamcli.pipeline.rounds import Rounds
+from beamcli.pipeline.variants import SCORING_ROWS
+from beamcli.results import EMPTY_HYPOTHESIS, Hypothesis, Result
+from beamcli.text.sources import Source, SourceEncoder
 from beamcli.text.targets import TargetEncoder
 from beamcli.text.tidying import NOT_TEXT, tidy
-
-# Batches the size of this beam's: large enough for efficient products, and small enough that
-# little is padding and the workers finish together.
-_ROWS = 14
 
 
 class Scoring(FrontEnd):
@@ -29,14 +29,14 @@ class Scoring(FrontEnd):
             options,
             model.metadata.modality != "text",
         )
-        self.plan = replace(make_plan(options, model, engine), rows=_ROWS)
+        self.plan = replace(make_plan(options, model, engine), rows=SCORING_ROWS)
         self._texts, self._encoders = model.target_decoder(options), lru_cache(16)(self._prepare)
         self._encoders(model.prompt(options), False, True)
 
     def _prepare(
         self, prompt: str, is_cut: bool, has_source: bool
     ) -> tuple[SourceEncoder, TargetEncoder]:
-        options = replace(self._options, prompt=prompt)
+        options = self._model.with_prompt(self._options, prompt)
         if not (
             has_source or prompt or options.template or options.chat or options.system is not None
         ):
@@ -65,51 +65,68 @@ class Scoring(FrontEnd):
         has_text = request.source.strip() or any(t.text.strip() or t.ids for t in targets)
         if has_text and targets and not all(target.ids == () for target in targets):
             try:
-                self._encode(line, request, prompt)
+                line.rounds = self._scored(line, request, prompt)
+                self.complete(line, None)
             except (InputError, UsageError) as error:  # the latter for a record's own prompt
                 line.error = InputError(error.message, request.line)
         return line
 
-    def complete(self, line: Line, outcomes: list[Outcome]) -> None:
-        ((scored, expected_length, *_),) = outcomes
-        hypotheses = tuple(
-            replace(found, text=given.text, finished=given.finished, group=given.group)
-            for found, given in zip(scored, line.result.hypotheses, strict=True)
-        )
-        line.result = replace(line.result, hypotheses=hypotheses, expected_length=expected_length)
+    def _scored(self, line: Line, request: Request, prompt: str) -> Rounds[Result]:
+        """A target that was decoded in parts is scored in those, each under its own source."""
+        encoder, encoding = self._encoders(prompt, request.truncated, bool(request.source.strip()))
+        sources, targets = dict[str, Source](), dict[str, list[list[int]]]()
+        places: list[list[tuple[str, int, bool]]] = []  # each part's source, rank there and cut
+        for target in request.targets:
+            places.append([])
+            for text, given in self._parts(target, request):
+                if text not in sources:
+                    sources[text], targets[text] = _encoded(encoder, text, request.line), []
+                taken = len(sources[text].ids) - 1 if self._model.metadata.is_language_model else 0
+                ids, is_cut = (
+                    encoding.fit(given, taken) if given else encoding.encode(target.text, taken)
+                )
+                places[-1].append((text, len(targets[text]), is_cut))
+                targets[text].append(ids or [self._model.metadata.end_id])  # an empty continuation
+        answers = yield [replace(sources[text], targets=tuple(targets[text])) for text in sources]
+        outcomes = dict(zip(sources, answers, strict=True))
 
-    def _encode(self, line: Line, request: Request, prompt: str) -> None:
-        encoder, targets = self._encoders(prompt, request.truncated, bool(request.source.strip()))
-        try:
-            source = encoder.encode(request.source, request.line, even_if_blank=True)
-        except InputError as error:
-            raise InputError(f"its source: {error.message}") from None
-        line.result = replace(line.result, source_length=source.length, truncated=source.truncated)
-        taken = len(source.ids) - 1 if self._model.metadata.is_language_model else 0
-        encoded = (
-            targets.fit(self._checked_ids(target, request.vocabulary), taken)
-            if target.ids
-            else targets.encode(target.text, taken)
-            for target in request.targets
+        def hypothesis(target: Target, parts: list[tuple[str, int, bool]]) -> Hypothesis:
+            found = [outcomes[text].hypotheses[rank] for text, rank, _ in parts]
+            whole = joined(found, self.plan.ranking.method)
+            finished = target.finished and not any(is_cut for *_, is_cut in parts)
+            kept = {"text": target.text, "group": target.group, "parts": target.parts}
+            return replace(whole, finished=finished, **kept)  # type: ignore[arg-type]
+
+        firsts = [text for text, *_ in places[0]]
+        lengths = [outcomes[text].expected_length for text in firsts]
+        cuts = [is_cut for parts in places for *_, is_cut in parts]
+        return replace(
+            line.result,
+            hypotheses=tuple(map(hypothesis, request.targets, places)),
+            expected_length=None if None in lengths else sum(filter(None, lengths)),
+            source_length=sum(sources[text].length for text in firsts),
+            truncated=any(cuts) or any(source.truncated for source in sources.values()),
         )
-        ids, cuts = zip(*encoded, strict=True)
-        ids = tuple(row or [self._model.metadata.end_id] for row in ids)  # an empty continuation
-        given = tuple(
-            replace(EMPTY_HYPOTHESIS, text=t.text, finished=t.finished and not cut, group=t.group)
-            for t, cut in zip(request.targets, cuts, strict=True)
-        )
-        line.sources = [replace(source, targets=ids)]
-        line.result = replace(
-            line.result, hypotheses=given, truncated=source.truncated or any(cuts)
-        )
+
+    def _parts(self, target: Target, request: Request) -> list[tuple[str, list[int] | None]]:
+        """Each one's source, with its ids if the target has any."""
+        if not target.ids:
+            return [(request.source, None)]
+        ids = iter(self._checked_ids(target, request.vocabulary))
+        parts = target.parts or [(request.source, len(target.ids))]
+        return [(source, list(islice(ids, length))) for source, length in parts if length]
 
     def _checked_ids(self, target: Target, vocabulary: str | None) -> list[int]:
         assert target.ids
         tokenizer, advice = self._model.tokenizer, "--by-text scores the text instead"
         if vocabulary not in (None, tokenizer.fingerprint) or max(target.ids) >= tokenizer.size:
             raise InputError(f"its ids are of another vocabulary than this model's; {advice}")
+        if target.is_edited:
+            raise InputError(f"its source or text was changed after it was decoded; {advice}")
+        if target.parts:
+            return list(target.ids)
         if self._model.metadata.end_id in target.ids[:-1]:
-            raise InputError(f"it was decoded sentence by sentence; {advice}")
+            raise InputError(f'it was decoded sentence by sentence, and has no "parts"; {advice}')
         spelt, is_stopped = (
             tidy(self._texts.text(target.ids)),
             target.ids[-1] != self._model.metadata.end_id,
@@ -117,3 +134,10 @@ class Scoring(FrontEnd):
         if spelt != target.text and not (is_stopped and spelt.startswith(target.text)):
             raise InputError(f"its ids do not spell its text; {advice}")
         return list(target.ids)
+
+
+def _encoded(encoder: SourceEncoder, text: str, number: int) -> Source:
+    try:
+        return encoder.encode(text, number, even_if_blank=True)
+    except InputError as error:
+        raise InputError(f"its source: {error.message}") from None

@@ -7,13 +7,14 @@ The search requires that token as a term and allows it once, and it is then swap
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
+from beamcli.errors import InputError
 from beamcli.pipeline.model import TextModel
 from beamcli.results import Hypothesis
 from beamcli.search.rules import NO_TOKEN
-from beamcli.text.losses import Losses
 from beamcli.text.masking import BREAK, ITEM, Masked
 from beamcli.text.sources import Source
 from beamcli.text.words import is_letter, is_unspaced
@@ -52,33 +53,40 @@ class Cast(NamedTuple):
             left = "" if is_apart else " "
             return left + words[item[0]].word + (" " if after and is_letter(after) else "")
 
-        return ITEM.sub(word, self.sentence)
+        return ITEM.sub(word, self.sentence) if self.items else self.sentence
 
-    def required_of(self, source: Source) -> Source:
+    def required_of(self, source: Source, avoided: Sequence[int] = ()) -> Source:
         tokens = [stand_in.token for stand_in in self.stand_ins]
         in_order = [token for token, ordered in zip(tokens, self.ordered, strict=True) if ordered]
         follows = {later: earlier for earlier, later in pairwise(in_order)}
         guards = [(token, follows.get(token, NO_TOKEN)) for token in tokens]
         # A token that must follow itself can never be written.
-        guards += [(twin, twin) for stand_in in self.stand_ins for twin in stand_in.look_alikes]
+        twins = (twin for stand_in in self.stand_ins for twin in stand_in.look_alikes)
+        guards += [(token, token) for token in (*twins, *avoided)]
         terms = source.terms + tuple((token,) for token in tokens)
         return replace(source, terms=terms, guards=tuple(guards))
 
 
 class StandIns:
-    def __init__(
-        self, model: TextModel, losses: Losses, is_banned: Callable[[Sequence[int]], bool]
-    ) -> None:
-        self._targets, spellings = model.targets, dict[str, list[int]]()
-        texts, forbidden = model.targets.added_texts, set(model.metadata.forbidden_ids)
+    def __init__(self, model: TextModel, is_banned: Callable[[Sequence[int]], bool]) -> None:
+        self._model, self._targets, self._is_banned = model, model.targets, is_banned
+
+    @cached_property
+    def _all(self) -> list[StandIn]:
+        spellings, found = dict[str, list[int]](), []
+        texts, forbidden = self._targets.added_texts, set(self._model.metadata.forbidden_ids)
         for token, text in enumerate(texts):
             if token not in forbidden:
                 spellings.setdefault(text.strip(), []).append(token)
-        self._all = []
         for word in _WORDS:
             tokens = sorted(spellings.get(word, ()), key=lambda token: texts[token] == word)
-            if tokens and not is_banned(tokens[:1]) and not any(losses.find(word)):
-                self._all.append(StandIn(word, tokens[0], tuple(tokens[1:])))
+            if (
+                tokens
+                and not self._is_banned(tokens[:1])
+                and not any(self._model.losses.find(word))
+            ):
+                found.append(StandIn(word, tokens[0], tuple(tokens[1:])))
+        return found
 
     def free_of(self, text: str) -> list[StandIn]:
         """Those that cannot be mistaken for a part of this text."""
@@ -88,6 +96,8 @@ class StandIns:
         """`context` is all other text that its output must hold."""
         items = ITEM.findall(sentence)
         free, stand_ins = self.free_of(sentence + context) if items else [], []
+        if len(items) > min(len(free), MOST_ITEMS):
+            raise InputError("has more pieces to protect than there are stand-ins")
         for item in items:
             is_number = bool(_NUMBER.fullmatch(masked.restored(item)))
             free.remove(chosen := next((s for s in free if s.word.isdigit() == is_number), free[0]))

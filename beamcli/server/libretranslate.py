@@ -8,10 +8,11 @@ from typing import Any
 from fastapi import HTTPException, Request
 
 from beamcli.errors import InputError, UsageError
+from beamcli.pipeline.treatment import Treatment
 from beamcli.server.guard import check_key
 from beamcli.server.requests import read_list, read_object, read_source
 from beamcli.server.service import Service
-from beamcli.text.languages import NAMES, common_language
+from beamcli.text.languages import closest_code, name_of, short_code
 
 _NOT_PROSE = r"(?is)<(script|style|pre|code)\b.*?</\1>|<!--.*?-->"
 
@@ -27,7 +28,7 @@ class LibreTranslate:
             return sorted(self._targets.keys() - {code}) if code in self._sources else []
 
         codes = sorted({*self._sources, *self._targets})
-        return [{"code": c, "name": NAMES.get(c, c), "targets": targets(c)} for c in codes]
+        return [{"code": c, "name": name_of(c), "targets": targets(c)} for c in codes]
 
     async def translate(self, request: Request) -> dict[str, Any]:
         is_object = (await request.body()).lstrip().startswith(b"{")  # as from `curl -d`
@@ -104,22 +105,18 @@ def _languages(service: Service) -> tuple[dict[str, dict[str, Any]], dict[str, d
     if service.modality != "text":
         return {}, {}
     if service.server.languages:
-        source, target = service.server.languages.split(":")
-        return {source: {}}, {target: {}}
+        given = service.server.languages.split(":")
+        return {given[0]: {}}, {given[1]: {}}
     slots = {entry for template in model.metadata.frame_templates for entry in template}
     if {"source_lang", "target_lang"} <= slots:
         # A language goes by the model's own code too, which a rare one must.
         codes = {code: code for code in model.metadata.languages}
-        codes |= {common_language(code) or code: code for code in sorted(codes, reverse=True)}
+        shorts = {short for short in map(short_code, codes) if short and len(short) == 2}
+        codes |= {short: own for short in shorts if (own := closest_code(short, codes))}
         sources, targets = (
             {short: {slot: code} for short, code in codes.items()}
             for slot in ("source_lang", "target_lang")
         )
         return sources, targets
-    by_name = {name: code for code, name in NAMES.items()}
-    asked = re.search(r"(\w+) (?:in)?to (\w+)", model.prompt(defaults))
-    named = re.search(r"\b([a-z]{2})-([a-z]{2})(\.\w+)?$", (service.decoder.where.model or [""])[0])
-    pair = [by_name.get(name) for name in asked.groups()] if asked else named and named.groups()[:2]
-    if pair and all(code in NAMES for code in pair):
-        return {str(pair[0]): {}}, {str(pair[1]): {}}
-    return {}, {}
+    source, target = Treatment(model, defaults).languages
+    return ({source: {}}, {target: {}}) if source and target else ({}, {})

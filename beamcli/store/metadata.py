@@ -107,6 +107,10 @@ class Metadata:
         return self.architecture == BRIDGED
 
     @property
+    def is_marian(self) -> bool:
+        return bool(self.architecture) and self.tokenizer == "pair.json"
+
+    @property
     def is_built_in(self) -> bool:
         return self.architecture in (BUILT_IN, LANGUAGE_MODEL)
 

@@ -1,31 +1,76 @@
-"""Language codes, which each model and file format spells in its own way."""
+"""Languages, which each model, file format and user spells in their own way."""
 
-# The three-letter codes whose first two letters are not the two-letter code
-_IRREGULAR_CODES = {
-    **{"ben": "bn", "bul": "bg", "ces": "cs", "est": "et", "fil": "tl", "jpn": "ja", "kan": "kn"},
-    **{"kaz": "kk", "mal": "ml", "mar": "mr", "pol": "pl", "por": "pt", "slk": "sk", "spa": "es"},
-    **{"swe": "sv", "tur": "tr"},
-}
+import re
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import Any
 
+Languages = tuple[str | None, str | None]  # of the source and the target, as short codes
 
-def two_letters(code: str | None) -> str | None:
-    """Of de, de_DE or deu_Latn."""
-    return code and _IRREGULAR_CODES.get(code[:3], code[:2])
-
-
-_COMMON = """
-ar/arb/Arabic bg/bul/Bulgarian bn/ben/Bengali ca/cat/Catalan cs/ces/Czech da/dan/Danish
-de/deu/German el/ell/Greek en/eng/English es/spa/Spanish et/est/Estonian fa/pes/Persian
-fi/fin/Finnish fr/fra/French he/heb/Hebrew hi/hin/Hindi hu/hun/Hungarian id/ind/Indonesian
-it/ita/Italian ja/jpn/Japanese ko/kor/Korean lt/lit/Lithuanian nl/nld/Dutch pl/pol/Polish
-pt/por/Portuguese ro/ron/Romanian ru/rus/Russian sk/slk/Slovak sl/slv/Slovenian sv/swe/Swedish
-th/tha/Thai tr/tur/Turkish uk/ukr/Ukrainian ur/urd/Urdu vi/vie/Vietnamese zh/zho/Chinese
-"""
-_ROWS = [entry.split("/") for entry in _COMMON.split()]
-NAMES = {short: name for short, _, name in _ROWS}
-_SHORT = {code: short for short, long, _ in _ROWS for code in (short, long)}
+_NAME = r"((?:(?:Brazilian|European|Simplified|Traditional) )?[^\W\d_]{3,})"
+_FROM = re.compile(rf"(?i)\b{_NAME}(?: text| sentence)? (?:in)?to\b|\bfrom {_NAME}")
+_INTO = re.compile(rf"(?i)\b(?:in)?to {_NAME}")
+_LABEL = re.compile(rf"{_NAME} ?:")
+_TAG = re.compile(r"<2([a-z_]{2,9})>|>>(\w+)<<")  # of MADLAD-400, and of OPUS-MT
+# langcodes knows thousands of names, and among the rarest are words such as "The" and "Answer".
+_LEAST_SPEAKERS = 200_000
 
 
-def common_language(code: str) -> str | None:
-    """The key in NAMES of de, de_DE, __de__ or deu_Latn, if it has one."""
-    return _SHORT.get(code.strip("_").partition("_")[0])
+@lru_cache(1024)
+def _parsed(text: str) -> Any:
+    import langcodes  # too slow an import for a run that names no language
+
+    text = text.strip("_<> ")
+    if langcodes.tag_is_valid(text):
+        return langcodes.get(text).prefer_macrolanguage()
+    return _named(text)
+
+
+@lru_cache(1024)
+def _named(name: str) -> Any:
+    import langcodes
+
+    try:
+        return langcodes.find(name, "en")
+    except LookupError:
+        return None
+
+
+def short_code(text: str | None) -> str | None:
+    """de, for de, deu, deu_Latn, de-DE or German. None if it is no language."""
+    return found.language if text and (found := _parsed(text)) else None
+
+
+def name_of(code: str) -> str:
+    return found.language_name() if (found := _parsed(code)) else code
+
+
+def closest_code(wanted: str, codes: Iterable[str]) -> str | None:
+    """The one of a model's codes that means the same language in the same script."""
+    if not (asked := _parsed(wanted)):
+        return None
+    usual = asked.maximize()
+
+    def distance(code: str) -> tuple[bool, ...]:
+        found = _parsed(code)
+        # NLLB has a dozen kinds of Arabic, of which only one is what "ar" stands for.
+        return found.maximize().territory != usual.territory, found.territory is not None
+
+    alike = [code for code in codes if short_code(code) == asked.language]
+    written = [code for code in alike if _parsed(code).maximize().script == usual.script]
+    return min(written or ([] if asked.script else alike), key=distance, default=None)
+
+
+def languages_in(prompt: str) -> Languages:
+    """Those that it names, as in "translate English to German: " or "English: … German:"."""
+    if tag := _TAG.search(prompt):
+        return None, short_code(tag[1] or tag[2])
+    sources, targets, labels = (_codes(pattern, prompt) for pattern in (_FROM, _INTO, _LABEL))
+    if not targets and len(set(labels)) == 2:
+        return labels[-2], labels[-1]
+    return next(iter(sources), None), next(iter(targets), None)
+
+
+def _codes(pattern: re.Pattern[str], prompt: str) -> list[str]:
+    found = (_named(match[match.lastindex or 0]) for match in pattern.finditer(prompt))
+    return [one.language for one in found if one and one.speaking_population() >= _LEAST_SPEAKERS]

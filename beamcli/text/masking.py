@@ -9,8 +9,9 @@ import html
 import re
 import unicodedata
 from bisect import bisect_right
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from beamcli.errors import InputError
 from beamcli.text.losses import Losses
@@ -74,15 +75,32 @@ _PIECE = re.compile(
 )
 # Those that a program fills by position, and tags whose other half is on another line
 _POSITIONAL = re.compile(rf"% ?{_PRINTF}|\{{(?:[:!][^{{}}]*)?\}}|</?\w")
+# Pieces that models translate well: 50%, and $3.50, but not the parameter $1
+_PROSE = re.compile(r"(?:(?<=\d)|(?<=\d\s))%(?![\w%(])|\$\d(?:[.,]?\d|\s?(?:[mb]illion|m|bn)\b)")
+# Of a tag only the name, and of an ICU plural only the argument, since the rest is translated
+_PLACEHOLDER = re.compile(r"%[^%].*|[$%#]?\{+\s*[\w.]*|\$[^\W\d]\w*|</?\w+(?=[\s/>])")
 _RUN = re.compile(  # as %s.%s or file%d
-    rf"((?<![A-Za-z0-9])[A-Za-z0-9]++|)({ITEM.pattern}(?:[!-~]{{0,3}}{ITEM.pattern})*)([A-Za-z0-9]*)"
+    rf"((?<![A-Za-z0-9])[A-Za-z0-9]++|)({ITEM.pattern}(?:[!-~]{{0,3}}{ITEM.pattern})*)"
+    r"((?:[A-Za-z0-9]|\.\d)*)"
 )
 _BESIDE_WORDS = re.compile(r"</?\w[^<>]*>|&#?\w+;|\[\^\w+\]|[*_]+")  # markup, no part of a word
 _AT_EDGE = re.compile(rf"(?:^|(?<={BREAK.pattern})){ITEM.pattern}|{ITEM.pattern}$")
+_LABEL, _DETAIL = re.compile(rf"(?:{ITEM.pattern}:\s+)+"), re.compile(rf":\s*{ITEM.pattern}\.?\Z")
+QUOTES = "\"'\u201c\u201d\u201e\u2018\u2019\u201a\u00ab\u00bb \u00a0\u202f"
+_ENCLOSURES = (
+    "()",
+    '""',
+    "''",
+    "\u201c\u201d",
+    "\u2018\u2019",
+    "\u00ab\u00bb",
+    "\u00bb\u00ab",
+    "\u201e\u201c",
+)
 _ENCLOSED = re.compile(
     "|".join(
         f"{re.escape(left)}{ITEM.pattern}{re.escape(right)}"
-        for left, right in ('""', "''", "()", "\u201c\u201d", "\u2018\u2019", "\u00ab\u00bb")
+        for left, right in map(list, _ENCLOSURES)
     )
 )
 
@@ -104,6 +122,15 @@ class Masked:
 
     def restored(self, text: str) -> str:
         return text.translate(self.pieces)
+
+    def up_to(self, end: int) -> "Masked":
+        """Its beginning, at whose end any pair that is still open closes."""
+
+        def clipped(pairs: list[Pair]) -> list[Pair]:
+            begun = (pair for pair in pairs if pair.start < end)
+            return [replace(p, end=min(p.end, end), inner=clipped(p.inner)) for p in begun]
+
+        return Masked(self.text[:end], clipped(self.pairs), self.pieces)
 
     def keeps_order(self, item: str) -> bool:
         return bool(_POSITIONAL.search(self.pieces[ord(item)]))
@@ -151,6 +178,52 @@ def mask(
         text = _without_losses(text, masked, losses)
     _take_out_pairs(text, masked, set() if keep_pairs else set(tags))
     return masked
+
+
+def placeholders(text: str) -> Counter[str]:
+    """What a program fills in or reads, without the numbers by which a translator reorders it."""
+    pieces = (piece[0] for piece in _PIECE.finditer(text))
+    found = (kept[0] for piece in pieces if (kept := _PLACEHOLDER.match(piece)))
+    return Counter(re.sub(r"\d+\$", "", piece) for piece in found)
+
+
+def sentence_proper(text: str, start: int, end: int) -> tuple[int, int]:
+    """In "%s: cannot open the file: %m", once masked, the ends are no part of the sentence."""
+    start = label.end() if (label := _LABEL.match(text, start, end)) else start
+    return start, detail.start() if (detail := _DETAIL.search(text, start, end)) else end
+
+
+def unquoted(piece: str) -> str:
+    return piece.strip(QUOTES)
+
+
+def with_items_of(text: str, items: Sequence[str], masked: Masked) -> str:
+    """A similar sentence, with these items in the places of its own. The rest is not masked."""
+    try:
+        other = mask(text, keep_pairs=True)
+    except InputError:
+        return ""
+    sentence = other.text[slice(*sentence_proper(other.text, 0, len(other.text)))]
+    free, places = list(items), {}
+    for is_strict in True, False:  # equal pieces first, and then the others in their order
+        for theirs in ITEM.findall(sentence):
+            piece = unquoted(other.restored(theirs))
+            ours = (i for i in free if not is_strict or unquoted(masked.restored(i)) == piece)
+            if ord(theirs) not in places and (item := next(ours, None)):
+                places[ord(theirs)] = item
+                free.remove(item)
+    rest = {code: re.sub("[\U000f0000-\U0010ffff]", " ", p) for code, p in other.pieces.items()}
+    sentence = sentence.translate(rest | places)
+    for item in free:  # such as a word that the vocabulary lacks
+        sentence = sentence.replace(masked.restored(item), item, 1)
+    return sentence
+
+
+def needs_masking(line: str, losses: Losses) -> bool:
+    """Whether a model could not be trusted with the line as it stands."""
+    if line.isupper() or not LETTER.search(line) or any(losses.find(line)):
+        return True
+    return any(not _PROSE.match(line, piece.start()) for piece in _PIECE.finditer(line))
 
 
 def _without_matches(line: str, pattern: re.Pattern[str], masked: Masked) -> str:

@@ -3,8 +3,10 @@
 import re
 from array import array
 from collections import defaultdict
-from collections.abc import Sequence
-from itertools import count
+from collections.abc import Iterator, Sequence
+from functools import partial, reduce
+from itertools import count, groupby
+from typing import cast
 
 import numpy as np
 from rapidfuzz.distance import Levenshtein
@@ -19,6 +21,25 @@ _MOST_POSTINGS = 200_000  # for one sentence. Its commonest words tell least, so
 def words_of(text: str) -> list[str]:
     """With each punctuation mark as a word, and so each character of a script without spaces."""
     return WORD.findall(text.lower())
+
+
+def single_changes(text: str, other: str) -> Iterator[str]:
+    """The text with one stretch of words at a time as the other has it."""
+    ours, theirs = (list(WORD.finditer(sentence)) for sentence in (text, other))
+    words = ([word[0].lower() for word in found] for found in (ours, theirs))
+    steps = Levenshtein.opcodes(*words)
+    for is_equal, run in groupby(steps, lambda step: step.tag == "equal"):
+        first, last = (stretch := list(run))[0], stretch[-1]
+        old, new = ours[first.src_start : last.src_end], theirs[first.dest_start : last.dest_end]
+        if not is_equal and any(word[0].isalnum() for word in old + new):
+            start = ours[first.src_start].start() if first.src_start < len(ours) else len(text)
+            put = other[new[0].start() : new[-1].end()] if new else ""
+            if old and new:
+                yield text[:start] + put + text[old[-1].end() :]
+            else:
+                yield " ".join(
+                    f"{text[:start]} {put} {text[old[-1].end() if old else start :]}".split()
+                )
 
 
 class SentenceIndex:
@@ -46,6 +67,14 @@ class SentenceIndex:
         similarity = Levenshtein.normalized_similarity
         found = [(similarity(words, words_of(self._sentences[i])), i) for i in self._alike(words)]
         return [(i, value) for value, i in sorted(found, reverse=True)[:most] if value >= least]
+
+    def with_words(self, words: Sequence[str]) -> Sequence[int]:
+        """The places of the sentences that have them all."""
+        if not all(word in self._numbers for word in words):
+            return []
+        spans = ((self._starts[n], self._counts[n]) for n in map(self._numbers.__getitem__, words))
+        lists = [self._postings[start : start + count] for start, count in spans]
+        return cast(Sequence[int], reduce(partial(np.intersect1d, assume_unique=True), lists))
 
     def _alike(self, words: list[str]) -> list[int]:
         """By the Dice coefficient of their words, of which the rare ones count most."""

@@ -8,6 +8,7 @@ Span = tuple[int, int]
 # sentencex keeps a quotation whole, but a model drops sentences inside one as readily as outside.
 _QUOTES = str.maketrans(dict.fromkeys('"\u201c\u201d\u201e\u00ab\u00bb', " "))
 _CLOSING = re.compile("[\"\u201c\u201d\u00ab\u00bb')\\]]*(?=\\s|$)|[\u201d\u300d\u300f]*")
+MAY_END_INSIDE = re.compile(r"[^\w ,'-].*\w", re.S)
 # Abbreviations that sentencex lacks, and those that often end a sentence but not before a number
 _NO_END = re.compile(r"(?i)\b(approx|ca|esp|incl|excl|est|ms|vs|max|min|tel)\.\Z")
 
@@ -27,6 +28,16 @@ def sentence_spans(text: str, language: str | None = None) -> list[Span]:
             cuts.append(end)
     spans = (trimmed(text, *span) for span in pairwise([*cuts, len(text)]))
     return [(start, end) for start, end in spans if start < end]
+
+
+def unwrapped(text: str) -> str:
+    """Without the line breaks that only wrap a sentence. A list of words has no sentence."""
+    end = max(map(text.rfind, ".!?"))
+
+    def spaced(found: re.Match[str]) -> str:
+        return " " if found.end() < end and text[found.end()].islower() else found[0]
+
+    return re.sub(r"(?<=[\w,;]) *+\r?\n *+", spaced, text)
 
 
 def trimmed(text: str, start: int, end: int) -> Span:

@@ -17,6 +17,16 @@ class Media(NamedTuple):
     system: str | None
 
 
+class Variant(NamedTuple):
+    """How the search of one source differs from that of its run."""
+
+    avoids_markup: bool = False  # so that it invents no placeholder or tag
+    avoids_unknown: bool = False
+    no_repeat_ngram: int | None = None
+    prune: float | None = None
+    limits: tuple[int | None, int | None] | None = None  # in place of the least and most tokens
+
+
 @dataclass(frozen=True)
 class Source:
     ids: list[int]  # all that the encoder reads; empty for a blank line
@@ -36,6 +46,8 @@ class Source:
     targets: tuple[list[int], ...] = ()  # to be scored, in place of a search
     tail: int = 0  # a template's tokens after the sentence
     media: Media | None = None  # what the model reads in place of `ids`
+    variant: Variant = Variant()
+    is_spare: bool = False  # its line has an output already, so a failure of this one is no error
 
     @property
     def stored_output(self) -> str | None:

@@ -25,6 +25,12 @@ def one_spacing(text: str) -> str:
     return " ".join(unicodedata.normalize("NFC", text).split())
 
 
+def space_between(before: str, after: str) -> str:
+    """What goes between two translated sentences."""
+    is_wide = before and unicodedata.east_asian_width(before[-1]) in ("W", "F")
+    return "" if is_wide or not before or not after else " "
+
+
 def is_copy(source: str, output: str) -> bool:
     """Whether more than half of the output's words are words of its source."""
     source_words, words = set(source.split()), output.split()

@@ -157,7 +157,7 @@ def test_truncate_cuts_with_a_warning(decode):
 
 
 def test_output_at_the_cap_is_flagged_and_counted(decode):
-    code, out, err = decode("loop\na\nloop b\n", "-f", "jsonl", "-b", 1)
+    code, out, err = decode("loop\na\nloop b\n", "-f", "jsonl", "-b", 1, "--no-repair")
     best = [record["hypotheses"][0] for record in records(out)]
     assert [(hypothesis["length"], hypothesis["finished"]) for hypothesis in best] == [
         (16, False),

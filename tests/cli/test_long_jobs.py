@@ -273,8 +273,8 @@ def test_a_long_line_is_split_and_rejoined(decode):
     parts = ["I am tired.", "Where is the station?", "Mr. Smith bought a new car."]
     each = decode("\n".join(parts), model="sample:en-de").out.splitlines()
     text = f"Go.\n{' '.join(parts * 20)}\n"
-    assert "--split-long" in decode(text, model="sample:en-de").err
-    out = decode(text, "--split-long", "-f", "jsonl", model="sample:en-de").out
+    assert "--split-long" in decode(text, "--plain", model="sample:en-de").err
+    out = decode(text, "--plain", "--split-long", "-f", "jsonl", model="sample:en-de").out
     _, (joined,) = (json.loads(line)["hypotheses"] for line in out.splitlines())
     assert joined["text"] == " ".join(each * 20)
     assert joined["logprob"] == pytest.approx(sum(joined["token_logprobs"]), abs=1e-3)

@@ -109,7 +109,8 @@ def test_it_reproduces_what_decode_found(
             for name in ("score", "logprob", "token_logprobs"):
                 assert new.pop(name) == pytest.approx(old.pop(name), abs=1e-3)
             assert new == old
-        before.pop("warnings", None)  # they are about the search
+        for key in "warnings", "repairs":  # they are about the search
+            before.pop(key, None)
         assert after == before
 
 

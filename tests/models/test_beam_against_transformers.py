@@ -96,7 +96,9 @@ class Checkpoint:
 
     def decode(self, beam, **options):
         """-> each line's hypotheses"""
-        options = beamcli.DecodeOptions(beam=beam, n_best=beam, max_length=MAX_LENGTH, **options)
+        options = beamcli.DecodeOptions(
+            plain=True, beam=beam, n_best=beam, max_length=MAX_LENGTH, **options
+        )
         return [result.hypotheses for result in self.decoder.decode(LINES, options)]
 
     def generate(self, beam, no_repeat_ngram=None, **settings):

@@ -38,7 +38,7 @@ def checkpoints(tmp_path_factory):
             save, suffix = (save_sound, "wav") if kind == "whisper" else (save_picture, "png")
             sources = [save(archive.with_name(f"{seed}.{suffix}"), seed) for seed in range(3)]
         prompt = "the cat" if kind == "llava" else None
-        options = DecodeOptions(max_length=NEW, prompt=prompt, beam=3)
+        options = DecodeOptions(plain=True, max_length=NEW, prompt=prompt, beam=3)
         return SimpleNamespace(**locals())
 
     return checkpoint

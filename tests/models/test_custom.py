@@ -99,7 +99,9 @@ def test_a_forward_alone_decodes(tmp_path, words, run, route, time_first):
         compiled.save(tmp_path / "model.pt")
         flags = ["--tokenizer", words, "--source-marks", "both", *["--time-first"] * time_first]
         assert run("export", tmp_path / "model.pt", "-o", archive, *flags) == (0, "", "")
-    results = beamcli.load(archive).decode(LINES, beamcli.DecodeOptions(beam=1, max_length=8))
+    results = beamcli.load(archive).decode(
+        LINES, beamcli.DecodeOptions(plain=True, beam=1, max_length=8)
+    )
     for line, result in zip(LINES, results, strict=True):
         source = [7, *map(WORDS.index, line.split()), 1]
         assert list(result.hypotheses[0].ids) == plain_greedy(Summing(), source)

@@ -27,7 +27,7 @@ def test_a_program_decodes_without_torchscript(words, tmp_path, run, monkeypatch
     flags = ["--tokenizer", words, "--source-marks", "none", *["--time-first"] * time_first]
     assert run("export", tmp_path / "model.pt2", "-o", tmp_path / "a.pt", *flags) == (0, "", "")
     assert run("export", tmp_path / "a.pt", "-o", tmp_path / "b.pt") == (0, "", "")
-    options = beamcli.DecodeOptions(beam=1, max_length=8)
+    options = beamcli.DecodeOptions(plain=True, beam=1, max_length=8)
     results = beamcli.load(tmp_path / "b.pt", device="cpu").decode(LINES, options)
     for line, result in zip(LINES, results, strict=True):
         source = list(map(WORDS.index, line.split()))

@@ -27,7 +27,7 @@ class Checkpoint:
         beamcli.export(self.folder, self.archive)
         self.opened = open_archive(str(self.archive))
         self.decoder = beamcli.load(self.archive, device="cpu")
-        self.options = beamcli.DecodeOptions(beam=1, max_length=12, **self.languages)
+        self.options = beamcli.DecodeOptions(plain=True, beam=1, max_length=12, **self.languages)
 
     def decoder_inputs(self, text):
         """As transformers trains on them, and how many of them come before the text's own."""

@@ -19,7 +19,7 @@ from beamcli.models.prompts import PromptReader
 from tests.engine.test_graphs import run_on_fake_tensors
 from tests.models.language_models import CHAT, FAMILIES, LINES, save_language_model
 
-SHORT = DecodeOptions(max_length=12, beam=4, n_best=4)
+SHORT = DecodeOptions(plain=True, max_length=12, beam=4, n_best=4)
 
 
 def checkpoint_of(folder, family, *arguments, **changes):
@@ -111,16 +111,22 @@ def test_a_common_start_is_read_once(plain, monkeypatch):
 
 @pytest.mark.parametrize("beam", [1, 3])
 def test_the_repetition_penalty_counts_the_prompt(plain, beam):
-    options = DecodeOptions(max_length=12, beam=beam, repetition_penalty=3)
+    options = DecodeOptions(plain=True, max_length=12, beam=beam, repetition_penalty=3)
     for result in plain.decoder.decode(LINES, options):
         settings = {"num_beams": beam, "repetition_penalty": 3.0, "early_stopping": beam > 1}
         assert [result.hypotheses[0].ids] == generated(plain, result.source, **settings)
 
 
 def test_any_end_token_ends_an_output(plain, tmp_path):
-    ids = next(plain.decoder.decode(LINES, DecodeOptions(beam=1, max_length=12))).hypotheses[0].ids
+    ids = (
+        next(plain.decoder.decode(LINES, DecodeOptions(plain=True, beam=1, max_length=12)))
+        .hypotheses[0]
+        .ids
+    )
     second = checkpoint_of(tmp_path, "gpt2", eos_token_id=[1, ids[-1]])
-    (found,) = next(second.decoder.decode(LINES, DecodeOptions(beam=1, max_length=12))).hypotheses
+    (found,) = next(
+        second.decoder.decode(LINES, DecodeOptions(plain=True, beam=1, max_length=12))
+    ).hypotheses
     assert (found.ids, found.finished) == ((*ids[: ids.index(ids[-1])], 1), True)
 
 

@@ -13,7 +13,7 @@ from beamcli.store.export import live_archive
 from tests.models.test_custom import LINES, Faulty, Summing, plain_greedy
 from tests.toy_models import WORDS, random_transformer
 
-OPTIONS = beamcli.DecodeOptions(beam=3, max_length=8)
+OPTIONS = beamcli.DecodeOptions(plain=True, beam=3, max_length=8)
 
 
 class Uncompilable(Summing):
@@ -44,7 +44,7 @@ def hypotheses(decoder, options=OPTIONS):
 
 def test_a_forward_decodes_in_eval_mode_and_is_never_compiled(words):
     decoder = beamcli.load(Uncompilable(), tokenizer=words, device="cpu")
-    found = hypotheses(decoder, beamcli.DecodeOptions(beam=1, max_length=8))
+    found = hypotheses(decoder, beamcli.DecodeOptions(plain=True, beam=1, max_length=8))
     for line, (best,) in zip(LINES, found, strict=True):
         assert list(best.ids) == plain_greedy(Summing(), [*map(WORDS.index, line.split()), 1])
 

@@ -101,7 +101,7 @@ def test_target_ids_text_and_scores(published):
 
 def test_greedy_output(published):
     lines, (lead, ending) = published.lines[-3:], published.target_ids("")
-    options = beamcli.DecodeOptions(beam=1, max_length=8, **published.languages)
+    options = beamcli.DecodeOptions(plain=True, beam=1, max_length=8, **published.languages)
     config, size = published.model.config, published.decoder.pipeline.model.tokenizer.size
     for line, result in zip(lines, published.decoder.decode(lines, options), strict=True):
         expected = published.model.generate(

@@ -75,7 +75,7 @@ def test_scores_match_the_loss_of_transformers(tmp_path, flan):
 def test_greedy_output_matches_transformers(tmp_path, flan):
     theirs = make_checkpoint(tmp_path / "t5", flan)
     lines = ["a b c d", "d", "c c a é b a"]
-    options = beamcli.DecodeOptions(beam=1, max_length=15, prompt="b a ")
+    options = beamcli.DecodeOptions(plain=True, beam=1, max_length=15, prompt="b a ")
     results = beamcli.load(tmp_path / "t5", device="cpu").decode(lines, options)
     for line, result in zip(lines, results, strict=True):
         expected = theirs.generate(

@@ -104,6 +104,7 @@ def calibrate(
     encoding: str = "utf-8",  # of the translation memory
     max_lines: int = DEFAULT_MAX_LINES,
     tokenize: str = DEFAULT_TOKENIZE,
+    plain: bool | None = None,
     truncate: bool = False,
     batch_size: int | None = None,
     device: str = "auto",
@@ -117,6 +118,7 @@ def calibrate(
         prompt=prompt,
         source_lang=source_lang,
         target_lang=target_lang,
+        plain=plain,
         truncate=truncate,
         batch_size=batch_size,
     )
@@ -160,8 +162,7 @@ def calibrate(
     metadata = replace(
         decoder.pipeline.model.metadata,
         prompt=decoder.pipeline.model.prompt(options),
-        source_lang=source_lang or archive.metadata.source_lang,
-        target_lang=target_lang or archive.metadata.target_lang,
+        **decoder.pipeline.model.own_codes(options),
         length_ratio=round(fit.ratio, 4),
         length_predictor=fit.predictor is not None,
         tuned=tuning.tuned,

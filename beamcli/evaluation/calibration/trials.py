@@ -31,7 +31,8 @@ class Trials:
         progress: StageProgress,
     ) -> None:
         self._pipeline, self._model = decoder.pipeline, decoder.pipeline.model
-        self._pairs, self._options, self._progress = pairs, options, progress
+        self._pairs, self._progress = pairs, progress
+        self._options = replace(options, plain=options.plain is not False)
         self.references = References(reference_lists(pairs), tokenize)
         encoder = self._model.source_encoder(options)
         self._sources = [encoder.encode(pair.source, pair.number) for pair in pairs]

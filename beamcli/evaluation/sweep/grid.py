@@ -69,8 +69,8 @@ class Cell:
         }
 
     def decode_flags(self, shared: DecodeOptions) -> str:
-        """All that `decode` needs, beside the model, to give this cell's outputs."""
-        given = given_options(self.options(shared))
+        """All that `decode` needs, beside the model, to search as this cell does."""
+        given = given_options(replace(self.options(shared), plain=shared.plain))
         others = as_flags({name: given[name] for name in given if name not in SET_BY_THE_GRID})
         return f"{self.flags} {others}".rstrip()
 
@@ -78,7 +78,7 @@ class Cell:
         # The list keeps the search going until the end steps are seen; the winner is the same.
         n_best = max(self.n_best or 1, min(END_STEPS, self.beam))
         changed: dict[str, Any] = asdict(self) | dict.fromkeys(self.unused()) | {"n_best": n_best}
-        return replace(shared, **changed)
+        return replace(shared, **changed, plain=shared.plain is not False)
 
     def unused(self) -> dict[str, str]:
         by_strategy = unused_by_strategy(self.strategy, self.diversity)

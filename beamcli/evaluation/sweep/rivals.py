@@ -42,7 +42,8 @@ class Rivals:
         """None without references, or if no method's score can be compared with the outputs'."""
         comparable = self._shared.select == "best" and not find_method(cell.method).needs_a_beam
         # A reference that breaks a rule of the search would be counted as a search error.
-        comparable &= not any(getattr(self._shared, name) for name in _STEERING - {"max_length"})
+        comparable &= not any(getattr(self._shared, n) for n in _STEERING - {"max_length", "plain"})
+        comparable &= self._shared.plain is not False
         if not self._pairs or not comparable or outputs[0].score is None:
             return None
         if cell.method not in self._scored:

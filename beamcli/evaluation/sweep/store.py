@@ -79,7 +79,8 @@ class Store:
 
     def _origin(self, cell: Cell) -> dict[str, Any]:
         skipping = {"on_error": "skip"} if self._shared.on_error == "skip" else {}
-        return identity(self._decoder, cell.options(self._shared), input=self._input, **skipping)
+        found = identity(self._decoder, cell.options(self._shared), input=self._input, **skipping)
+        return {name: v for name, v in found.items() if (name, v) != ("plain", True)}  # as usual
 
     def _write_text(self, cell: Cell, outputs: list[Winner]) -> None:
         with replacing(self._path(cell, "txt")) as partial:
