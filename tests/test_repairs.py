@@ -21,6 +21,12 @@ OUTPUTS = {
     "cheap oil": {"billiges Öl": 0.9, "billiges öl": 1e-3, "billiges äl": 1e-6},
     "red apples": {"rote Äpfel": 0.9, "rote Apfel": 1e-3},
     "dogs sleep here": {"dogs sleep here": 0.4, "Hunde schlafen hier": 0.35, "Hunde ruhen": 0.2},
+    "Tom: the dogs sleep here": {
+        "Tom sagt: the dogs sleep here": 0.4,
+        "Tom meint: die Hunde schlafen": 0.3,
+        "Tom meint: die Hunde ruhen": 0.2,
+    },
+    "old ovens": {"alte Öfen": 0.9, "alte öfen": 1e-3, "alte äfen": 5e-4},
     "cats eat there": {"cats eat there": 0.9, "Katzen essen dort": 1e-3},
     "Hunde schlafen hier": {"Hunde schlafen hier": 0.4, "gutes Hotel": 0.3, "gutes Essen": 0.2},
     ".": {"gutes Hotel": 0.5, "gutes Essen": 0.4},
@@ -78,6 +84,7 @@ def sample():
         ("save {it} changes", "unknown-output", "{it} Änderungen speichern"),
         ("cheap oil", "unknown-output", "billiges Öl"),
         ("dogs sleep here", "copy", "Hunde schlafen hier"),
+        ("Tom: the dogs sleep here", "copy", "Tom meint: die Hunde schlafen"),
         (LONG, "short", "die Hunde schlafen hier, und die Katzen essen dort"),
     ],
 )
@@ -93,9 +100,12 @@ def test_a_fault_is_repaired_and_recorded(scripted, line, code, text):
         assert code in unrepaired.warnings or "{" in line
 
 
-def test_a_similar_letter_is_still_a_warning(scripted):
-    result = scripted("red apples")
-    assert (result.text, result.warnings, result.repairs) == ("rote Apfel", ("unknown-output",), ())
+@pytest.mark.parametrize(
+    ("line", "text"), [("red apples", "rote Apfel"), ("old ovens", "alte Öfen")]
+)
+def test_a_doubtful_letter_is_still_a_warning(scripted, line, text):
+    result = scripted(line)
+    assert (result.text, result.warnings, result.repairs) == (text, ("unknown-output",), ())
 
 
 @pytest.mark.parametrize("line", ["Hunde schlafen hier", "cats eat there"])

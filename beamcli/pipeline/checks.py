@@ -8,6 +8,7 @@ from beamcli.options import DecodeOptions
 from beamcli.pipeline.model import TextModel
 from beamcli.pipeline.treatment import Treatment
 from beamcli.results import Hypothesis
+from beamcli.text.masking import QUOTES
 from beamcli.text.numbers import Number, lost_numbers
 from beamcli.text.sentences import sentence_spans
 from beamcli.text.sources import Source
@@ -17,6 +18,7 @@ CODES = (
     *("number", "short", "copy", "loop", "capped"),
 )
 Faults = Counter[str]  # by code. Each lost number counts.
+DOUBTFUL_LETTER, _MISSING_LETTER = 1, 2  # what an unknown token counts
 
 # Shares of the length that a translation is expected to have
 _SHORT, _SHORT_OF_A_SENTENCE = 0.45, 0.95
@@ -25,6 +27,7 @@ _COPIED_SHARE = 0.8
 _SURE = -1.5  # a log-probability
 _LONGEST_PERIOD = 80
 _ECHO, _ECHOED_SHARE, _LEAST_ECHOES = 6, 0.4, 20  # of runs of so many tokens that came before
+_MARKS = QUOTES + ".,;:!?()"
 WORD = re.compile(r"[^\W\d_]+")
 
 
@@ -53,7 +56,7 @@ class Checks:
         if self._reads_text:
             yield from {f"{loss}-source" for _, loss in self._losses.find(source.text)}
         if self._unknown_id in output.ids:
-            yield from ["unknown-output"] * 2  # a missing letter is worse than a wrong one
+            yield from ["unknown-output"] * _MISSING_LETTER
         if not output.finished:
             yield "capped"
         if _is_loop(source.sentence_ids, output):
@@ -61,7 +64,8 @@ class Checks:
         # A summary or an answer is rightly short, and may rightly copy.
         if not self._treatment.translates_text:
             return
-        if is_copy(sentence, output.text) or self._is_copied_title(sentence, output):
+        is_copied = is_copy(sentence, output.text) or has_copied_clause(sentence, output.text)
+        if is_copied or self._is_copied_title(sentence, output):
             yield "copy"
         if output.finished and not self._has_stopped(output):
             read = source.text if source.truncated else sentence
@@ -100,6 +104,17 @@ def is_copy(source: str, output: str) -> bool:
     least = 1 if len(words) >= _LEAST_WORDS else 4
     has_more_than_names = any(word[0].islower() and len(word) >= least for word in copied)
     return len(words) > 1 and len(copied) >= _COPIED_SHARE * len(words) and has_more_than_names
+
+
+def has_copied_clause(source: str, output: str) -> bool:
+    """Several words in a row, of which none is a name. A quotation is often left so."""
+
+    def runs(text: str) -> set[tuple[str, ...]]:
+        words = [word.strip(_MARKS) for word in text.split()]
+        found = zip(*(words[start:] for start in range(_LEAST_WORDS)), strict=False)
+        return {run for run in found if all(w.islower() and w[0].isalpha() for w in run)}
+
+    return not runs(source).isdisjoint(runs(output))
 
 
 def _is_loop(source_ids: Sequence[int], output: Hypothesis) -> bool:

@@ -16,7 +16,8 @@ from beamcli.text.sources import Source
 
 _GAP = "\ue000"
 _MOST_LETTERS, _MOST_GAPS = 12, 4
-_LEAST_LEAD = 0.5  # nats, over the next letter
+_SURE_LEAD = 2.0  # nats, over the next letter
+_KNOWN_STEM, _KNOWN_BONUS = 5, 5.0  # letters that some token of the vocabulary holds, and nats
 _MOST_COST = 16.0  # nats, against the unknown token
 
 
@@ -25,9 +26,16 @@ class Letters:
         self._model, self._unknown_id = model, model.metadata.unknown_id
 
     @cached_property
+    def _pieces(self) -> str:
+        return " ".join(self._model.tokenizer.pieces())
+
+    def _is_known(self, word: str) -> bool:
+        return len(word) >= _KNOWN_STEM and word[:_KNOWN_STEM] in self._pieces
+
+    @cached_property
     def _small(self) -> list[str]:
         """The letters whose capital the vocabulary lacks, the commonest first."""
-        counts = Counter("".join(self._model.tokenizer.pieces()))
+        counts = Counter(self._pieces)
         letters = (c for c, _ in counts.most_common() if c.islower() and len(c.upper()) == 1)
         return [c for c in letters if c.upper() not in counts][:_MOST_LETTERS]
 
@@ -35,12 +43,15 @@ class Letters:
         """The letters before and after each unknown token, within its word."""
         return re.findall(rf"(\w*){_GAP}(?=(\w*))", self._with_gaps(output.ids))
 
-    def restored(self, source: Source, output: Hypothesis) -> Rounds[dict[str, str] | None]:
-        """-> each word that lost its first letter, with that letter. None unless all are found."""
+    def restored(self, source: Source, output: Hypothesis) -> Rounds[tuple[dict[str, str], bool]]:
+        """-> each word that lost its first letter, with that letter, and whether all are sure
+
+        There are no words unless every unknown token is such a letter.
+        """
         gaps, text = self.gaps(output), self._with_gaps(output.ids)
         is_initial = all(not before and after[:1].islower() for before, after in gaps)
         if not (is_initial and 0 < len(gaps) <= _MOST_GAPS and len(self._small) > 1):
-            return None
+            return {}, False
         encode, probes = self._model.tokenizer.encode, []
         for gap in re.finditer(rf"{_GAP}(\w*)", text):
             start = text[: gap.start()]
@@ -50,16 +61,20 @@ class Letters:
                 *(before + encode(c + gap[1]) for c in self._small),
             )
             probes.append(replace(source, targets=targets, is_spare=True))
-        words: dict[str, str] = {}
+        words, is_sure = dict[str, str](), True
         for (_, rest), outcome in zip(gaps, (yield probes), strict=True):
             if not outcome.hypotheses:
-                return None
+                return {}, False
             own, *logprobs = (found.logprob for found in outcome.hypotheses)
-            (best, letter), (second, _), *_ = sorted(zip(logprobs, self._small, strict=True))[::-1]
-            if best - second < _LEAST_LEAD or own - best > _MOST_COST:
-                return None
-            words[rest] = letter.upper() + rest
-        return words
+            merits = [
+                (logprob + _KNOWN_BONUS * self._is_known(letter + rest), letter)
+                for logprob, letter in zip(logprobs, self._small, strict=True)
+            ]
+            (best, letter), (second, _), *_ = sorted(merits, reverse=True)
+            if own - best > _MOST_COST:
+                return {}, False
+            words[rest], is_sure = letter.upper() + rest, is_sure and best - second >= _SURE_LEAD
+        return words, is_sure
 
     def _with_gaps(self, ids: tuple[int, ...]) -> str:
         texts = self._model.targets.added_texts

@@ -7,7 +7,7 @@ from typing import Any
 
 from beamcli.errors import InputError
 from beamcli.pipeline.attempts import Attempt, Reader, Task
-from beamcli.pipeline.checks import WORD, Faults
+from beamcli.pipeline.checks import DOUBTFUL_LETTER, WORD, Faults
 from beamcli.pipeline.reranking import shortlist
 from beamcli.pipeline.rounds import Rounds, together
 from beamcli.results import Hypothesis, Part
@@ -17,8 +17,9 @@ from beamcli.text.words import is_unspaced, space_between
 # It is given the best attempt so far, and returns None if it does not apply.
 Remedy = Callable[[Reader, Attempt], Rounds[Attempt | None]]
 
-_CLAUSE_END = re.compile(
-    r"""[,;:.!?]["'\u201d\u2019)]*\s+|\s[-\u2013\u2014]\s+|[\uff0c\uff1b\uff1a\u3002\uff01\uff1f]"""
+_CLAUSE_END = re.compile(  # a full stop after a short word may only end an abbreviation
+    r"""(?:[,;:!?]|(?<=[^\W\d_]{4})\.)["'\u201d\u2019)]*\s+(?!\d)|\s[-\u2013\u2014]\s+"""
+    r"|[\uff0c\uff1b\uff1a\u3002\uff01\uff1f]"
 )
 _RUN_OF_NUMBERS = re.compile(r"\d+(?:[-\u2013/:.,']\d+|\s\d{3}\b)*")
 _GRAVE = ("loop", "copy", "short")
@@ -190,7 +191,8 @@ def _with_its_letters(reader: Reader, best: Attempt) -> Rounds[Attempt | None]:
     if best.task is None:
         return None
     ((source, _),), letters = best.searches, reader.setting.letters
-    if not (words := (yield from letters.restored(source, best.hypotheses[0]))):
+    words, is_sure = yield from letters.restored(source, best.hypotheses[0])
+    if not words:
         return None
 
     def mended(output: Hypothesis) -> Hypothesis | None:
@@ -207,11 +209,13 @@ def _with_its_letters(reader: Reader, best: Attempt) -> Rounds[Attempt | None]:
     winner, *others = map(mended, best.hypotheses)
     if winner is None:
         return None
-    faults = Faults({code: n for code, n in best.faults.items() if code != "unknown-output"})
+    faults = Faults(dict(best.faults) | {"unknown-output": 0 if is_sure else DOUBTFUL_LETTER})
     return best._replace(hypotheses=(winner, *filter(None, others)), faults=faults)
 
 
 def _without_the_unknown(reader: Reader, best: Attempt) -> Rounds[Attempt | None]:
+    if best.faults["unknown-output"] == DOUBTFUL_LETTER:
+        return None
     trial = yield from _again(reader, best, avoids_unknown=True)
     if not (trial and best.task):
         return None
@@ -219,7 +223,7 @@ def _without_the_unknown(reader: Reader, best: Attempt) -> Rounds[Attempt | None
     for before, after in filter(any, reader.setting.letters.gaps(best.hypotheses[0])):
         alike = re.findall(rf"(?i)(?<!\w){before}\w?{after}(?!\w)", trial.hypotheses[0].text)
         if any(word.casefold() not in best.task.sentence.casefold() for word in alike):
-            return trial._replace(faults=trial.faults + Faults(["unknown-output"]))
+            return trial._replace(faults=trial.faults + Faults({"unknown-output": DOUBTFUL_LETTER}))
     return trial
 
 

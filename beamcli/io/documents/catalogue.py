@@ -14,6 +14,7 @@ import polib
 from beamcli.errors import InputError
 from beamcli.io.documents.accelerators import Accelerators
 from beamcli.io.documents.document import Passage, Translation
+from beamcli.io.documents.plurals import Plurals
 
 _STRING_LINE = re.compile(
     r'\s*(?:msg(?:ctxt|id|id_plural|str(?:\[\d+\])?)\s+)?"(?:[^"\\]|\\.)*"\s*'
@@ -36,8 +37,7 @@ class Catalogue:
         except OSError as error:
             line = re.search(r"\(line (\d+)\)", str(error))
             raise InputError(f"is not PO; {_SHAPE}", int(line[1]) if line else None) from None
-        forms = re.search(r"nplurals\s*=\s*([1-9])\b", entries.metadata.get("Plural-Forms", ""))
-        self._plural_forms = int(forms[1]) if forms else None
+        self._plurals = Plurals(entries.metadata.get("Plural-Forms", ""))
         self._translated = entries.translated_entries()  # which are neither fuzzy nor obsolete
         self._empty = [
             entry
@@ -50,7 +50,9 @@ class Catalogue:
             entries.metadata.get("X-Accelerator-Marker"),
         )
         self.passages = [
-            self._passage(entry, text.strip()) for entry in self._empty for text in _texts(entry)
+            self._passage(entry, text.strip())
+            for entry in self._empty
+            for text in (*_texts(entry), *self._plurals.counted(entry.msgid_plural).values())
         ]
 
     def translations(self) -> list[Translation]:
@@ -66,9 +68,10 @@ class Catalogue:
         remaining = iter(translations)
         for entry in self._empty:
             found = [(text, next(remaining)) for text in _texts(entry)]
+            counted = {form: next(remaining) for form in self._plurals.counted(entry.msgid_plural)}
             if all(translation for _, translation in found):
                 texts = [self._like(text, str(translation)) for text, translation in found]
-                self._fill(lines, entry, texts)
+                self._fill(lines, entry, self._fields(entry, texts, counted))
         return "".join(f"{line}\n" for group in lines for line in group)
 
     def _passage(self, entry: Any, text: str) -> Passage:
@@ -93,12 +96,25 @@ class Catalogue:
             translation = accelerator.added_to(translation, list(map(re.compile, self.patterns)))
         return message.replace(message.strip(), translation, 1)
 
-    def _fill(self, lines: list[list[str]], entry: Any, texts: list[str]) -> None:
-        fields = {"msgstr": texts[0]}
-        if entry.msgid_plural:
-            forms = self._plural_forms or len(entry.msgstr_plural) or 2
-            singular, plural = texts
-            fields = {f"msgstr[{n}]": plural if n or forms == 1 else singular for n in range(forms)}
+    def _fields(
+        self, entry: Any, texts: list[str], counted: dict[int, str | None]
+    ) -> dict[str, str]:
+        if not (message := entry.msgid_plural):
+            return {"msgstr": texts[0]}
+        forms, fields = self._plurals.count or len(entry.msgstr_plural) or 2, {}
+        for form in range(forms):
+            text = texts[not self._plurals.is_singular(form, forms)]
+            own = (
+                self._plurals.uncounted(message, form, found)
+                if (found := counted.get(form))
+                else None
+            )
+            # Placeholders that are filled by position must keep their order.
+            is_usable = own and re.findall("%.", own) == re.findall("%.", text)
+            fields[f"msgstr[{form}]"] = self._like(message, str(own)) if is_usable else text
+        return fields
+
+    def _fill(self, lines: list[list[str]], entry: Any, fields: dict[str, str]) -> None:
         first = self._find(entry, "msgstr")
         for number in count(first):
             if number == len(lines) or not re.match(r'\s*(msgstr|")', self._lines[number]):
