@@ -2,6 +2,7 @@
 
 import json
 import re
+from itertools import permutations
 
 import pytest
 import tokenizers
@@ -13,6 +14,7 @@ from beamcli import DecodeOptions
 from tests.toy_models import WORDS
 
 LONG = "the dogs sleep here, and the cats eat there"
+FILLERS = ["hier", "dort", "und", "die", "rote", "alte", "Tom", "sagt", "meint", "ruhen"]
 # By source: its outputs, each with its probability
 OUTPUTS = {
     "save changes": {"Änderungen speichern": 0.9, "änderungen speichern": 1e-3},
@@ -26,6 +28,8 @@ OUTPUTS = {
         "Tom meint: die Hunde schlafen": 0.3,
         "Tom meint: die Hunde ruhen": 0.2,
     },
+    "the dogs eat": {"gutes Hotel": 0.012}
+    | {f"die Hunde essen {a} {b}": 0.01 for a, b in permutations(FILLERS, 2)},
     "old ovens": {"alte Öfen": 0.9, "alte öfen": 1e-3, "alte äfen": 5e-4},
     "cats eat there": {"cats eat there": 0.9, "Katzen essen dort": 1e-3},
     "Hunde schlafen hier": {"Hunde schlafen hier": 0.4, "gutes Hotel": 0.3, "gutes Essen": 0.2},
@@ -112,6 +116,13 @@ def test_a_doubtful_letter_is_still_a_warning(scripted, line, text):
 def test_a_copy_gives_way_to_no_stock_phrase_and_no_unlikely_text(scripted, line):
     result = scripted(line)
     assert (result.text, result.warnings, result.repairs) == (line, ("copy",), ())
+
+
+def test_a_stock_phrase_gives_way_to_a_translation(scripted):
+    assert scripted("the dogs eat", plain=True).text == "gutes Hotel"
+    result = scripted("the dogs eat")
+    assert result.text.startswith("die Hunde essen")
+    assert result.repairs == ("hallucination",)
 
 
 def test_a_repaired_list_stays_full(scripted):

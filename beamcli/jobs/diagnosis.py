@@ -23,6 +23,7 @@ _NOTES = {
     "copy": ("output", "came out as a copy of the source"),
     "rewritten-source": ("source", "had text that the tokenizer rewrites, as it does m² to m2"),
     "unknown-source": ("source", "had text that is not in the model's vocabulary"),
+    "hallucination": ("output", "seemed to have nothing to do with the source"),
     "number": ("output", "lost or changed a number"),
     "short": ("output", "came out far too short, and may lack sentences"),
 }

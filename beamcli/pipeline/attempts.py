@@ -51,6 +51,7 @@ class Task(NamedTuple):
     variant: Variant = Variant()
     with_stop: bool = False  # it is read with a full stop, if it has no final mark
     lookup: str | None = None  # what finds its near matches, if that is more than the sentence
+    without_stop: bool = False  # its full stop is not read, but is put back
     in_lower_case: bool = False  # it is read without the capitals of a title
     avoided: tuple[int, ...] = ()  # tokens
     protected: tuple[Span, ...] = ()  # more of the sentence that gets stand-ins
@@ -140,6 +141,8 @@ class Reader:
             sentence = sentence[:start] + self.masked.hidden(sentence[start:end]) + sentence[end:]
         if self._protects or task.protected:
             cast = self.setting.stand_ins.cast(sentence, self.masked, self._context)
+        if task.without_stop:
+            sentence = sentence.rstrip().removesuffix(".")
         if self._is_shouted or task.in_lower_case:
             sentence = _in_ordinary_case(sentence)
         if self._protects:
@@ -183,6 +186,8 @@ class Reader:
                 text = text.translate({ord(item): self.masked.restored(item) for item in added})
             if self._protects or task.with_stop:
                 text = self._ending_like(text, task.sentence.rstrip())
+            if task.without_stop and text.strip():
+                text = _with_stop(text)
             text = self._in_capitals(text) if self._is_shouted else text
             is_verbatim = text == output.text and cast.text() == task.sentence
         parts = () if is_verbatim else (Part(source.text, output.length),)

@@ -15,7 +15,7 @@ from beamcli.text.sources import Source
 
 CODES = (
     *("unknown-source", "rewritten-source", "unknown-output"),
-    *("number", "short", "copy", "loop", "capped"),
+    *("number", "short", "hallucination", "copy", "loop", "capped"),
 )
 Faults = Counter[str]  # by code. Each lost number counts.
 DOUBTFUL_LETTER, _MISSING_LETTER = 1, 2  # what an unknown token counts

@@ -8,6 +8,7 @@ from typing import Any
 from beamcli.errors import InputError
 from beamcli.pipeline.attempts import Attempt, Reader, Task
 from beamcli.pipeline.checks import DOUBTFUL_LETTER, WORD, Faults
+from beamcli.pipeline.grounding import checked_for_invention, is_grounded
 from beamcli.pipeline.reranking import shortlist
 from beamcli.pipeline.rounds import Rounds, together
 from beamcli.results import Hypothesis, Part
@@ -22,22 +23,26 @@ _CLAUSE_END = re.compile(  # a full stop after a short word may only end an abbr
     r"|[\uff0c\uff1b\uff1a\u3002\uff01\uff1f]"
 )
 _RUN_OF_NUMBERS = re.compile(r"\d+(?:[-\u2013/:.,']\d+|\s\d{3}\b)*")
-_GRAVE = ("loop", "copy", "short")
+_GRAVE = ("loop", "copy", "short", "hallucination")
 _NO_REPEAT = 3  # tokens
 _LEAST_LETTERS = 4  # of a word that is unlikely to belong to both languages
-# In nats for each token: what a translation owes to its source, and what a likely one scores
-_LEAST_GAIN, _LIKELY = 2.5, -0.75
+_LIKELY = -0.75  # nats for each token
 
 
 def repaired(reader: Reader, task: Task) -> Rounds[Attempt]:
     """A remedy's output is kept only if it is better by the checks."""
-    first = best = yield from reader.attempt(task)
+    first = yield from reader.attempt(task)
+    if "hallucination" in reader.setting.treatment.repairs:
+        first = yield from checked_for_invention(reader, first)
+    best = first
     for codes, remedy in _REMEDIES:
         if any(best.faults[code] for code in reader.setting.treatment.repairs.intersection(codes)):
             try:
                 trial = yield from remedy(reader, best)
             except InputError:  # such as a number that the length limit has no room for
                 continue
+            if trial and best.faults["hallucination"] and "hallucination" not in codes:
+                trial.faults["hallucination"] = 1  # this remedy has not looked at that
             if trial and trial.hypotheses and _badness(trial.faults) < _badness(best.faults):
                 best = trial
     if best is first:
@@ -79,7 +84,7 @@ def _without_repeats(reader: Reader, best: Attempt) -> Rounds[Attempt | None]:
 
 
 def _greedily(reader: Reader, best: Attempt) -> Rounds[Attempt | None]:
-    """A copy starts improbably and then costs nothing, so only a wide search finds it."""
+    """A copy or a stock phrase starts improbably, so only a wide search finds it."""
     if reader.setting.options.beam == 1:
         return None
     trial = yield from _again(reader, best, prune=0.0)
@@ -95,6 +100,14 @@ def _as_a_sentence(reader: Reader, best: Attempt) -> Rounds[Attempt | None]:
         return None
     changes = {"in_lower_case": True} if is_title else {"prune": 0.0}
     trial = yield from _again(reader, best, with_stop=True, **changes)
+    return (yield from _unless_invented(reader, trial))
+
+
+def _as_a_label(reader: Reader, best: Attempt) -> Rounds[Attempt | None]:
+    """Stock phrases are whole sentences."""
+    if not (best.task and best.task.sentence.rstrip().endswith(".")):
+        return None
+    trial = yield from _again(reader, best, without_stop=True)
     return (yield from _unless_invented(reader, trial))
 
 
@@ -117,13 +130,10 @@ def _without_its_words(reader: Reader, best: Attempt) -> Rounds[Attempt | None]:
 
 
 def _unless_invented(reader: Reader, trial: Attempt | None) -> Rounds[Attempt | None]:
-    """Kept from copying, a model may write a stock phrase, which is as likely for any source."""
+    """Kept from copying, a model may write a stock phrase."""
     if trial is None or any(trial.faults[code] for code in _GRAVE):
         return None
-    output = trial.hypotheses[0]
-    (scored,) = yield [replace(reader.encode("."), targets=(list(output.ids),), is_spare=True)]
-    gains = [(output.logprob - found.logprob) / output.length for found in scored.hypotheses]
-    return trial if gains and gains[0] >= _LEAST_GAIN else None
+    return trial if (yield from is_grounded(reader, trial)) else None
 
 
 def _in_two_parts(reader: Reader, best: Attempt) -> Rounds[Attempt | None]:
@@ -230,9 +240,10 @@ def _without_the_unknown(reader: Reader, best: Attempt) -> Rounds[Attempt | None
 # In the order in which they are tried, each with the faults that it is for
 _REMEDIES: list[tuple[tuple[str, ...], Remedy]] = [
     (("loop",), _without_repeats),
-    (("copy",), _greedily),
+    (("hallucination",), _as_a_label),
+    (("copy", "hallucination"), _greedily),
     (("copy",), _as_a_sentence),
-    (("copy", "short", "number"), _in_two_parts),
+    (("copy", "hallucination", "short", "number"), _in_two_parts),
     (("copy",), _without_its_words),
     (("short",), _greedily),
     (("number",), _with_numbers_protected),

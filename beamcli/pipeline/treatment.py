@@ -85,7 +85,7 @@ class Treatment:
         codes = {"loop"}
         if self.translates_text or (options.repair and options.is_text):
             codes |= {"unknown-output", "number", "copy", "short"}
-        return frozenset(codes)
+        return frozenset(codes | ({"hallucination"} if self.translates_text else set()))
 
     def _unless_given(self, given: bool | None) -> bool:
         if given is not None:
