@@ -80,7 +80,13 @@ def _again(reader: Reader, best: Attempt, **changes: Any) -> Rounds[Attempt | No
 
 
 def _without_repeats(reader: Reader, best: Attempt) -> Rounds[Attempt | None]:
-    return _again(reader, best, no_repeat_ngram=_NO_REPEAT)
+    """A model may only move its repeats apart, which is no better."""
+
+    def repeats(attempt: Attempt) -> int:
+        return len(ids := attempt.hypotheses[0].ids) - len(set(ids))
+
+    trial = yield from _again(reader, best, no_repeat_ngram=_NO_REPEAT)
+    return trial if trial and repeats(trial) < repeats(best) else None
 
 
 def _greedily(reader: Reader, best: Attempt) -> Rounds[Attempt | None]:
