@@ -202,3 +202,32 @@ def test_explain_follows_a_reference_through_the_whole_line(decoder):
     record = beamcli.explain(decoder, PARAGRAPH, reference=plain).record()
     assert (record["verdict"], len(record["searches"])) == ("found", 1)
     assert record["command"].endswith("--plain")
+
+
+def test_a_sentence_in_capitals_keeps_them_among_others(decoder):
+    shouted = result_of(decoder, "I am very tired.").text.upper()
+    assert shouted in result_of(decoder, "Thanks. I AM VERY TIRED. See you later.").text
+
+
+def test_a_price_stands_in_as_a_name_so_that_no_currency_is_added(decoder):
+    price, amount = decoder.decode(["It costs $5.", "Hi {name}, it costs $5 million."])
+    assert not re.search(r"\d", price.hypotheses[0].parts[0].source)
+    assert re.search(r"\d million", amount.hypotheses[0].parts[0].source)
+    assert "$5" in price.text
+
+
+def test_a_catalogue_in_another_language_is_refused(decode):
+    text = 'msgid ""\nmsgstr "Language: {}\\n"\n\nmsgid "I am tired."\nmsgstr ""\n'
+    wrong, right = (
+        decode(text.format(code), "--input-format", "po", model="sample:en-de")
+        for code in ("fr_FR", "de_AT")
+    )
+    assert (wrong.code, wrong.out) == (2, "")
+    assert "says fr" in wrong.err
+    assert "Ich bin müde." in right.out
+
+
+def test_explain_tells_of_a_repair_and_of_a_plain_search(decoder):
+    line = "It costs 1,050.75 dollars."
+    assert "failed the check number" in beamcli.explain(decoder, line).render()
+    assert "the search of --plain" in beamcli.explain(decoder, line, reference="Nein.").render()

@@ -21,6 +21,8 @@ OUTPUTS = {
     "save {it} changes": {},
     "save Tom changes.": {"Tom Änderungen speichern.": 0.9, "Tom änderungen speichern.": 1e-3},
     "cheap oil": {"billiges Öl": 0.9, "billiges öl": 1e-3, "billiges äl": 1e-6},
+    "one l oil": {"ein l Öl": 0.9, "ein l öl": 1e-3, "ein l äl": 1e-6},
+    "pip install numpy": {"pip install numpy": 0.4, "pip hier numpy": 0.39},
     "red apples": {"rote Äpfel": 0.9, "rote Apfel": 1e-3},
     "dogs sleep here": {"dogs sleep here": 0.4, "Hunde schlafen hier": 0.35, "Hunde ruhen": 0.2},
     "Tom: the dogs sleep here": {
@@ -87,6 +89,7 @@ def sample():
         ("save changes", "unknown-output", "Änderungen speichern"),
         ("save {it} changes", "unknown-output", "{it} Änderungen speichern"),
         ("cheap oil", "unknown-output", "billiges Öl"),
+        ("one l oil", "unknown-output", "ein l Öl"),
         ("dogs sleep here", "copy", "Hunde schlafen hier"),
         ("Tom: the dogs sleep here", "copy", "Tom meint: die Hunde schlafen"),
         (LONG, "short", "die Hunde schlafen hier, und die Katzen essen dort"),
@@ -112,7 +115,7 @@ def test_a_doubtful_letter_is_still_a_warning(scripted, line, text):
     assert (result.text, result.warnings, result.repairs) == (text, ("unknown-output",), ())
 
 
-@pytest.mark.parametrize("line", ["Hunde schlafen hier", "cats eat there"])
+@pytest.mark.parametrize("line", ["Hunde schlafen hier", "cats eat there", "pip install numpy"])
 def test_a_copy_gives_way_to_no_stock_phrase_and_no_unlikely_text(scripted, line):
     result = scripted(line)
     assert (result.text, result.warnings, result.repairs) == (line, ("copy",), ())

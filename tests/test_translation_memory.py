@@ -402,3 +402,11 @@ def test_the_memory_as_a_whole_gives_words_and_quotation_marks():
     assert habits.words_for("Which file?") == {"Datei": 1}
     assert habits.words_for("full") == {}  # one pair is no habit
     assert list(map(habits.quoted, ['"{name}"', "'%s'", "%s"])) == ["»{name}«", "'%s'", "%s"]
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"), [("It is -5.", "It is 5."), ("Pay £50.", "Pay $50."), ("Now?", "Now.")]
+)
+def test_a_sign_is_a_difference_to_keep(ours, theirs):
+    assert list(single_changes(ours, theirs))
+    assert not list(single_changes(f'"{ours}"', ours))

@@ -11,7 +11,13 @@ from beamcli.api import Decoder
 from beamcli.declaration import as_flags, flag_name, given_options
 from beamcli.engine.interface import Outcome, Plan
 from beamcli.explanation.reference import Reference, Verdict
-from beamcli.explanation.wording import EXACT_MATCH, reference_story, stop_story
+from beamcli.explanation.wording import (
+    EXACT_MATCH,
+    MADE_PLAIN,
+    reference_story,
+    repair_story,
+    stop_story,
+)
 from beamcli.io.formats import as_record, rounded
 from beamcli.options import DEFAULT_MODEL, DecodeInput, DecodeOptions
 from beamcli.results import Result
@@ -56,6 +62,7 @@ class Explanation:
     _plan: Plan
     _searched: list[Searched]
     _reference: Reference | None
+    _is_made_plain: bool = False  # for the reference's sake
 
     @property
     def verdict(self) -> Verdict | None:
@@ -70,7 +77,7 @@ class Explanation:
         """What `explain -f json` prints."""
         texts = [found.text.split() for found in self.result.hypotheses]
         words = max(sum(map(len, texts)), 1)
-        record = {
+        record: dict[str, Any] = {
             "format_version": FORMAT_VERSION,
             "result": as_record(self.result),
             "tokens": [self._decoder.token_texts(found) for found in self.result.hypotheses],
@@ -83,6 +90,8 @@ class Explanation:
             "searches": list(map(self._search, self._searched)),
             "verdict": self.verdict,
         }
+        record["searches"][-1]["story"] += repair_story(self.result.repairs)
+        record["searches"][0]["story"][:0] = [MADE_PLAIN] * self._is_made_plain
         return record | ({"reference": self._why_not(self._reference)} if self._reference else {})
 
     def render(

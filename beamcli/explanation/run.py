@@ -84,9 +84,10 @@ def explain(
     if wanted and is_reworked and wanted.text != result.text and not options.plain:
         # A reference is followed through one search of the whole line.
         options = replace(options, plain=True, repair=None)
-        return explain(
+        plain = explain(
             decoder, source, options, reference, widest_beam=widest_beam, abandoned=abandoned
         )
+        return replace(plain, _is_made_plain=True)
     if wanted:
         wanted = judged(
             wanted,

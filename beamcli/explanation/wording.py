@@ -9,6 +9,10 @@ from beamcli.search.trace import Exit, Stop, Trace
 EXACT_MATCH = (
     "The translation memory has this very source, so its translation is used as it stands."
 )
+MADE_PLAIN = (
+    "This is the search of --plain, which reads the line as it stands, as a reference must be "
+    "followed through one search. By default the line is split, protected or repaired."
+)
 _STOPS = {
     "exact": "--stop exact fired: no live hypothesis could still beat the best finished one",
     "predicted": "--stop predicted fired: no live hypothesis could win by its expected length",
@@ -39,6 +43,11 @@ def stop_story(stops: list[Stop], options: DecodeOptions) -> list[str]:
         if stop.decided_at and stop.decided_at < stop.step:
             story.append(f"The search went on to step {stop.step} only to fill the list.")
     return story + ["--select then reordered the finished hypotheses."] * (options.select != "best")
+
+
+def repair_story(codes: tuple[str, ...]) -> list[str]:
+    named = f"the check{'s' * (len(codes) > 1)} {', '.join(codes)}"
+    return [f"The first output failed {named}, and was repaired."] * bool(codes)
 
 
 def reference_story(

@@ -63,7 +63,10 @@ class Diagnosis:
             self._searched += 1
             self._empty += not result.text
             is_same = result.source.strip().casefold() == result.text.casefold()
-            self._copied += is_same if self._rewrites else is_copy(result.source, result.text)
+            if self._treatment.translates_text:
+                self._copied += "copy" in result.warnings
+            else:
+                self._copied += is_same if self._rewrites else is_copy(result.source, result.text)
             self._used_expected_length = result.expected_length is not None
         codes = list(result.warnings)
         for other in result.hypotheses[1:]:  # these two count for every output of a list

@@ -17,6 +17,7 @@ from beamcli.jobs.options import DOCUMENTS, DecodeJob
 from beamcli.options import DecodeInput, DecodeOptions
 from beamcli.progress import Progress
 from beamcli.results import Result
+from beamcli.text.languages import short_code
 
 if TYPE_CHECKING:
     from beamcli.pipeline.memory import Memory
@@ -41,7 +42,9 @@ def decode_document(
         raise UsageError("a document's markup must be protected; leave out --no-protect")
     splits = options.split_sentences is not False
     options = replace(options, split_sentences=splits, protect=True, protect_pattern=patterns)
-    memory = decoder.pipeline.decoding(options).memory
+    decoding = decoder.pipeline.decoding(options)
+    _check_language(document, decoding.treatment.languages[1], job)
+    memory = decoding.memory
     texts = [
         DecodeInput(_source_of(passage, memory), context=passage.context)
         for passage in document.passages
@@ -66,6 +69,16 @@ def decode_document(
     warnings = [w for result, at in pairs for w in diagnosis.add(replace(result, id=at.line - 1))]
     for warning in warnings + diagnosis.summary():
         log.warning("%s", warning)
+
+
+def _check_language(document: Document, target: str | None, job: DecodeJob) -> None:
+    """A PO file names the language of its translations."""
+    wanted = short_code(getattr(document, "language", None))
+    if wanted and target and wanted != target:
+        raise UsageError(
+            f"the Language header of {input_name(job.file)} says {wanted}, but the translation "
+            f"would be into {target}; give another --target-lang or --model, or correct the header"
+        )
 
 
 def _source_of(passage: Passage, memory: "Memory | None") -> str:

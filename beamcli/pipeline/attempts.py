@@ -22,13 +22,15 @@ from beamcli.pipeline.stand_ins import Cast, StandIns
 from beamcli.pipeline.treatment import Treatment
 from beamcli.results import Hypothesis, Part
 from beamcli.search.methods import Method
-from beamcli.text.masking import ITEM, Masked, with_items_of
+from beamcli.text.masking import ITEM, Masked, is_shouted, with_items_of
 from beamcli.text.sentences import Span
 from beamcli.text.sources import Source, SourceEncoder, Variant
 from beamcli.text.words import is_unspaced
 
 if TYPE_CHECKING:
     from beamcli.pipeline.memory import Memory
+
+_LOOSE_MARK = re.compile(r" (?=[.,](?:\s|$))")  # as a model learns after the links of web pages
 
 
 @dataclass(frozen=True)
@@ -86,7 +88,6 @@ class Reader:
         self.setting, self._memory, self._protects = setting, memory, masked is not None
         self.masked = masked or Masked(line.source)
         self._given = sorted(filter(None, [line.prefix, *(line.terms or ())]), key=len)[::-1]
-        self._is_shouted = masked is not None and masked.text.isupper()
         self._context = " ".join(self._given)  # which no stand-in may be a part of
         self._tag, self._number, self._known = tag, number, known or {}
 
@@ -143,7 +144,7 @@ class Reader:
             cast = self.setting.stand_ins.cast(sentence, self.masked, self._context)
         if task.without_stop:
             sentence = sentence.rstrip().removesuffix(".")
-        if self._is_shouted or task.in_lower_case:
+        if self._is_shouted(task) or task.in_lower_case:
             sentence = _in_ordinary_case(sentence)
         if self._protects:
             sentence = self.setting.model.losses.with_plain_typography(sentence)
@@ -184,14 +185,19 @@ class Reader:
                 text = self.setting.stand_ins.swapped_back(output, cast).strip()
                 added = (item for item in cast.items if item not in task.sentence)
                 text = text.translate({ord(item): self.masked.restored(item) for item in added})
+            if self._protects and not _LOOSE_MARK.search(task.sentence):
+                text = _LOOSE_MARK.sub("", text)
             if self._protects or task.with_stop:
                 text = self._ending_like(text, task.sentence.rstrip())
             if task.without_stop and text.strip():
                 text = _with_stop(text)
-            text = self._in_capitals(text) if self._is_shouted else text
+            text = self._in_capitals(text) if self._is_shouted(task) else text
             is_verbatim = text == output.text and cast.text() == task.sentence
         parts = () if is_verbatim else (Part(source.text, output.length),)
         return replace(output, text=text, parts=parts)
+
+    def _is_shouted(self, task: Task) -> bool:
+        return self._protects and (self.masked.text.isupper() or is_shouted(task.sentence))
 
     def _in_capitals(self, output: str) -> str:
         """But for the prefix and the terms, which stay as they were given."""

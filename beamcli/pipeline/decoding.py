@@ -59,12 +59,17 @@ class Decoding(FrontEnd):
 
     def _setting(self, prompt: str) -> Setting:
         model, options = self._model, self._model.with_prompt(self._options, prompt)
-        encoder, treatment = model.source_encoder(options), Treatment(model, options)
+        treatment = Treatment(model, options)
         return Setting(
-            *(model, options, self._constraints, self._stand_ins, encoder, treatment),
-            Checks(model, options, treatment),
-            Letters(model),
-            self.plan.ranking.method,
+            model=model,
+            options=options,
+            constraints=self._constraints,
+            stand_ins=self._stand_ins,
+            encoder=model.source_encoder(options),
+            treatment=treatment,
+            checks=Checks(model, options, treatment),
+            letters=Letters(model),
+            method=self.plan.ranking.method,
         )
 
     def plan_of(self, source: Source) -> Plan:

@@ -76,6 +76,20 @@ class Letters:
             words[rest], is_sure = letter.upper() + rest, is_sure and best - second >= _SURE_LEAD
         return words, is_sure
 
+    def filled_in(self, output: Hypothesis, words: dict[str, str]) -> str | None:
+        """Its text with these words where the unknown tokens were, if all of them can be found."""
+        text, spelt = output.text, str.upper if output.text.isupper() else str
+        gapped = spelt(self._with_gaps(output.ids))
+        for rest in dict.fromkeys(rest for _, rest in self.gaps(output)):
+            # The rest of a word may also be a word of its own, as "l" is beside "Öl".
+            alone = rf"(?<!\w){spelt(rest)}(?!\w)"
+            marks, around = re.findall(rf"({_GAP}?){alone}", gapped), re.split(alone, text)
+            if rest not in words or len(around) != len(marks) + 1:
+                return None
+            put = (spelt(words[rest] if mark else rest) for mark in marks)
+            text = "".join(map(str.__add__, around, (*put, "")))
+        return text
+
     def _with_gaps(self, ids: tuple[int, ...]) -> str:
         texts = self._model.targets.added_texts
         return "".join(_GAP if t == self._unknown_id else texts[t] for t in ids if t < len(texts))

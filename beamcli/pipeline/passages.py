@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import chain, pairwise, product
+from itertools import accumulate, chain, pairwise, product
 from typing import TYPE_CHECKING, Any
 
 from beamcli.errors import InputError
@@ -142,20 +142,20 @@ class Passage:
         """
         least, most = self._options.min_length or 0, self._options.max_length
         lengths = [[found.length for found in attempt.hypotheses] for attempt in attempts]
-        last = len(attempts) - 1
-        for index, attempt in reversed(list(enumerate(attempts))):
-            is_full = most and sum(map(max, lengths[: index + 1])) >= most
-            is_over = (
-                self._has_stopped(attempt.hypotheses[0])
-                and sum(map(min, lengths[: index + 1])) >= least
-            )
-            last = index if is_full or is_over else last
+        # The fewest and the most tokens that the line can have before each sentence
+        fewest, fullest = ([0, *accumulate(map(end, lengths))] for end in (min, max))
+
+        def ends_line(index: int) -> bool:
+            has_stopped = self._has_stopped(attempts[index].hypotheses[0])
+            is_full = most is not None and fullest[index + 1] >= most
+            return is_full or (has_stopped and fewest[index + 1] >= least)
+
+        last = next(filter(ends_line, range(len(attempts))), len(attempts) - 1)
         while True:
-            room = most and most - sum(map(max, lengths[:last]))
-            lacking = least - sum(map(min, lengths[:last]))
+            room, lacking = most and most - fullest[last], least - fewest[last]
             owed = [term for task in tasks[last:] for term in task.line.terms or ()]
-            is_right = min(lengths[last]) >= lacking and max(lengths[last]) <= (room or 1 << 30)
-            if is_right and len(owed) == len(tasks[last].line.terms or ()):
+            fits = min(lengths[last]) >= lacking and not (room and max(lengths[last]) > room)
+            if fits and len(owed) == len(tasks[last].line.terms or ()):
                 break
             limits = (min(lacking, room or lacking) if lacking > 1 else None), room
             task = self._task(last, owed)

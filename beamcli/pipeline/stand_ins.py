@@ -5,6 +5,7 @@ The search requires that token as a term and allows it once, and it is then swap
 """
 
 import re
+import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -24,6 +25,7 @@ _WORDS = ["Tom", "John", "Peter", "Paul", "David", *map(str, range(11, 100))]
 _WORDS += [*map(str, range(2, 11)), *"XYZQKJVWFGHLMNPRSTBCD"]
 # An item that is read as a number gets a number, so that the words around it agree with it.
 _NUMBER = re.compile(r"%[\d$.lhz]*[diuf]|\{+ ?(?:n|count|total) ?\}+|\W?[\d¼-¾][\W\d¹²³⁰-⁹¼-¾]*")
+_SCALE = re.compile(r" (?:thousand|[mb]illion|trillion)")
 MOST_ITEMS = 8  # of a sentence; more would crowd the beam, so the sentence is cut
 _OPENERS = "([\"'\u201c\u201e\u00ab\u00bb\u201a\u2018"
 
@@ -99,7 +101,7 @@ class StandIns:
         if len(items) > min(len(free), MOST_ITEMS):
             raise InputError("has more pieces to protect than there are stand-ins")
         for item in items:
-            is_number = bool(_NUMBER.fullmatch(masked.restored(item)))
+            is_number = _is_read_as_number(masked.restored(item), sentence.partition(item)[2])
             free.remove(chosen := next((s for s in free if s.word.isdigit() == is_number), free[0]))
             word, token, others, _ = chosen
             if others and sentence[: sentence.index(item)].endswith(tuple(_OPENERS)):
@@ -130,6 +132,12 @@ class StandIns:
             taken = ends[index]
             result += item + (" " if text[taken:] and is_letter(text[taken]) else "")
         return result + text[taken:]
+
+
+def _is_read_as_number(piece: str, after: str) -> bool:
+    """A price is not, or the model would add a currency to its bare number."""
+    is_price = any(unicodedata.category(end) == "Sc" for end in piece[0] + piece[-1])
+    return bool(_NUMBER.fullmatch(piece) and (not is_price or _SCALE.match(after)))
 
 
 def _was_attached(written: str, before_in_source: str) -> bool:

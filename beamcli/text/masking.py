@@ -85,6 +85,7 @@ _RUN = re.compile(  # as %s.%s or file%d
 )
 _BESIDE_WORDS = re.compile(r"</?\w[^<>]*>|&#?\w+;|\[\^\w+\]|[*_]+")  # markup, no part of a word
 _AT_EDGE = re.compile(rf"(?:^|(?<={BREAK.pattern})){ITEM.pattern}|{ITEM.pattern}$")
+_SENTENCE_END, _LONG_WORD = re.compile(r"(?<=[.!?])\s"), re.compile(r"[^\W\d_]{2,}")
 _LABEL, _DETAIL = re.compile(rf"(?:{ITEM.pattern}:\s+)+"), re.compile(rf":\s*{ITEM.pattern}\.?\Z")
 QUOTES = "\"'\u201c\u201d\u201e\u2018\u2019\u201a\u00ab\u00bb \u00a0\u202f"
 _ENCLOSURES = (
@@ -219,9 +220,16 @@ def with_items_of(text: str, items: Sequence[str], masked: Masked) -> str:
     return sentence
 
 
+def is_shouted(sentence: str) -> bool:
+    """One word in capitals is more often an abbreviation."""
+    return sentence.isupper() and len(_LONG_WORD.findall(sentence)) > 1
+
+
 def needs_masking(line: str, losses: Losses) -> bool:
     """Whether a model could not be trusted with the line as it stands."""
     if line.isupper() or not LETTER.search(line) or any(losses.find(line)):
+        return True
+    if any(map(is_shouted, _SENTENCE_END.split(line))):
         return True
     return any(not _PROSE.match(line, piece.start()) for piece in _PIECE.finditer(line))
 

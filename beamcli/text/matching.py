@@ -11,9 +11,11 @@ from typing import cast
 import numpy as np
 from rapidfuzz.distance import Levenshtein
 
+from beamcli.text.masking import QUOTES
 from beamcli.text.words import UNSPACED
 
 WORD = re.compile(rf"{UNSPACED.pattern}|[^\W{UNSPACED.pattern[1:]}+|\S")
+_MEANINGFUL = re.compile(rf"[^.,:;!()\u3001\u3002\uff0c{QUOTES}]")  # as a word, a sign or a ? is
 _SHORTLIST = 64
 _MOST_POSTINGS = 200_000  # for one sentence. Its commonest words tell least, so they are left out.
 
@@ -31,7 +33,7 @@ def single_changes(text: str, other: str) -> Iterator[str]:
     for is_equal, run in groupby(steps, lambda step: step.tag == "equal"):
         first, last = (stretch := list(run))[0], stretch[-1]
         old, new = ours[first.src_start : last.src_end], theirs[first.dest_start : last.dest_end]
-        if not is_equal and any(word[0].isalnum() for word in old + new):
+        if not is_equal and any(_MEANINGFUL.match(word[0]) for word in old + new):
             start = ours[first.src_start].start() if first.src_start < len(ours) else len(text)
             put = other[new[0].start() : new[-1].end()] if new else ""
             if old and new:

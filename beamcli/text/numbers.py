@@ -27,8 +27,11 @@ _HOUR_MARK = re.compile(r" ?(?:o.clock|Uhr|uur|h|heures?|horas?|ore)\b| ?[点點
 _NEXT_WORD = re.compile(r"[ \u00a0-]?([^\W\d_]+)")
 _DECADE = re.compile(r"'?s\b|er")
 _YEAR_BEFORE = re.compile(r"(1\d|20)\d\d[-/\u2013]$")
+_SIGN = re.compile(r"(?:^|(?<=[(:=])|(?<=[^\d\s]\s))[-\u2212][$\u00a3\u20ac]?$")
+_ALL_HOURS = re.compile(r"\b24/7\b(?!/)")  # which other languages put into words
 _POWERS = (3, 4, 6, 8, 9, 12)  # of ten, which some language has a word for
 _SHORT_SCALES = {"k": 3, "mio": 6, "mn": 6, "bn": 9, "mrd": 9}
+_ABBREVIATION = 4  # letters
 _STEM = 6  # letters, which tell Millionen from Milliarden
 _MOST_DIGITS, _SMALL = 15, 12
 
@@ -38,15 +41,18 @@ class Number(NamedTuple):
     text: str
     readings: frozenset[object]
     values: tuple[Decimal, ...]
-    power: int  # of the word after it, such as "million"
+    power: int | None  # of the word after it, such as "million". None if that may be one.
+    is_negative: bool | None  # None after a dash that may be a minus sign
 
-    def agrees_with(self, other: "Number") -> bool:
-        if self.power == other.power:
-            return bool(self.readings & other.readings)
-        ours, theirs = ({v.scaleb(n.power) for v in n.values} for n in (self, other))
-        # A word for the scale may have been abbreviated, or be unknown.
-        is_unscaled = not (self.power and other.power) and self.readings & other.readings
-        return bool(ours & theirs or is_unscaled)
+    def agrees_with(self, written: "Number") -> bool:
+        if self.is_negative and written.is_negative is False:
+            return False
+        is_same = bool(self.readings & written.readings)
+        if self.power == written.power or None in (self.power, written.power):
+            return is_same
+        ours, theirs = ({v.scaleb(n.power or 0) for v in n.values} for n in (self, written))
+        # In "5 to 10 million", a translation may give the first number its scale too.
+        return bool(ours & theirs) or (is_same and not self.power)
 
 
 def lost_numbers(source: str, output: str, languages: Languages) -> list[Number]:
@@ -57,6 +63,8 @@ def lost_numbers(source: str, output: str, languages: Languages) -> list[Number]
     lacking = [number for number in wanted if not _take(number, found)]
     # A date, a version or a list may be grouped otherwise, as 2020-03-12 is in 12.03.2020.
     found = [part for number in found for part in _parts(number)]
+    if _ALL_HOURS.search(source) and {part.text for part in found} <= {"24", "7"}:
+        lacking = [number for number in lacking if number.text not in ("24", "7")]
     return [
         number
         for number in lacking
@@ -92,7 +100,16 @@ def _numbers(text: str, language: str | None) -> Iterator[Number]:
         if len(digits) == 2 and (year := _YEAR_BEFORE.search(text[: found.start()][-5:])):
             readings.add(year[1] + digits)  # as in 1950-53
         values = tuple(map(Decimal, spelt))
-        yield Number(found.span(), found[0], frozenset(readings), values, _power(after, language))
+        power, sign = _power(after, language), _sign(text[: found.start()][-12:], language)
+        yield Number(found.span(), found[0], frozenset(readings), values, power, sign)
+
+
+def _sign(before: str, language: str | None) -> bool | None:
+    if _SIGN.search(before):
+        return True
+    words = (spelt.split()[0] for spelt in _spellings(-2, language))  # such as "minus"
+    marks = ("-", "\u2013", "\u2212", *words)
+    return None if before.rstrip(" $\u00a3\u20ac").casefold().endswith(marks) else False
 
 
 def _values(digits: str) -> Iterator[str]:
@@ -116,11 +133,14 @@ def _times(digits: str, after: str) -> Iterator[tuple[int, int]]:
         yield from {(hour % 24, minute), ((hour + 12 * (hour <= 12)) % 24, minute)}
 
 
-def _power(after: str, language: str | None) -> int:
+def _power(after: str, language: str | None) -> int | None:
     if not (found := _NEXT_WORD.match(after)):
         return 0
     word = found[1][0] if is_unspaced(found[1][0]) else found[1].casefold()
-    return _SHORT_SCALES.get(word) or _scales(language).get(word[:_STEM], 0)
+    scales = _scales(language)
+    is_abbreviation = len(word) <= _ABBREVIATION and any(word[0] == stem[0] for stem in scales)
+    unknown = None if is_abbreviation or not scales else 0
+    return _SHORT_SCALES.get(word) or scales.get(word[:_STEM], unknown)
 
 
 @lru_cache(16)
@@ -139,15 +159,18 @@ def _is_in_words(number: Number, output: str, language: str | None, has_others: 
     whole = [int(value) for value in number.values if value == int(value) < 10**_MOST_DIGITS]
     times = [reading for reading in number.readings if isinstance(reading, tuple)]
     whole += [hour for hour, minute in times if not minute]
+    if number.is_negative and not any(w.split()[0] in output for w in _spellings(-2, language)):
+        return False
     if not _speller(language):
         return not has_others and any(value <= _SMALL for value in whole)
     text = output.casefold().replace("-", " ")
-    for value in whole:
+    # Beside a number from nowhere, "eine" is only an article, and "Achtung" holds no eight.
+    for value in set(whole) - ({1} if has_others else set()):
         # It may take an ending or begin a compound, as in "zweijährig", but not "zweihundert".
         larger = [value + tens for tens in range(10, 100, 10)] + [value * 10**n for n in (1, 2, 3)]
         for words in _spellings(value, language):
-            start = "" if is_unspaced(words[0]) else r"\b"
-            for found in re.finditer(start + re.escape(words), text):
+            edge = "" if is_unspaced(words[0]) else r"\b"
+            for found in re.finditer(edge + re.escape(words) + edge * has_others, text):
                 others = (w for n in larger for w in _spellings(n, language) if len(w) > len(words))
                 if not text.startswith(tuple(others), found.start()):
                     return True
@@ -159,11 +182,11 @@ def _spellings(value: int, language: str | None) -> set[str]:
     """As a cardinal and as an ordinal, and "hundred" for "one hundred"."""
     if not (speller := _speller(language)):
         return set()
-    from unicode_rbnf import FormatPurpose
+    from unicode_rbnf.engine import FormatPurpose, RbnfError
 
     found: set[str] = set()
     for purpose in FormatPurpose.CARDINAL, FormatPurpose.ORDINAL:
-        with suppress(ValueError):  # the language has no such rules
+        with suppress(ValueError, RbnfError):  # the language has no such rules
             found |= set(speller.format_number(value, purpose).text_by_ruleset.values())
     if value in (100, 1000):
         ones = "|".join(map(re.escape, sorted(_spellings(1, language), key=len, reverse=True)))

@@ -74,7 +74,7 @@ def test_a_seed_fixes_a_lines_samples_wherever_it_stands(lists):
 @pytest.mark.slow_except("beam")
 @pytest.mark.parametrize("strategy", ["beam", "diverse", "sample"])
 def test_mbr_ranks_the_whole_beam_by_mean_chrf(lists, strategy):
-    flags = ("--strategy", strategy, "-b", 6, *["--seed", 1] * (strategy == "sample"))
+    flags = ("--plain", "--strategy", strategy, "-b", 6, *["--seed", 1] * (strategy == "sample"))
     pools, ranked = lists(*flags, "-n", 6, field="text"), lists(*flags, "--select", "mbr", "-n", 2)
     for pool, hypotheses in zip(pools, ranked, strict=True):
         gains = {a: fmean(sentence_chrf(a, [b]).score for b in pool) for a in pool}

@@ -31,6 +31,13 @@ def lost(source, output, languages=("en", "de")):
         ("2020-03-12", "12.03.2020"),
         ("version 2.10.3", "Version 2.10.3"),
         ("three cats", "3 Katzen"),
+        ("It is -5 today", "Es sind minus 5"),
+        ("It is -5 today", "Es sind \u20135"),
+        ("It is -5 today", "Es sind minus fünf"),
+        ("they won 5 -3", "sie gewannen 5:3"),
+        ("5 million", "5 Mill. Leute"),
+        ("5 to 10 million", "5 Millionen bis 10 Millionen"),
+        ("open 24/7", "rund um die Uhr geöffnet"),
     ],
 )
 def test_a_number_may_be_written_in_the_targets_way(source, output):
@@ -52,11 +59,17 @@ def test_a_number_may_be_written_in_the_targets_way(source, output):
         ("3 cats", "vier Katzen", "3"),
         ("3 cats", "dreizehn Katzen", "3"),
         ("5 or 5", "5", "5"),
+        ("It is -5 today", "Es sind 5", "5"),
+        ("It is -5 today", "Es sind fünf", "5"),
+        ("5 million people", "5 Menschen", "5"),
+        ("open 24/7 in room 24", "in Raum 247 geöffnet", "24 7 24"),
+        ("Room 1", "Raum 2 ist eine", "1"),
+        ("Look at 8", "Achtung bei 9", "8"),
         ("version 2.10.3", "Version 2.10", "2.10.3"),
     ],
 )
 def test_a_lost_or_changed_number_is_found(source, output, number):
-    assert lost(source, output) == [number]
+    assert " ".join(lost(source, output)) == number
 
 
 def test_other_languages():

@@ -37,6 +37,7 @@ class Catalogue:
         except OSError as error:
             line = re.search(r"\(line (\d+)\)", str(error))
             raise InputError(f"is not PO; {_SHAPE}", int(line[1]) if line else None) from None
+        self.language: str | None = entries.metadata.get("Language")
         self._plurals = Plurals(entries.metadata.get("Plural-Forms", ""))
         self._translated = entries.translated_entries()  # which are neither fuzzy nor obsolete
         self._empty = [
