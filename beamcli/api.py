@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from beamcli._version import __version__
 from beamcli.declaration import Name, given_options
-from beamcli.engine.interface import Scheduler
+from beamcli.engine.interface import Engine
 from beamcli.errors import UsageError
 from beamcli.io.lines import windows
 from beamcli.io.pairs import Pair, Request, from_pair
@@ -92,23 +92,22 @@ def _safe_after_fork(work: Callable[[], Value]) -> Value:
         return pool.submit(work).result()
 
 
-def _start_engine(archives: list[Archive], where: ModelOptions) -> Scheduler:
-    # torch takes a second to import, so bad files are refused first. Ray takes longer.
+def _start_engine(archives: list[Archive], where: ModelOptions) -> Engine:
     if where.ray is None and "," not in where.device:
         from beamcli.engine.backend import Backend
-        from beamcli.engine.scheduler import LocalScheduler
+        from beamcli.engine.scheduler import Scheduler
 
-        return LocalScheduler(Backend(archives, where.device, where.dtype, where.threads))
+        return Scheduler(Backend(archives, where.device, where.dtype, where.threads))
+    from beamcli.engine.remote.fleet import Fleet
     from beamcli.engine.remote.processes import Processes
     from beamcli.engine.remote.ray_cluster import RayCluster
-    from beamcli.engine.remote.scheduler import RemoteScheduler
 
     paths = [(archive.path, archive.hash) for archive in archives if archive.path]
     if len(paths) < len(archives):
         raise UsageError("worker processes load a file; `beamcli.export` the module first")
     if where.ray is None:
-        return RemoteScheduler(Processes(where.device, where.threads), paths, where.dtype)
-    return RemoteScheduler(RayCluster(where.ray, where.device, where.threads), paths, where.dtype)
+        return Fleet(Processes(where.device, where.threads), paths, where.dtype)
+    return Fleet(RayCluster(where.ray, where.device, where.threads), paths, where.dtype)
 
 
 def export(source: Name | nn.Module, output: Name, **options: Any) -> None:

@@ -61,7 +61,7 @@ def main() -> None:
         write_checkpoint(Path(folder), 64, 6, 300)
         decoder: Any = beamcli.load(folder, device="cpu", threads=1)
         backend, module = decoder.pipeline.scheduler.backend, decoder.members[0].load_module()
-        backend.modules, backend.graphs = [module], Graphs(module, lambda: kernels, counter)
+        backend.models, backend.tensors.graphs = [module], Graphs(module, lambda: kernels, counter)
         strategy: Any
         for strategy in "beam", "diverse":
             list(

@@ -7,7 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from beamcli.models.layers import Attention, FeedForward, RelativeBias, TransformerConfig
+from beamcli.models.config import TransformerConfig
+from beamcli.models.layers import Attention, FeedForward, RelativeBias
 from beamcli.models.transformer import Transformer, build_transformer
 from sample_models.corpus import load_corpus, parse_paths
 from sample_models.packaging import save_sample

@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 
 import beamcli
 from beamcli import DecodeInput, DecodeOptions, UsageError
-from beamcli.engine import backend
 from beamcli.pipeline.treatment import Treatment
 from tests.toy_models import EchoModel, save_toy
 
@@ -71,13 +70,11 @@ def test_a_line_that_needs_it_is_protected(decoder, line, piece):
     assert piece not in result_of(decoder, line, protect=False).text
 
 
-def test_a_plain_sentence_keeps_its_result_and_the_search_in_c(decoder, monkeypatch):
+def test_a_plain_sentence_keeps_its_result_and_all_lines_stay_in_c(decoder, monkeypatch):
     lines = ["I am tired.", "  Good morning ", "Mr. Smith has 3 dogs."]
-    expected, in_c, search = list(decoder.decode(lines, PLAIN)), [], backend.fused_search
-    counted = lambda *given: in_c.append(len(given[3].rows)) or search(*given)  # noqa: E731
-    monkeypatch.setattr(backend, "fused_search", counted)
-    assert list(decoder.decode([*lines, "Hello {name}!"]))[:-1] == expected
-    assert sum(in_c) == len(lines) or not decoder.pipeline.scheduler.backend.is_elastic
+    expected = list(decoder.decode(lines, PLAIN))
+    monkeypatch.delattr("beamcli.engine.batch.Batch._in_torch")
+    assert list(decoder.decode([*lines, *MESSY]))[: len(lines)] == expected
 
 
 def test_a_label_gets_no_full_stop(decoder):

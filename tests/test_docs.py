@@ -146,7 +146,10 @@ def workplace(tmp_path):
         (tmp_path / name).write_text(f"{line % 0}\n{line % 1}\n")
     for name in ("google-t5/t5-small", "google/flan-t5-small"):
         (tmp_path / name).parent.mkdir()
-        make_checkpoint("mt5", tmp_path / name)
+        _, model, _ = make_checkpoint("mt5", tmp_path / name)
+        task = {"prefix": "translate English to German: "}
+        model.config.task_specific_params = {"translation_en_to_de": task}
+        model.config.save_pretrained(tmp_path / name)
     return tmp_path
 
 

@@ -54,7 +54,7 @@ def test_the_outputs_are_those_of_generate(checkpoint, settings, tmp_path):
     model.save_pretrained(tmp_path / "model")
     tokenizer.save_pretrained(tmp_path / "model")
     with beamcli.load(tmp_path / "model", device="cpu") as decoder:
-        results = list(decoder.decode(LINES, DecodeOptions(recommended=True)))
+        results = list(decoder.decode(LINES, DecodeOptions(recommended=True, plain=True)))
     inputs = tokenizer(LINES, padding=True, return_tensors="pt")
     rows = model.generate(**inputs, use_cache=False)[:, len(checkpoint.start_ids) :].tolist()
     expected = [tuple(row[: row.index(checkpoint.end_id) + 1]) for row in rows]

@@ -4,7 +4,7 @@ import tokenizers
 import torch
 from torch import Tensor, nn
 
-from beamcli.models.layers import TransformerConfig
+from beamcli.models.config import TransformerConfig
 from beamcli.models.transformer import Transformer
 from beamcli.store.metadata import Metadata
 from beamcli.store.saving import save_archive

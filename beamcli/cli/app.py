@@ -1,20 +1,16 @@
 """The `beamcli` command."""
 
-from typing import Annotated
+import gc
+import sys
+from collections.abc import Iterator, Mapping
+from functools import cache
+from importlib import import_module
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 import beamcli
-from beamcli.cli.calibrate import calibrate
-from beamcli.cli.command import Command, as_command
-from beamcli.cli.decode import decode
-from beamcli.cli.diversity_stats import diversity_stats
-from beamcli.cli.explain import explain
-from beamcli.cli.export import export
-from beamcli.cli.info import info
-from beamcli.cli.score import score
-from beamcli.cli.serve import serve
-from beamcli.cli.sweep_beam import sweep_beam
 
 EXAMPLES = {
     "decode": [
@@ -32,26 +28,50 @@ EXAMPLES = {
     "info": ["beamcli info sample:zh-en --check"],
 }
 
+_YOUNG_OBJECTS = 100_000  # imports make many lasting ones, and collecting among them is in vain
+_SWITCH_INTERVAL = 0.0005  # seconds that a worker may wait for Python between two steps
 # Plain help and errors: they start sooner, and read the same in a log as on a terminal.
+_PLAIN: dict[str, Any] = {"pretty_exceptions_enable": False, "rich_markup_mode": None}
+
+
+@cache
+def _command(name: str) -> Any:
+    from beamcli.cli.command import Command, as_command
+
+    examples, own_name = "\n".join(EXAMPLES[name]), name.replace("-", "_")
+    function = getattr(import_module(f"beamcli.cli.{own_name}"), own_name)
+    alone = typer.Typer(add_completion=False, **_PLAIN)
+    alone.command(cls=Command, short_help=function.__doc__, epilog=examples)(as_command(function))
+    return typer.main.get_command(alone)
+
+
+class _Commands(Mapping[str, Any]):
+    """A run imports only its own command."""
+
+    def __getitem__(self, name: str) -> Any:
+        return _command(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(EXAMPLES)
+
+    def __len__(self) -> int:
+        return len(EXAMPLES)
+
+
+class _Group(TyperGroup):
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        self.commands = _Commands()  # type: ignore[assignment]
+        gc.set_threshold(_YOUNG_OBJECTS)
+        sys.setswitchinterval(_SWITCH_INTERVAL)
+
+
 app = typer.Typer(
+    cls=_Group,
     no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    **_PLAIN,
 )
-for command in (
-    decode,
-    score,
-    explain,
-    serve,
-    sweep_beam,
-    diversity_stats,
-    calibrate,
-    export,
-    info,
-):
-    examples = "\n".join(EXAMPLES[command.__name__.replace("_", "-")])
-    app.command(cls=Command, short_help=command.__doc__, epilog=examples)(as_command(command))
 
 
 def _print_version(asked: bool) -> None:

@@ -65,22 +65,28 @@ def typical_rows(beam: int, prune: float | None) -> int:
 
 
 def make_batches(
-    lengths: Sequence[int], beam: int, budget: Budget, workers: int, batch_size: int | None
-) -> list[list[int]]:
-    """Indices into `lengths`, in batches of similar length. A `batch_size` replaces the budget.
+    lengths: Sequence[int],
+    beam: int,
+    budget: Budget,
+    workers: int,
+    batch_size: int | None,  # in place of the budget
+    pieces: int = 1,  # so many batches share a worker's room
+) -> list[tuple[list[int], int]]:
+    """Indices into `lengths` in batches of similar length, each with how many such fit a worker.
 
     The longest come first, so that the workers finish at about the same time.
     """
     share = math.ceil(sum(lengths) / workers)  # a short input still gives each worker a batch
-    batches: list[list[int]] = []
-    room = 0
+    batches: list[tuple[list[int], int]] = []
+    left = 0
     for index in sorted(range(len(lengths)), key=lambda index: -lengths[index]):
-        if room <= 0:
-            batches.append([])
+        if left <= 0:
             fitting = budget.tokens // lengths[index] * (beam if budget.shares_prompts else 1)
             rows = min(budget.rows, fitting * beam // max(beam, budget.source_rows))
             size = bucket_below(rows // beam) if budget.bucketed else rows // beam
-            room = min(budget.sources or batch_size or size, math.ceil(share / lengths[index]))
-        batches[-1].append(index)
-        room -= 1
+            room = max(budget.sources or batch_size or size, 1)
+            left = min(room // pieces, math.ceil(share / lengths[index]))
+            batches.append(([], room))
+        batches[-1][0].append(index)
+        left -= 1
     return batches

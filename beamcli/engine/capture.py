@@ -11,19 +11,24 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
+from beamcli.search.rules import Rule
+from beamcli.search.settings import SearchSettings
+
+_CONSTANT = Rule, SearchSettings  # which may hold a Python object for each token of the vocabulary
+
 
 class Steppable(Protocol):
     def step(self) -> None: ...
 
 
 def _parts(value: object) -> Iterator[object]:
-    """The tensors and objects that `value` holds, in a fixed order. Models and code hold none."""
+    """The tensors and objects that a step may change within `value`, in a fixed order."""
     if isinstance(value, Tensor):
         yield value
     elif isinstance(value, tuple | list):
         for item in value:
             yield from _parts(item)
-    elif hasattr(value, "__dict__") and not callable(value):
+    elif hasattr(value, "__dict__") and not (callable(value) or isinstance(value, _CONSTANT)):
         yield value
         yield from _parts(list(vars(value).values()))
 

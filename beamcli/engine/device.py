@@ -8,11 +8,9 @@ from torch.nn import Parameter
 from torch.nn.functional import pad
 
 from beamcli.errors import UsageError
-from beamcli.kernels.cpu import cpu_kernels
 from beamcli.kernels.plain import Context, Kernels
 from beamcli.models.language_model import LanguageModel
 from beamcli.models.transformer import Transformer
-from beamcli.options import DType
 from beamcli.search.candidates import best_extensions
 
 
@@ -33,32 +31,14 @@ def choose_device(name: str) -> torch.device:
     return torch.device("cuda", index)
 
 
-def choose_dtype(name: DType, device: torch.device, built_in: bool) -> torch.dtype:
-    """`built_in` tells whether the model is the built-in Transformer."""
-    if name in ("int8", "fastest"):
-        obstacle = _obstacle_to_int8(device, built_in)
-        if obstacle is None:
-            return torch.int8
-        if name == "int8":
-            raise UsageError(f"--dtype int8 {obstacle}")
-    elif name != "auto":
+def choose_dtype(name: str, device: torch.device) -> torch.dtype:
+    if name == "int8" and device.type != "cpu":
+        raise UsageError("--dtype int8 is for a CPU; add --device cpu, or leave it out")
+    if name not in ("auto", "fastest"):
         return getattr(torch, name)
     # Not float16 on older GPUs: T5 overflows it.
     has_bfloat16 = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
     return torch.bfloat16 if has_bfloat16 else torch.float32
-
-
-def _obstacle_to_int8(device: torch.device, built_in: bool) -> str | None:
-    if device.type != "cpu":
-        return "is for a CPU; add --device cpu, or leave it out"
-    if not built_in:
-        return (
-            "is for converted checkpoints, not for a model with code of its own "
-            "or one that transformers runs; leave it out"
-        )
-    if cpu_kernels() is None:
-        return "needs the CPU kernels, which pip builds on Linux and macOS; install beamcli again"
-    return None
 
 
 def pad_vocabulary(model: Transformer | LanguageModel) -> None:

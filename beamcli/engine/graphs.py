@@ -2,28 +2,27 @@
 
 import logging
 from collections.abc import Callable, Hashable
-from concurrent.futures import CancelledError
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
 
 import torch
 from torch.nn.functional import pad
 
 from beamcli.engine.batching import bucket_above
 from beamcli.engine.capture import Recorder, overwrite, step_in_place, tensors_of
-from beamcli.engine.encodings import EncodedSources, Encoding
 from beamcli.errors import is_out_of_memory, last_line
 from beamcli.kernels.plain import Kernels
+from beamcli.models.contract import EncodedSources
 from beamcli.models.language_model import LanguageModel
 from beamcli.models.prompts import FixedPromptStepper, Prompts
 from beamcli.models.slots import Buckets, FixedStepper
+from beamcli.models.stepping import Encoding, Stepper
 from beamcli.models.transformer import Transformer
-from beamcli.search.loop import FixedSearch, FullStepper
+from beamcli.search.driver import Run
 from beamcli.search.rules import NO_TOKEN
 from beamcli.search.settings import SearchSettings
 from beamcli.search.state import Sentences
-from beamcli.search.step import Rankings, Searched
+from beamcli.search.step import Rankings, Search
 from beamcli.search.strategies import Strategy
 
 log = logging.getLogger(__name__)
@@ -34,9 +33,17 @@ _MOST_GRAPHS = 64
 _LEAST_TOKENS, _LEAST_SLOTS, _FEW_ROWS = 16, 256, 64
 
 
-class _Graph(NamedTuple):
-    state: FixedSearch
-    replay: Callable[[], None]
+class _Graph(Run):
+    """A run whose step replays a few recorded ones."""
+
+    def __init__(self, recorded: Run, replay: Callable[[], None], recorder: Recorder) -> None:
+        super().__init__(recorded.stepper, recorded.search)
+        self.recorded, self._replay, self._recorder = recorded, replay, recorder
+
+    def step(self) -> None:
+        with self._recorder.active():
+            for _ in range(_STEPS_UNWATCHED):
+                self._replay()
 
 
 class Graphs:
@@ -55,34 +62,26 @@ class Graphs:
         self._arena = model.embedding.new_empty(0)
         self._broken = False
 
-    def search(
+    def start(
         self,
         encoding: Encoding,
         settings: SearchSettings,
         strategy: Strategy,
         sentences: Sentences,
         rankings: Rankings,
-        before_step: Callable[[], None],
-    ) -> list[Searched] | None:
-        """As `beam_search`, or None if this device cannot do it."""
+    ) -> Run | None:
+        """None if this device cannot do it. The run has more sentences, which are padding."""
         if self._broken:
             return None
         try:
             with self._recorder.active():
-                graph = self._load(encoding, settings, strategy, sentences, rankings)
-                while not graph.state.done.all():
-                    before_step()
-                    for _ in range(_STEPS_UNWATCHED):
-                        graph.replay()
-                return graph.state.search.results()[: len(sentences.rows)]
-        except CancelledError:
-            raise
+                return self._load(encoding, settings, strategy, sentences, rankings)
         except Exception as error:  # Triton's, its compiler's and the driver's share no base class
             self._start_afresh(0)
             if is_out_of_memory(error):
                 if len(sentences.rows) > 1:
-                    raise  # the engine tries a smaller batch
-                return None  # the ordinary loop takes memory only as the output grows
+                    raise  # the scheduler tries a smaller batch
+                return None  # without a graph, memory is taken only as the output grows
             self._broken = True
             log.warning("searching without CUDA graphs, which is slower: %s", last_line(error))
             return None
@@ -105,7 +104,7 @@ class Graphs:
         )
         sizes = Buckets(bucket_above(batch), settings.beam, *lengths)
         quicker = getattr(self._load_kernels(), "best_extensions", None)
-        settings = replace(settings, best_extensions=quicker)
+        settings = replace(settings, best_extensions=quicker, fixed_shapes=True)
         if isinstance(encoding, Prompts):
             sizes = sizes._replace(prompts=bucket_above(max(encoding.cache.size(3), _LEAST_SLOTS)))
             needed = FixedPromptStepper.arena_size(encoding.model, sizes)
@@ -121,36 +120,38 @@ class Graphs:
         elif len(self._graphs) >= _MOST_GRAPHS and key not in self._graphs:
             self._start_afresh(len(self._arena))
         # The last sentence is repeated to fill the bucket.
-        rows = torch.arange(sizes.sentences, device=self._arena.device).clamp(max=batch - 1)
+        rows = [min(row, batch - 1) for row in range(sizes.sentences)]
 
-        def start() -> FixedSearch:
-            padded, padding = sentences.keep(rows), (0, sizes.source - length)
+        def start() -> Run:
+            padded, padding = sentences.keep(sentences.rows[rows]), (0, sizes.source - length)
             padded = padded._replace(text_mask=pad(padded.text_mask, padding))
             if sizes.prompts:
                 padded = padded._replace(prompts=pad(padded.prompts, padding, value=NO_TOKEN))
-            return FixedSearch(
-                self._stepper(encoding.select(rows), sizes, settings),
+            search = Search(
                 settings,
                 strategy,
                 Sentences.start(*padded[1:]),
                 [(ranking, expected[rows]) for ranking, expected in rankings],
-                sizes.target - len(settings.lead_ids),
+                room=sizes.target - len(settings.lead_ids),
+            )
+            return Run(
+                self._stepper(encoding.select(rows), sizes, settings), search, settings.lead_ids
             )
 
         if key not in self._graphs:
             self._graphs[key] = self._record(start)
-        overwrite(tensors_of(self._graphs[key].state), start())
+        overwrite(tensors_of(self._graphs[key].recorded), start())
         return self._graphs[key]
 
-    def _stepper(self, encoding: Encoding, sizes: Buckets, settings: SearchSettings) -> FullStepper:
+    def _stepper(self, encoding: Encoding, sizes: Buckets, settings: SearchSettings) -> Stepper:
         normalise = not settings.reads_logits
         if isinstance(encoding, Prompts):
             return FixedPromptStepper(encoding, sizes, self._arena, normalise)
         assert isinstance(encoding, EncodedSources)
-        arguments = encoding.memory, sizes, self._arena, settings.lead_ids, normalise
+        arguments = encoding.memory, sizes, self._arena, normalise
         return FixedStepper(encoding.model, self._load_kernels(), *arguments)
 
-    def _record(self, start: Callable[[], FixedSearch]) -> _Graph:
+    def _record(self, start: Callable[[], Run]) -> _Graph:
         uncaptured, state = start(), start()
         for _ in range(_STEPS_CHECKED):
             uncaptured.step()
@@ -160,7 +161,7 @@ class Graphs:
         pairs = zip(tensors_of(state.search), tensors_of(uncaptured.search), strict=True)
         if not all(torch.allclose(*pair, rtol=0, atol=1e-3, equal_nan=True) for pair in pairs):
             raise RuntimeError("a replayed step differs from the same step run directly")
-        return _Graph(state, replay)
+        return _Graph(state, replay, self._recorder)
 
     def _start_afresh(self, arena_size: int) -> None:
         self._graphs.clear()

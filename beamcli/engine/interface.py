@@ -1,15 +1,17 @@
 """What the pipeline and an engine hand each other. All of it pickles, and none of it is torch's."""
 
-from collections.abc import Callable, Sequence
-from concurrent.futures import Future, as_completed
-from dataclasses import dataclass
+from collections.abc import Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from functools import cached_property
 from threading import Event
 from typing import Any, NamedTuple, Protocol
 
 from beamcli.errors import RunError
-from beamcli.options import DecodeOptions, LengthSource
+from beamcli.options import DEFAULT_STRENGTH, DecodeOptions, LengthSource, as_schedule
 from beamcli.results import Hypothesis
-from beamcli.search.settings import Ranking, SearchSettings
+from beamcli.search.settings import RAW, Ranking, SearchSettings
 from beamcli.search.trace import Trace
 from beamcli.text.sources import Source
 
@@ -36,6 +38,22 @@ class Plan:
     context_limit: int = 0  # on a language model's prompt and output together
     usual_cap: int = 0  # if it does not depend on the source's length
     traced: tuple[int, ...] | None = None  # record the search, and follow these tokens, if any
+    may_estimate: bool = False  # unlikely tokens' probabilities, where the model has a preview
+
+    @property
+    def strengths(self) -> tuple[float, ...]:
+        """Of the diversity penalty, by step."""
+        given = self.options.diversity_strength
+        return as_schedule(DEFAULT_STRENGTH if given is None else given)
+
+    @cached_property
+    def draft(self) -> "Plan":
+        """The greedy search whose output's length is the expected one."""
+        limits = {name: getattr(self.options, name) for name in ("min_length", "max_length")}
+        search = replace(self.search, beam=1, groups=1, margin=None, spelling=None)
+        return replace(
+            self, options=DecodeOptions(**limits), search=search, ranking=RAW, traced=None
+        )
 
     def cap(self, source: Source) -> int:
         usual = (self.usual_cap or 3 * source.length + 10) + source.required_length
@@ -59,28 +77,27 @@ class Capabilities(NamedTuple):
     on_cpu: bool
     window_size: int  # how many lines keep it busy
     methods: frozenset[str]  # the model's optional ones
+    has_preview: bool
 
 
-# Each batch's answers to come, with the places of its sources among those submitted
-Batches = dict[Future[Sequence[Outcome | RunError]], Sequence[int]]
+class Priority(Enum):
+    URGENT = auto()  # a few lines, which someone is waiting for
+    OVERDUE = auto()  # a further search for lines of a long job, whose output it holds up
+    USUAL = auto()
 
 
-class Scheduler(Protocol):
+class Engine(Protocol):
+    """The scheduler, or what carries requests to the schedulers of other processes."""
+
     capabilities: Capabilities
 
-    def submit(self, plan: Plan, lines: Sequence[Sequence[Source]], abandoned: Event) -> Batches:
-        """Start on each line's sources: to score their targets, or else to decode them.
+    def submit(
+        self, plan: Plan, sources: Sequence[Source], abandoned: Event, priority: Priority
+    ) -> list[Future[Outcome | RunError]]:
+        """Start on each source: to score its targets, or else to decode it.
 
         Setting `abandoned` ends the work within a step.
         """
 
     def close(self) -> None:
         """Stop its threads or processes."""
-
-
-def gather(batches: Batches, finish: Callable[..., Sequence[Any]]) -> list[Any]:
-    """Each source's answer, in order. `finish` gets a batch's places and answers when done."""
-    answers: dict[int, Any] = {}
-    for future in as_completed(batches):
-        answers.update(zip(batches[future], finish(batches[future], future.result()), strict=True))
-    return [answers[index] for index in range(len(answers))]

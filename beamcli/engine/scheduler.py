@@ -1,127 +1,256 @@
-"""Cutting sources into batches, and running those side by side in this process.
+"""The one scheduler: it holds the waiting and the running sentences, and fills freed rows.
 
-torch releases the GIL, so threads can share one model. One single-threaded batch for each core is
-quicker than splitting each small product over the cores.
+A request is one sentence. Requests wait in small batches, each of which is encoded at once. Each
+core has a worker, which admits a batch whenever it has room, and then takes one step of all that it
+runs. One single-threaded step for each core is quicker than splitting each small product.
+
+Urgent requests, which someone is waiting for, have a lane of their own. They share no step with a
+long job, and take four fifths of a worker's time if they need it.
 """
 
 import math
 import os
+from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
-from contextlib import nullcontext
-from functools import partial
+from dataclasses import dataclass, field, replace
 from threading import Event, Lock
-from typing import Any
-
-import torch
+from time import monotonic
+from typing import Any, NamedTuple
 
 from beamcli.engine.backend import Backend
-from beamcli.engine.batch import Batch
+from beamcli.engine.batch import Batch, Steps
 from beamcli.engine.batching import make_batches
-from beamcli.engine.interface import Batches, Plan
+from beamcli.engine.interface import Plan, Priority
 from beamcli.errors import RunError, is_out_of_memory, last_line
-from beamcli.models.prompts import common_length
-from beamcli.plugins import PluginError, running_plugins
+from beamcli.models.compiled import CompiledStepper
+from beamcli.models.stepping import common_length
+from beamcli.plugins import PluginError
+from beamcli.search.compiled import CompiledSearch
+from beamcli.search.driver import Run
 from beamcli.text.sources import Source
 
-Work = Callable[[Batch], Sequence[Any]]  # -> an answer or a RunError for each source
+Work = Callable[[Batch], Steps[Sequence[Any]]]  # -> an answer or a RunError for each source
+_URGENT, _BULK = 0, 1  # the lanes
+_URGENT_TURNS = 4  # seconds for each second of the other lane
+_PIECES = 5  # of a worker's room, in which sentences are admitted that can join a running step
 _DOES_NOT_FIT = (
     "this sentence alone does not fit in memory; try a smaller -b or --max-length, fewer "
     "--threads, or a narrower --dtype"
 )
 
 
-class LocalScheduler:
-    """Its threads start with the first batch, and stay until it is closed."""
+class _Request(NamedTuple):
+    source: Source
+    abandoned: Event
+    answer: Future[Any]
+
+
+@dataclass(eq=False)
+class _Task:
+    """Requests with one plan, on their way to being a running batch."""
+
+    plan: Plan
+    work: Work
+    requests: list[_Request]
+    load: float  # the share of a worker's room that each request takes
+    joins: bool  # the steps of other tasks
+    needs_torch: bool
+    threads: int  # for a model whose bits depend on their number
+    steps: Steps[Sequence[Any]] | None = field(default=None, init=False)
+    run: Run | None = field(default=None, init=False)  # which it waits to have stepped
+    answered: int = field(default=0, init=False)
+
+    @property
+    def room_taken(self) -> float:
+        return self.load * (len(self.requests) - self.answered)
+
+    @property
+    def size(self) -> int:
+        longest = max(len(request.source.ids) for request in self.requests)
+        return self.plan.rows * len(self.requests) * longest
+
+    def report(self, place: int, answer: Any) -> None:
+        if not (future := self.requests[place].answer).done():
+            self.answered += 1
+            future.set_result(answer)
+
+    def fail(self, error: BaseException) -> None:
+        for request in self.requests:
+            if not request.answer.done():
+                request.answer.set_exception(error)
+        self.answered = len(self.requests)
+
+
+class Scheduler:
+    """Its threads start with the first request, and stay until it is closed."""
 
     def __init__(self, backend: Backend) -> None:
         self.backend, self.capabilities = backend, backend.capabilities
-        self._workers = backend.workers
-        self._pools: dict[int, ThreadPoolExecutor] = {}  # by process, since a fork has no threads
-        self._unfinished: set[Future[Any]] = set()
-        self._too_large = math.inf  # the rows x tokens of a batch that ran out of memory
-        self._lock = Lock()
+        self._process, self._lock = 0, Lock()
+        self._too_large = math.inf  # the size of a task that ran out of memory
 
     def submit(
         self,
         plan: Plan,
-        lines: Sequence[Sequence[Source]],
+        sources: Sequence[Source],
         abandoned: Event,
-        work: Work = Batch.answer,
-    ) -> Batches:
-        sources = [source for line in lines for source in line]
-        lengths, limit = [len(source.ids) for source in sources], plan.options.batch_size
-        if self.backend.budget.shares_prompts:
-            shared = common_length([source.ids[:-1] for source in sources])
-            lengths = [length - shared for length in lengths]
-        batches = make_batches(lengths, plan.rows, self.backend.budget, self._workers, limit)
-        run = partial(self._run, plan, work, abandoned, len(batches), torch.get_num_threads())
+        priority: Priority = Priority.USUAL,
+        work: Work | None = None,  # in place of decoding or scoring
+    ) -> list[Future[Any]]:
+        requests = [_Request(source, abandoned, Future()) for source in sources]
+        tasks = self._tasks(plan, requests, work)
         with self._lock:
-            if all(future.done() for future in list(self._unfinished)):
+            if self._process != os.getpid():  # a fork has none of its parent's threads
+                self._process, self._busy = os.getpid(), 0
+                self._waiting = deque[_Task](), deque[_Task]()
+                self._pool = ThreadPoolExecutor(self.backend.workers, "beamcli")
+            if not self._busy:
                 self._too_large = math.inf  # the shortage may have passed
-            if os.getpid() not in self._pools:
-                self._pools = {os.getpid(): ThreadPoolExecutor(self._workers, "beamcli")}
-            start = self._pools[os.getpid()].submit
-            futures: Batches = {start(run, [sources[i] for i in batch]): batch for batch in batches}
-            self._unfinished.update(futures)
-        for future in futures:
-            future.add_done_callback(self._unfinished.discard)
-        return futures
+            if priority is Priority.URGENT:
+                self._waiting[_URGENT].extend(t for t in tasks if not self._is_taken_along(t))
+            elif priority is Priority.OVERDUE:
+                self._waiting[_BULK].extendleft(reversed(tasks))
+            else:
+                self._waiting[_BULK].extend(tasks)
+            for _ in range(min(len(tasks), self.backend.workers - self._busy)):
+                self._busy += 1
+                self._pool.submit(self._work)
+        return [request.answer for request in requests]
 
     def close(self) -> None:
-        with self._lock:
-            if pool := self._pools.pop(os.getpid(), None):
-                pool.shutdown()
+        if self._process == os.getpid():
+            self._pool.shutdown()
+            self._process = 0
 
-    def _run(
-        self,
-        plan: Plan,
-        work: Work,
-        abandoned: Event,
-        batch_count: int,
-        callers_threads: int,
-        sources: list[Source],
-    ) -> Sequence[Any]:
-        def between_steps() -> None:
-            if abandoned.is_set():
-                raise CancelledError
-            if self.backend.is_elastic:  # the last batches take over the idle cores
-                self._share_cores_among(len(self._unfinished))
+    def _tasks(self, plan: Plan, requests: list[_Request], work: Work | None) -> list[_Task]:
+        backend, sources = self.backend, [request.source for request in requests]
+        lengths = [len(source.ids) for source in sources]
+        if backend.budget.shares_prompts:
+            shared = common_length([source.ids[:-1] for source in sources])
+            lengths = [length - shared for length in lengths]
+        is_scored = any(source.targets for source in sources)
+        joins = not (work or is_scored) and backend.is_joinable(plan)
+        if needs_torch := not (joins or (is_scored and backend.scores_without_torch(plan))):
+            backend.tensors  # noqa: B018 (it imports torch, which is safest in the caller's thread)
+        limits = backend.budget, backend.workers, plan.options.batch_size, _PIECES if joins else 1
+        batches = make_batches(lengths, plan.rows, *limits)
+        threads = max(1, backend.cores // min(backend.workers, len(batches) or 1))
+        kind = joins, needs_torch, threads
+        return [
+            _Task(plan, work or Batch.answer, [requests[i] for i in places], 1 / room, *kind)
+            for places, room in batches
+        ]
 
+    def _is_taken_along(self, task: _Task) -> bool:
+        """By a waiting task of other callers, if one is like it and has room."""
+        for other in self._waiting[_URGENT]:
+            load, count = max(task.load, other.load), len(task.requests) + len(other.requests)
+            is_alike = other.plan is task.plan and other.work is task.work
+            if is_alike and load * count <= 1 / (_PIECES if task.joins else 1):
+                other.requests, other.load = other.requests + task.requests, load
+                return True
+        return False
+
+    def _work(self) -> None:
+        running: tuple[list[_Task], ...] = [], []
+        owed = 0.0  # seconds, to the bulk lane
+        while True:
+            with self._lock:
+                lanes = [lane for lane in (_URGENT, _BULK) if running[lane] or self._waiting[lane]]
+                if not lanes:
+                    self._busy -= 1
+                    return
+                if not self.backend.takes_turns:
+                    lanes = [lane for lane in lanes if running[lane]] or lanes
+                lane = lanes[-1] if owed > 0 else lanes[0]
+                admitted = self._admit(self._waiting[lane], running[lane])
+            started = monotonic()
+            for tasks in [[admitted]] if admitted else _by_step(running[lane]):
+                self._step(tasks, self._waiting[lane])
+            running[lane][:] = [task for task in running[lane] if task.room_taken]
+            spent = monotonic() - started
+            owed = owed if len(lanes) > 1 else 0
+            owed += spent / _URGENT_TURNS if lane == _URGENT else -spent
+
+    def _admit(self, waiting: deque[_Task], running: list[_Task]) -> _Task | None:
+        if running and not self.backend.takes_turns:
+            return None
+        # A task that cannot join another of its plan waits, and so grows.
+        apart = {task.plan for task in running if not task.joins}
+        task = next((task for task in waiting if task.plan not in apart), None)
+        if not task or (running and sum(t.room_taken for t in (*running, task)) > 1.001):
+            return None
+        waiting.remove(task)
+        running.append(task)
+        return task
+
+    def _step(self, tasks: list[_Task], waiting: deque[_Task]) -> None:
+        """One step of the model for all of them, and then each task's own work up to its next."""
+        for task in tasks:
+            if all(r.abandoned.is_set() or r.answer.done() for r in task.requests):
+                task.fail(CancelledError())
+            elif not task.steps and task.size >= self._too_large and len(task.requests) > 1:
+                self._retry(task, waiting)
+        if not (tasks := [task for task in tasks if task.room_taken]):
+            return
+        first, backend = tasks[0], self.backend
+        # The last workers take over the idle cores.
+        threads = max(1, backend.cores // self._busy) if backend.is_elastic else first.threads
         try:
-            between_steps()
-            self._share_cores_among(batch_count)
-            return self._work_or_halve(plan, work, sources, between_steps)
-        finally:
-            _use_threads(callers_threads)  # new threads inherit the last value that was set
+            with backend.running(first.plan, threads, first.needs_torch):
+                if first.run:
+                    _joined([task.run for task in tasks if task.run]).step()
+                for task in tasks:
+                    self._resume(task)
+        except BaseException as error:  # it goes to the callers, and the worker goes on
+            for task in tasks:
+                self._recover(task, error, len(tasks) > 1, waiting)
 
-    def _work_or_halve(
-        self, plan: Plan, work: Work, sources: list[Source], between_steps: Callable[[], None]
-    ) -> Sequence[Any]:
-        """Halve the batch until it fits in memory, or the sentence at fault stands alone."""
-        size = plan.rows * len(sources) * len(sources[0].ids)  # the longest is first
-        if size < self._too_large or len(sources) == 1:
-            try:
-                with (
-                    self.backend.running(),
-                    running_plugins() if plan.has_plugins else nullcontext(),
-                ):
-                    return work(Batch(self.backend, plan, sources, between_steps))
-            except (MemoryError, RunError, RuntimeError) as error:
-                too_large = is_out_of_memory(error)
-                if isinstance(error, PluginError) or not (too_large or isinstance(error, RunError)):
-                    raise
-                if len(sources) == 1:
-                    return [RunError(_DOES_NOT_FIT if too_large else last_line(error))]
-                if too_large:
-                    self._too_large = min(size, self._too_large)
-        halves = sources[: len(sources) // 2], sources[len(sources) // 2 :]
-        return [a for half in halves for a in self._work_or_halve(plan, work, half, between_steps)]
+    def _resume(self, task: _Task) -> None:
+        if not task.steps:
+            sources = [request.source for request in task.requests]
+            task.steps = task.work(Batch(self.backend, task.plan, sources, task.report))
+        try:
+            task.run = next(task.steps)
+        except StopIteration as finished:
+            for place, answer in enumerate(finished.value):
+                task.report(place, answer)
 
-    def _share_cores_among(self, batches: int) -> None:
-        _use_threads(max(1, self.backend.cores // min(self._workers, max(batches, 1))))
+    def _recover(
+        self, task: _Task, error: BaseException, is_shared: bool, waiting: deque[_Task]
+    ) -> None:
+        """Halve the task until it fits in memory, or the sentence at fault stands alone."""
+        too_large = is_out_of_memory(error)
+        if isinstance(error, PluginError) or not (too_large or isinstance(error, RunError)):
+            task.fail(error)
+        elif is_shared or len(task.requests) > 1:
+            self._too_large = min(task.size, self._too_large) if too_large else self._too_large
+            self._retry(task, waiting)
+        else:
+            task.report(0, RunError(_DOES_NOT_FIT if too_large else last_line(error)))
+
+    def _retry(self, task: _Task, waiting: deque[_Task]) -> None:
+        left = [request for request in task.requests if not request.answer.done()]
+        halves = filter(None, [left[len(left) // 2 :], left[: len(left) // 2]])
+        task.answered, task.steps, task.run = len(task.requests), None, None
+        with self._lock:
+            waiting.extendleft(
+                replace(task, requests=half, load=1 / len(half), joins=False) for half in halves
+            )
 
 
-def _use_threads(count: int) -> None:
-    if torch.get_num_threads() != count:
-        torch.set_num_threads(count)  # other running threads keep their own
+def _by_step(tasks: list[_Task]) -> list[list[_Task]]:
+    """Those that can take a step together. They must use the same output layer."""
+    groups = defaultdict[object, list[_Task]](list)
+    for task in tasks:
+        stepper: Any = task.run.stepper if task.joins and task.run else None
+        groups[task if stepper is None else stepper.output].append(task)
+    return list(groups.values())
+
+
+def _joined(runs: Sequence[Any]) -> Run:
+    if len(runs) == 1:
+        return runs[0]
+    steppers, searches = [run.stepper for run in runs], [run.search for run in runs]
+    return Run(CompiledStepper.joined(steppers), CompiledSearch.joined(searches))

@@ -2,11 +2,13 @@
 
 import json
 import os
+import re
 import zlib
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from io import FileIO
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,7 @@ from beamcli.io.lines import open_file
 from beamcli.io.versioned import reading_versioned
 from beamcli.jobs.identity import HASH_MARK
 
+_FIGURE = re.compile(rb"(-?\d+\.\d+(?:e-\d+)?)")
 FORMAT_VERSION = 2
 # Marks a job whose command has no --plain, but which was begun when every search was plain.
 _PLAIN_MARK = "plain_by_default"
@@ -98,8 +101,12 @@ class Ledger:
             raise self.refusal("it was changed or cut since it was written")
 
     def begins_with(self, text: str) -> bool:
+        """But for the last digits of its figures, which another release may round otherwise."""
         with open_file(self._output) as file:
-            return file.read(len(text.encode())) == text.encode()
+            stored = b"".join(islice(file, text.count("\n")))
+        ours, theirs = (_FIGURE.split(lines) for lines in (text.encode(), stored))
+        figures = zip(map(float, ours[1::2]), map(float, theirs[1::2]), strict=False)
+        return ours[::2] == theirs[::2] and all(abs(a - b) < 1e-3 for a, b in figures)
 
     def _read(self) -> None:
         if not self.path.exists():

@@ -1,21 +1,17 @@
-"""The C kernels, called on float32 tensors. Each call releases the GIL."""
+"""The C kernels, called on float32 tensors, for a language model."""
 
 import ctypes
-import mmap
-from contextlib import suppress
 from functools import cache
-from pathlib import Path
 from threading import Lock
 
 import torch
 from torch import Tensor
 
 from beamcli.kernels import structs
-from beamcli.kernels.libraries import usable_libraries
+from beamcli.kernels.arrays import new_memory
+from beamcli.kernels.library import ACTIVATIONS, Library, Linear
 from beamcli.kernels.plain import KEY_BLOCK, Context, Kernels
 
-ACTIVATIONS = ("relu", "gelu", "gelu_tanh", "silu", "tanh")
-_PAIRS = 3  # the format of product.h that has 16-bit inputs on any processor
 _REGION = 32 << 20  # bytes
 
 
@@ -27,78 +23,35 @@ def address(tensor: Tensor | None, dtype: torch.dtype = torch.float32) -> int | 
     return tensor.data_ptr()
 
 
-class _Pages:
-    """Memory for weights. Each step reads all of them, which is quicker from Linux's huge pages."""
-
-    def __init__(self) -> None:
-        self._free, self._lock = torch.empty(0, dtype=torch.uint8), Lock()
-
-    def take(self, size: int) -> Tensor:
-        size += -size % 64
-        with self._lock:
-            if size > len(self._free):
-                region = mmap.mmap(-1, max(size, _REGION), mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
-                with suppress(AttributeError, OSError):  # the system has none
-                    region.madvise(mmap.MADV_HUGEPAGE)
-                self._free = torch.frombuffer(region, dtype=torch.uint8)
-            taken, self._free = self._free[:size], self._free[size:]
-        return taken
-
-
-class PackedWeights:
-    """A linear layer's, as floats or as 8-bit integers with a scale for each output."""
-
-    def __init__(
-        self,
-        library: ctypes.CDLL,
-        pages: _Pages,
-        weight: Tensor,
-        bias: Tensor | None,
-        int8: bool,
-        precise: bool,
-    ) -> None:
-        self._library = library
-        self._columns, self._depth = weight.shape
-        weight = weight.float().contiguous()
-        # The C code keeps these tensors' addresses.
-        self._bias = None if bias is None else bias.to(torch.float32, copy=True)
-        self._scales = weight.new_empty(self._columns) if int8 else None
-        self.layer = structs.Layer(*weight.shape, None, address(self._scales), address(self._bias))
-        if not int8:
-            self.layer.format = library.narrowest_format(address(weight), weight.numel())
-        elif precise:
-            self.layer.format = _PAIRS
-        self._panels = pages.take(library.packed_bytes(self.layer))
-        self.layer.panels = self._panels.data_ptr()
-        library.pack(self.layer, address(weight))
-
+class PackedWeights(Linear):
     def multiply(self, hidden: Tensor) -> Tensor:
         """[...,depth] -> [...,columns]"""
-        assert hidden.size(-1) == self._depth
-        hidden, rows = hidden.contiguous(), hidden.numel() // self._depth
-        scratch = hidden.new_empty(self._library.scratch_floats(self.layer, rows))
-        output = hidden.new_empty((*hidden.shape[:-1], self._columns))
-        addresses = address(hidden), scratch.data_ptr(), output.data_ptr()
-        self._library.linear(self.layer, rows, *addresses)
+        assert hidden.size(-1) == self.layer.depth
+        hidden, rows = hidden.contiguous(), hidden.numel() // self.layer.depth
+        scratch = hidden.new_empty(self.library.scratch_floats(self.layer, rows))
+        output = hidden.new_empty((*hidden.shape[:-1], self.layer.columns))
+        self.library.linear(self.layer, rows, *map(address, (hidden, scratch, output)))
         return output
 
 
 class CpuKernels(Kernels):
-    def __init__(self, path: Path) -> None:
-        self.name = path.name.partition("-")[0]
-        self.library = ctypes.CDLL(str(path))
-        for name, (result, *arguments) in structs.SIGNATURES.items():
-            function = getattr(self.library, name)
-            function.restype, function.argtypes = result, arguments
-        self.library.use_threads(ctypes.CDLL(torch._C.__file__).torch_parallel_for)
-        self.library.use_amx(torch.cpu._init_amx())  # which asks the system's permission
-        self._pages = _Pages()
+    def __init__(self, library: Library) -> None:
+        self.library, self._free, self._lock = library, memoryview(b""), Lock()
+        library.use_torch(ctypes.CDLL(torch._C.__file__).torch_parallel_for)
 
     def pack(
         self, weight: Tensor, bias: Tensor | None, int8: bool, precise: bool = False
     ) -> PackedWeights:
-        """A `precise` int8 layer keeps 16 bits of its inputs, even where 8 would be quicker."""
-        return PackedWeights(self.library, self._pages, weight, bias, int8, precise)
+        packed = self.library.packed(weight, bias, int8, precise, self._take)
+        return PackedWeights(self.library, packed)
+
+    def _take(self, size: int) -> memoryview:
+        """Each step reads all weights, which is quicker from regions that can have huge pages."""
+        size += -size % 64
+        with self._lock:
+            free = self._free if size <= len(self._free) else new_memory(max(size, _REGION))
+            self._free = free[size:]
+        return free[:size]
 
     def activate(self, name: str, hidden: Tensor) -> Tensor:
         hidden, width = hidden.contiguous(), hidden.size(-1)
@@ -126,28 +79,6 @@ class CpuKernels(Kernels):
         self.library.normalise(
             hidden.numel() // width, width, *addresses, epsilon, output.data_ptr()
         )
-        return output
-
-    def attend(
-        self,
-        query: Tensor,
-        keys_values: Tensor,
-        bias: Tensor,
-        places: Tensor,
-        scale: float,
-        slots: Tensor | None = None,
-    ) -> Tensor:
-        rows, heads, width = query.shape
-        groups, _, _, capacity, _ = keys_values.shape
-        assert query.dtype == bias.dtype == torch.float32
-        output = query.new_empty((rows, heads * width))
-        task = structs.Attention(
-            *(rows, heads, width, capacity, bias.size(2), bias.size(3)),
-            *(query.data_ptr(), query.stride(0), address(keys_values)),
-            *(bias.data_ptr(), bias.expand(groups, heads, -1, -1).stride()),
-            *(address(places, torch.long), address(slots, torch.long), scale, output.data_ptr()),
-        )
-        self.library.attend(task)
         return output
 
     def store_prompt(self, prompts: Tensor, slots: Tensor, keys: Tensor, values: Tensor) -> None:
@@ -186,9 +117,5 @@ class CpuKernels(Kernels):
 
 
 @cache
-def cpu_kernels() -> CpuKernels | None:
-    """None where the installation built no library that this processor and system can load."""
-    for path in usable_libraries(torch.cpu.get_capabilities()):
-        with suppress(OSError):
-            return CpuKernels(path)
-    return None
+def kernels_of(library: Library) -> CpuKernels:
+    return CpuKernels(library)

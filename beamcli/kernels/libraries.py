@@ -4,34 +4,32 @@ The compiler is Zig's, which pip fetches for the build. This file imports nothin
 the build runs it alone. After editing the C code, run it as a script.
 """
 
+import ctypes
 import platform
-import subprocess
 import sys
 import zlib
-from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from pathlib import Path
 
 SOURCES = Path(__file__).parent / "c"
 
-_AVX512 = ("avx512_f", "avx512_bw", "avx512_dq", "avx512_vl", "avx512_cd")
-# By machine, then quickest first: a processor as Zig names it, and its features as torch does.
-_PROCESSORS: dict[str, dict[str, tuple[str, ...]]] = {
-    "x86_64": {
-        "x86_64_v4+avx512vnni": (*_AVX512, "avx512_vnni"),
-        "x86_64_v4": _AVX512,
-        "x86_64_v3": ("avx2", "fma3", "bmi2"),
-        "x86_64": (),
-    },
-    "aarch64": {"baseline": ()},
+# By machine, then plainest first: processors as Zig names them
+_PROCESSORS = {
+    "x86_64": ("x86_64", "x86_64_v3", "x86_64_v4", "x86_64_v4+avx512vnni"),
+    "aarch64": ("baseline",),
+    "arm64": ("baseline",),
 }
-_PROCESSORS["arm64"] = _PROCESSORS["aarch64"]
 
 
-def usable_libraries(features: Mapping[str, object]) -> list[Path]:
-    """Those that are built and that a processor with these features runs, quickest first."""
-    names = [name for name, needs in _processors().items() if all(map(features.get, needs))]
-    return [path for path in map(_library, names) if path.exists()]
+def usable_libraries() -> list[Path]:
+    """Those that are built and that this processor runs, quickest first."""
+    try:
+        plainest, *_ = paths = list(map(_library, _processors()))
+        level = ctypes.CDLL(str(plainest)).processor_level()
+    except (OSError, ValueError):  # none was built, or the system cannot load it
+        return []
+    return paths[level::-1]
 
 
 def build_libraries() -> list[Path]:
@@ -45,6 +43,8 @@ def build_libraries() -> list[Path]:
 
 
 def _compile(processor: str) -> None:
+    import subprocess  # which a mere run should not wait for
+
     flags = ["-shared", "-fPIC", "-O3", "-s", "-fvisibility=hidden", "-fno-math-errno", "-Wall"]
     if sys.platform == "linux":  # Python has loaded the C library, whose stubs are slow to build
         flags.append("-nostdlib")
@@ -53,14 +53,18 @@ def _compile(processor: str) -> None:
     subprocess.run([*compiler, *flags, *map(str, files)], check=True)
 
 
-def _processors() -> dict[str, tuple[str, ...]]:
-    return {} if sys.platform == "win32" else _PROCESSORS.get(platform.machine(), {})
+def _processors() -> tuple[str, ...]:
+    return () if sys.platform == "win32" else _PROCESSORS.get(platform.machine(), ())
 
 
 def _library(processor: str) -> Path:
     """Named after its sources, so that a checkout never loads one that is out of date."""
-    code = b"".join(path.read_bytes() for path in sorted(SOURCES.glob("*.[ch]")))
-    return SOURCES / f"{processor}-{zlib.crc32(code):08x}.so"
+    return SOURCES / f"{processor}-{_checksum():08x}.so"
+
+
+@cache
+def _checksum() -> int:
+    return zlib.crc32(b"".join(path.read_bytes() for path in sorted(SOURCES.glob("*.[ch]"))))
 
 
 if __name__ == "__main__":

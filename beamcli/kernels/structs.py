@@ -11,16 +11,6 @@ def _struct(*runs: tuple[Any, str]) -> Any:
 
 
 Layer = _struct((c_int64, "columns depth"), (c_void_p, "panels scales bias"), (c_int32, "format"))
-Attention = _struct(
-    (c_int64, "rows heads width capacity queries length"),
-    (c_void_p, "query"),
-    (c_int64, "query_stride"),
-    (c_void_p, "keys_values bias"),
-    (c_int64 * 4, "bias_strides"),
-    (c_void_p, "places slots"),
-    (c_float, "scale"),
-    (c_void_p, "output"),
-)
 Causal = _struct(
     (c_int64, "rows heads groups width prompt_capacity output_capacity length window"),
     (c_void_p, "query"),
@@ -35,65 +25,91 @@ Causal = _struct(
 Scaling = _struct((c_void_p, "weight bias"))
 Sublayer = _struct((Scaling, "norm"), (POINTER(Layer), "projection output"))
 Stack = _struct(
-    (c_int64, "layers"),
+    (c_int64, "layers vocabulary"),
     (POINTER(Sublayer), "sublayers"),
-    (c_void_p, "embedding positions"),
+    (c_void_p, "embedding positions bias"),
     (Scaling, "first_norm last_norm"),
 )
 Transformer = _struct(
-    (c_int64, "width heads head_width inner positions activation is_gated is_post_norm"),
+    (c_int64, "width heads head_width inner positions reach activation is_gated is_post_norm"),
     (c_float, "epsilon attention_scale embedding_scale output_scale"),
     (Stack, "encoder decoder"),
     (POINTER(POINTER(Layer)), "source_projections"),
 )
-Keys = _struct(
-    (c_int64, "source_length capacity reach"),
-    (POINTER(c_void_p), "sources"),
-    (c_void_p, "source_bias bias caches"),
-)
+Keys = _struct((c_void_p, "store"), (c_int64, "capacity length position"), (c_void_p, "slots"))
+Sentence = _struct((Keys, "source"), (c_int64, "capacity"), (c_void_p, "cache ancestry"))
 Preview = _struct(
     (c_int64, "vocabulary width wanted end_id"), (c_void_p, "weights scales bias states logits")
 )
 
-Beam = _struct((c_float, "total"), (c_int32, "node parent"))
-Finished = _struct((c_float, "score total"), (c_int32, "node length"))
-Sentence = _struct(
-    (c_int32, "cap live first_row nodes finished listed"),
-    (c_int32 * 3, "end_steps"),
-    (c_float, "expected best_finished"),
-    (c_bool, "is_decided has_failed"),
+List = _struct((POINTER(c_int64), "values"), (c_int64, "count"))
+Rule = _struct((c_int64, "kind"), (c_int64 * 5, "numbers"), (c_void_p * 7, "tables"))
+Settings = _struct(
+    (c_int64, "groups size list_size stop start_id end_id lead is_cut_at_cap is_end_free"),
+    (c_int64, "is_bounded has_brevity"),
+    (c_float, "base alpha reward prune"),
+    (List, "forbidden"),
+    (POINTER(Rule), "rules"),
+    (c_int64, "rule_count"),
+    (POINTER(c_float), "strengths"),
+    (c_int64, "strength_count"),
+)
+Path = _struct(
+    (POINTER(c_int32), "ids"),
+    (POINTER(c_float), "logprobs"),
+    (c_float, "total"),
+    (c_int32, "parent"),
+    (c_bool, "is_overdue is_held_back"),
+)
+Finished = _struct((Path, "path"), (c_float, "score"), (c_int32, "length group"))
+Group = _struct(
+    (c_void_p, "beams"),
+    (POINTER(Finished), "list"),
+    (c_int32, "live listed finished held_back"),
+    (c_float, "best_finished"),
+    (c_bool, "is_decided is_complete"),
 )
 Search = _struct(
-    (c_int64, "batch beam list_size room stop end_id is_cut_at_cap forbidden_count"),
-    (c_float, "prune"),
-    (POINTER(c_int64), "forbidden"),
-    (c_void_p, "divisors offsets"),
-    (POINTER(Sentence), "sentences"),
-    (POINTER(Beam), "beams"),
-    (POINTER(Finished), "lists"),
-    (c_void_p, "nodes tokens parents owners"),
-    (c_int64, "length vocabulary"),
-    (c_void_p, "logprobs"),
+    (POINTER(Settings), "settings"),
+    (c_int64, "cap"),
+    (List, "prefix term_tokens term_ends heads guards matches"),
+    (POINTER(c_float), "rewards"),
+    (c_float, "expected"),
+    (c_int32, "rows position finished"),
+    (c_int32 * 3, "end_steps"),
+    (c_bool, "has_failed"),
+    (POINTER(Group), "groups"),
+    (c_void_p, "paths next candidates chosen logprobs scores"),
 )
 
-_N, _ADDRESS = c_int64, c_void_p
-# Each function's result, then its arguments
-SIGNATURES: dict[str, list[Any]] = {
-    "attend": [None, POINTER(Attention)],
+_N, _ADDRESS, _MODEL = c_int64, c_void_p, POINTER(Transformer)
+# Each function's result, then its arguments. These release the GIL.
+LONG_CALLS: dict[str, list[Any]] = {
     "attend_causal": [None, POINTER(Causal)],
-    "packed_bytes": [_N, POINTER(Layer)],
-    "scratch_floats": [_N, POINTER(Layer), _N],
-    "narrowest_format": [c_int32, _ADDRESS, _N],
+    "narrowest_format": [c_int32, _ADDRESS, _N, c_bool],
     "pack": [None, POINTER(Layer), _ADDRESS],
     "linear": [None, POINTER(Layer), _N, *[_ADDRESS] * 3],
     "log_softmax": [None, _N, _N, _ADDRESS],
     "normalise": [None, _N, _N, *[_ADDRESS] * 3, c_float, _ADDRESS],
     "activate": [None, _N, _N, _N, c_bool, _ADDRESS, _ADDRESS],
-    "pass_floats": [_N, POINTER(Transformer), _N],
-    "encode": [None, POINTER(Transformer), *[_N] * 3, *[_ADDRESS] * 3, _N, _N, *[_ADDRESS] * 3],
-    "decode": [c_bool, POINTER(Transformer), POINTER(Keys), _N, _N, _N, *[_ADDRESS] * 6],
-    "extend_ancestry": [c_bool, _N, _N, _ADDRESS, _ADDRESS, _N, _ADDRESS, _ADDRESS],
+    "encode": [_N, _MODEL, _N, *[_ADDRESS] * 5],
+    "decode": [_N, _MODEL, _ADDRESS, _N, *[_ADDRESS] * 7, _N],
+    "read_outputs": [_N, _MODEL, _ADDRESS, _N, *[_ADDRESS] * 4],
     "refine": [None, POINTER(Preview), _N],
-    "advance": [_N, POINTER(Search), _ADDRESS, _N],
-    "trace": [None, POINTER(Search), _N, POINTER(Finished), _ADDRESS, _ADDRESS],
+    "advance": [None, _ADDRESS, _N, _ADDRESS, _N],
+}
+# These keep it, since getting it back from a busy thread would take longer than they do.
+SHORT_CALLS: dict[str, list[Any]] = {
+    "use_threads": [None, _N, _N],
+    "use_torch": [None, _ADDRESS],
+    "use_amx": [None, c_bool],
+    "ask_for_amx": [c_bool],
+    "packed_bytes": [_N, POINTER(Layer)],
+    "scratch_floats": [_N, POINTER(Layer), _N],
+    "pass_floats": [_N, _MODEL, _N],
+    "extend_ancestry": [c_bool, _N, _N, _ADDRESS, _ADDRESS, _N, _ADDRESS, _ADDRESS],
+    "free_caches": [None, _ADDRESS, _N],
+    "mean_of": [None, _ADDRESS, _N, _N, _ADDRESS],
+    "start_search": [_N, POINTER(Search), _ADDRESS],
+    "lay_out": [_N, _ADDRESS, _N, *[_ADDRESS] * 4],
 }

@@ -17,8 +17,9 @@ from torch import Tensor, nn
 
 from beamcli.errors import ModelError
 from beamcli.io.media import read_audio, read_image
-from beamcli.models.contract import running_the_model
 from beamcli.models.language_model import best_end_first
+from beamcli.models.steppers import TensorStepper
+from beamcli.models.stepping import Rows, running_the_model
 from beamcli.text.sources import Media
 
 _CACHE_NAMES = ("cache", "past_key_values", "cache_params")
@@ -133,13 +134,13 @@ class BridgeEncoding:
     cache: Any = None  # of a prompt
     last_token: Tensor | None = None  # [1,1], of that prompt
 
-    def select(self, rows: Tensor) -> "BridgeEncoding":
-        return replace(self, rows=self.rows[rows])
+    def select(self, places: Sequence[int]) -> "BridgeEncoding":
+        return replace(self, rows=self.rows[list(places)])
 
     def stepper(self, normalise: bool) -> "_BridgeStepper":
         return _BridgeStepper(self, normalise)
 
-    def teacher_force(self, tokens: Tensor, mask: Tensor) -> Tensor:
+    def teacher_force(self, sequences: Sequence[list[int]]) -> list[float]:
         raise TypeError("a model of transformers is scored step by step")
 
 
@@ -148,52 +149,41 @@ def _rows_of(tensor: Tensor, rows: Tensor, is_one_source: bool) -> Tensor:
     return tensor[:1].expand(len(rows), *tensor.shape[1:]) if is_one_source else tensor[rows]
 
 
-class _BridgeStepper:
+class _BridgeStepper(TensorStepper):
     def __init__(self, encoding: BridgeEncoding, normalise: bool) -> None:
-        self._encoding, self._normalise = encoding, normalise
+        super().__init__(normalise)
+        self._encoding = encoding
         self._cache = copy.deepcopy(encoding.cache)  # one encoding can serve several searches
-        self._sources = encoding.rows  # [B]
-        self._row_of = encoding.rows[:, None]  # [B,K]: each beam's row of the cache
-        self._owners = encoding.rows[:0]  # [N]: the sources of the last step's rows
         self._inputs: dict[str, Any] = {}
         self._language: Tensor | None = None
 
-    @running_the_model()
-    def step(self, tokens: Tensor, parents: Tensor, rows: Tensor, position: int) -> Tensor:
+    def logits(self, rows: Rows, previous: Tensor) -> Tensor:
         encoding, config = self._encoding, self._encoding.bridge.config
-        previous, owners = (
-            self._row_of.gather(1, parents).take(rows),
-            self._sources[rows // tokens.size(1)],
-        )
-        numbers = torch.arange(len(rows), device=rows.device)
-        self._row_of, tokens = (
-            torch.zeros_like(tokens).put_(rows, numbers),
-            tokens.take(rows)[:, None],
-        )
-        is_moved = not (len(self._owners) == len(rows) and previous.equal(numbers))
+        tokens, position = rows.tokens[:, None], int(rows.positions[0])
+        previous = previous if position else encoding.rows[previous]
+        is_other = self.has_other_owners(rows)
+        is_moved = is_other or not previous.equal(torch.arange(len(tokens), device=tokens.device))
         if self._cache is not None and is_moved:
             getattr(self._cache, "self_attention_cache", self._cache).reorder_cache(previous)
         if encoding.last_token is not None:
             tokens = tokens if position else encoding.last_token.expand_as(tokens)
             inputs = {"input_ids": tokens}
         else:
-            if not owners.equal(self._owners):
-                self._follow_sources(owners, previous)
+            if is_other:
+                self._follow_sources(encoding.rows[rows.owners], previous)
             if position == 1 and self._language is not None:
                 tokens = tokens.where(
                     tokens != config["undecided_id"], self._language[previous, None]
                 )
             inputs = self._inputs | {"decoder_input_ids": tokens}
-        self._owners = owners
         logits, self._cache = encoding.bridge.run(self._cache, **inputs)
         if position == 0 and "language_ids" in config:  # Whisper's first guess is the language
             languages = tokens.new_tensor(config["language_ids"])
             self._language = languages[logits[:, languages].argmax(1)]
         best_end_first(logits, tokens.new_tensor(config["end_ids"]))
-        return logits.log_softmax(1) if self._normalise else logits
+        return logits
 
     def _follow_sources(self, owners: Tensor, previous: Tensor) -> None:
-        """A source's rows of the encoder's side are all alike, so a mere reordering leaves them."""
         states, mask = self._encoding.states, self._encoding.mask
         is_one = len(states.last_hidden_state) == 1
         hidden = _rows_of(states.last_hidden_state, owners, is_one)
@@ -204,9 +194,3 @@ class _BridgeStepper:
             layer.keys, layer.values = (
                 _rows_of(t, previous, is_one) for t in (layer.keys, layer.values)
             )
-
-    def attention(self) -> Tensor:
-        raise TypeError("a model of transformers does not show its attention")
-
-    def keep(self, sentences: Tensor) -> None:
-        self._sources, self._row_of = self._sources[sentences], self._row_of[sentences]

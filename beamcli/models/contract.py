@@ -4,14 +4,16 @@ Shapes: B sentences, K beams, N rows, S source tokens, D width, V vocabulary.
 Every tensor is batch-first.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Protocol
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 
-from beamcli.errors import ModelError, RunError, last_line
+from beamcli.errors import ModelError
+from beamcli.models.steppers import TensorStepper, padded
+from beamcli.models.stepping import Rows, Stepper, running_the_model
 
 REQUIRED_METHODS = ("encode", "step")
 OPTIONAL_METHODS = ("step_beams", "attention", "encoder_states", "embeddings", "teacher_force")
@@ -59,38 +61,6 @@ class Model(Protocol):
         """All steps at once -> the log-probabilities of `outputs[mask]`."""
 
 
-class Stepper(Protocol):
-    """One search's pass through the decoder."""
-
-    def step(self, tokens: Tensor, parents: Tensor, rows: Tensor, position: int) -> Tensor:
-        """As `step_beams` -> float32 log-probabilities [N,V]. K is 1 at first, and may change."""
-
-    def attention(self) -> Tensor:
-        """The last step's weights on the source, [B,K,S] in float32."""
-
-    def keep(self, sentences: Tensor) -> None:
-        """Drop all sentences but these."""
-
-
-@contextmanager
-def running_the_model() -> Iterator[None]:
-    try:
-        yield
-    except ModelError:
-        raise
-    except Exception as error:  # a model is a program, and may raise anything
-        raise RunError(f"the model failed: {last_line(error)}") from error
-
-
-def _logprobs(logits: Tensor, rows: Tensor, normalise: bool) -> Tensor:
-    if logits.shape[:-1] != rows.shape:
-        raise ModelError(
-            f"the model breaks its contract: for {len(rows)} tokens it returned logits "
-            f"of shape {list(logits.shape)}, not one row of logits for each"
-        )
-    return logits.log_softmax(1, dtype=torch.float32) if normalise else logits.float()
-
-
 @running_the_model()
 def encode(model: Model, source: Tensor, mask: Tensor) -> tuple[list[Tensor], list[Tensor]]:
     memory, state = model.encode(source, mask)
@@ -130,74 +100,83 @@ def teacher_force(
     return logprobs.float()
 
 
+@dataclass(frozen=True)
+class EncodedSources:
+    model: Any
+    memory: list[Tensor]
+    state: list[Tensor]
+    device: torch.device
+
+    def select(self, places: Sequence[int]) -> "EncodedSources":
+        rows = torch.tensor(places, device=self.device)
+        memory, state = (select_rows(tensors, rows) for tensors in (self.memory, self.state))
+        return replace(self, memory=memory, state=state)
+
+    def stepper(self, normalise: bool) -> Stepper:
+        return start_stepper(self.model, self.memory, self.state, normalise)
+
+    def teacher_force(self, sequences: Sequence[list[int]]) -> list[float]:
+        tokens, mask = padded(sequences, sequences[0][0], self.device)
+        return teacher_force(self.model, tokens, mask[:, 1:], self.memory, self.state).tolist()
+
+
 def start_stepper(
     model: Model, memory: list[Tensor], state: list[Tensor], normalise: bool = True
 ) -> Stepper:
-    """Unless it is to `normalise`, its steps give logits."""
+    kind = _SentenceStepper if hasattr(model, "step_beams") else _RowStepper
     # A model may update its state in place, and one encoding can serve several searches.
-    state = [tensor.clone() for tensor in state]
-    if hasattr(model, "step_beams"):
-        return _SentenceStepper(model, memory, state, normalise)
-    return _RowStepper(model, memory, state, normalise)
+    return kind(model, memory, [tensor.clone() for tensor in state], normalise)
 
 
-class _SentenceStepper:
-    def __init__(
-        self, model: Model, memory: list[Tensor], state: list[Tensor], normalise: bool
-    ) -> None:
-        self._model, self._memory, self._state, self._normalise = model, memory, state, normalise
-
-    @running_the_model()
-    def step(self, tokens: Tensor, parents: Tensor, rows: Tensor, position: int) -> Tensor:
-        positions = tokens.new_full([len(tokens)], position)
-        logits, self._state = self._model.step_beams(
-            tokens, parents, rows, positions, self._memory, self._state
-        )
-        return _logprobs(logits, rows, self._normalise)
-
-    @running_the_model()
-    def attention(self) -> Tensor:
-        return self._model.attention(self._memory, self._state).float()
-
-    def keep(self, sentences: Tensor) -> None:
-        self._memory = select_rows(self._memory, sentences)
-        self._state = select_rows(self._state, sentences)
-
-
-class _RowStepper:
+class _RowStepper(TensorStepper):
     """Gives a plain model one row per live beam: repeats its memory and reorders its state."""
 
     def __init__(
         self, model: Model, memory: list[Tensor], state: list[Tensor], normalise: bool
     ) -> None:
-        self._model, self._memory, self._state, self._normalise = model, memory, state, normalise
-        self._row_of: Tensor | None = None  # [B,K]: each beam's row of memory and state
-        self._owners: Tensor | None = None  # [N]: each row's sentence, until a sentence leaves
+        super().__init__(normalise)
+        self._model, self._memory, self._state = model, memory, state
 
-    @running_the_model()
-    def step(self, tokens: Tensor, parents: Tensor, rows: Tensor, position: int) -> Tensor:
-        owners = rows // tokens.size(1)
-        if self._row_of is not None:
-            previous = self._row_of.gather(1, parents).flatten()[rows]
-            self._state = select_rows(self._state, previous)
-            # A sentence's rows of memory are all alike, so a mere reordering leaves them.
-            if self._owners is None or not torch.equal(owners, self._owners):
-                self._memory = select_rows(self._memory, previous)
-        numbers = torch.arange(len(rows), device=rows.device)
-        self._row_of, self._owners = torch.zeros_like(tokens).put_(rows, numbers), owners
+    def logits(self, rows: Rows, previous: Tensor) -> Tensor:
+        self._state = select_rows(self._state, previous)
+        if self.has_other_owners(rows):
+            self._memory = select_rows(self._memory, previous)
         logits, self._state = self._model.step(
-            tokens.take(rows), torch.full_like(rows, position), self._memory, self._state
+            rows.tokens, rows.positions, self._memory, self._state
         )
-        return _logprobs(logits, rows, self._normalise)
+        return logits
 
     @running_the_model()
     def attention(self) -> Tensor:
-        weights = self._model.attention(self._memory, self._state)
-        return weights.flatten(1).float()[self._row_of]
+        return self._model.attention(self._memory, self._state).flatten(1).float()
 
-    def keep(self, sentences: Tensor) -> None:
-        assert self._row_of is not None
-        self._row_of, self._owners = self._row_of[sentences], None
+
+class _SentenceStepper(_RowStepper):
+    """Its model keeps one row for each sentence, and takes the beams as a table [B,K]."""
+
+    _sentences: Tensor | None = None  # those that memory and state still have
+
+    def logits(self, rows: Rows, previous: Tensor) -> Tensor:
+        sentences, owners, counts = rows.owners.unique_consecutive(True, True)
+        if self._sentences is None or len(sentences) < len(self._sentences):
+            is_first = self._sentences is None
+            kept = sentences if is_first else torch.searchsorted(self._sentences, sentences)  # type: ignore[arg-type]
+            self._memory, self._state = (select_rows(t, kept) for t in (self._memory, self._state))
+        self._sentences, firsts, width = sentences, counts.cumsum(0) - counts, int(counts.max())
+        self._places = owners * width + torch.arange(len(owners), device=owners.device)
+        self._places -= firsts[owners]
+        # An empty place follows the best beam, so that it keeps nothing else in the model's cache.
+        tokens, parents = (
+            column[firsts, None].repeat(1, width).put_(self._places, column) for column in rows[:2]
+        )
+        logits, self._state = self._model.step_beams(
+            tokens, parents, self._places, rows.positions[firsts], self._memory, self._state
+        )
+        return logits
+
+    @running_the_model()
+    def attention(self) -> Tensor:
+        return self._model.attention(self._memory, self._state).flatten(0, 1)[self._places].float()
 
 
 def select_rows(tensors: list[Tensor], rows: Tensor) -> list[Tensor]:

@@ -18,21 +18,16 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from beamcli.kernels.arrays import as_tensor
 from beamcli.kernels.plain import KEY_BLOCK, Context, Kernels
-from beamcli.models.contract import running_the_model
 from beamcli.models.language_model import LanguageModel
-from beamcli.models.slots import Buckets, RowStepper
-
-_NO_ATTENTION = "a language model has no attention to a source"
+from beamcli.models.slots import Buckets, FixedAncestry
+from beamcli.models.steppers import TensorStepper, padded
+from beamcli.models.stepping import Numbers, Rows, common_length, running_the_model
 
 
 def _in_blocks(count: int) -> int:
     return -(-count // KEY_BLOCK) * KEY_BLOCK
-
-
-def common_length(lists: Sequence[list[int]]) -> int:
-    first, last = min(lists, default=[]), max(lists, default=[])  # all others lie between these
-    return next((at for at, token in enumerate(first) if token != last[at]), len(first))
 
 
 def _new_cache(model: LanguageModel, slots: int) -> Tensor:
@@ -106,8 +101,10 @@ class Prompts:
     cache: Tensor  # [L,2,G,P,E], in the kernels' own layout
     spans: Tensor  # [B,3]: the shared length, and the first slot and the length of the rest
     last_tokens: Tensor  # [B]
+    output: Callable[[Tensor], Numbers] | None = None  # in place of the model's output layer
 
-    def select(self, rows: Tensor) -> "Prompts":
+    def select(self, places: Sequence[int]) -> "Prompts":
+        rows = self.spans.new_tensor(places)
         return replace(self, spans=self.spans[rows], last_tokens=self.last_tokens[rows])
 
     def stepper(self, normalise: bool) -> "PromptStepper":
@@ -120,7 +117,6 @@ class Prompts:
         positions: Tensor,  # [N], in their outputs
         ancestry: Tensor,  # [N,T]: the slots of those outputs, with the rows' own at `positions`
         outputs: Tensor,  # [L,2,G,M,E]
-        output_layer: Callable[[Tensor], Tensor] | None = None,
     ) -> Tensor:
         """-> the logits [N,V]"""
         config, spans = self.model.config, self.spans[owners]
@@ -135,11 +131,16 @@ class Prompts:
 
         tokens = tokens.where(positions > 0, self.last_tokens[owners])
         hidden = self.model(tokens, spans[:, 0] + spans[:, 2] + positions, attend)
-        return self.model.logits(hidden, output_layer)
+        return self.model.logits(hidden, self.output and self._previewed)
+
+    def _previewed(self, states: Tensor) -> Tensor:
+        assert self.output
+        return as_tensor(self.output(states.contiguous()))
 
     @running_the_model()
-    def teacher_force(self, tokens: Tensor, mask: Tensor) -> Tensor:
-        """tokens [B,T+1] begin with the start token. -> the log-probabilities under `mask`"""
+    def teacher_force(self, sequences: Sequence[list[int]]) -> list[float]:
+        tokens, mask = padded(sequences, 0, self.cache.device)
+        mask = mask[:, 1:]
         inputs, wanted = tokens[:, :-1][mask], tokens[:, 1:][mask]
         owners, positions = mask.nonzero().unbind(1)
         slots = mask.flatten().cumsum(0).view_as(mask) - 1
@@ -149,51 +150,48 @@ class Prompts:
             ancestry = slots[owners[rows]]
             logits = self.run(inputs[rows], owners[rows], positions[rows], ancestry, outputs)
             found.append(self.kernels.log_softmax(logits).gather(1, wanted[rows, None])[:, 0])
-        return torch.cat(found)
+        return torch.cat(found).tolist()
 
 
-class PromptStepper(RowStepper):
+class PromptStepper(TensorStepper):
+    """Runs the live rows alone, and gives them the slots that no hypothesis needs any more."""
+
     def __init__(self, prompts: Prompts, normalise: bool) -> None:
-        cache, self._prompts = _new_cache(prompts.model, 0), prompts
-        super().__init__(prompts.kernels, cache, len(prompts.spans), normalise)
+        super().__init__(normalise, prompts.kernels)
+        self._prompts, self._cache = prompts, _new_cache(prompts.model, 0)
+        self._ancestry = prompts.spans[:, :0]
 
-    def logits(self, tokens: Tensor, owners: Tensor, position: int) -> Tensor:
-        positions = torch.full_like(tokens, position)
-        return self._prompts.run(
-            tokens, owners, positions, self._ancestry, self._cache, self.output
-        )
-
-    def attention(self) -> Tensor:
-        raise TypeError(_NO_ATTENTION)
+    def logits(self, rows: Rows, previous: Tensor) -> Tensor:
+        extend, old = self._kernels.extend_ancestry, self._cache
+        while (ancestry := extend(self._ancestry, previous, self._cache.size(3))) is None:
+            self._cache = _new_cache(self._prompts.model, 2 * old.size(3) + 8 * len(previous))
+            self._cache[:, :, :, : old.size(3)] = old
+        self._ancestry = ancestry
+        return self._prompts.run(rows.tokens, rows.owners, rows.positions, ancestry, self._cache)
 
 
 class FixedPromptStepper:
     """As `FixedStepper`."""
 
     def __init__(self, prompts: Prompts, sizes: Buckets, arena: Tensor, normalise: bool) -> None:
-        config, rows = prompts.model.config, sizes.sentences * sizes.beams
+        config = prompts.model.config
         used = arena[: self.arena_size(prompts.model, sizes)]
         shape = len(config.windows), 2, config.groups, -1, config.head_width
         cache, outputs = used.tensor_split([sizes.prompts * config.slot_size])
         cache, self._outputs = cache.view(shape), outputs.view(shape)
         cache.copy_(pad(prompts.cache, (0, 0, 0, sizes.prompts - prompts.cache.size(3))))
         self._prompts, self._normalise = replace(prompts, cache=cache), normalise
-        self._numbers = torch.arange(rows, device=arena.device)
-        self._owners = self._numbers // sizes.beams
-        self._ancestry = self._numbers.new_zeros(rows, sizes.target)
+        self._ancestry = FixedAncestry(sizes, arena.device)
 
     @staticmethod
     def arena_size(model: LanguageModel, sizes: Buckets) -> int:
         slots = sizes.prompts + sizes.sentences * sizes.beams * sizes.target
         return slots * model.config.slot_size
 
-    def step(self, tokens: Tensor, parents: Tensor, position: Tensor) -> Tensor:
-        slots, prompts = position * len(self._numbers) + self._numbers, self._prompts
-        self._ancestry = self._ancestry[self._owners * tokens.size(1) + parents.flatten()]
-        self._ancestry.index_copy_(1, position, slots[:, None])
-        arguments = self._owners, position.repeat(len(slots)), self._ancestry, self._outputs
-        logits = prompts.run(tokens.flatten(), *arguments)
+    def step(self, rows: Rows) -> Tensor:
+        (ancestry, _), prompts = self._ancestry.extend(rows), self._prompts
+        logits = prompts.run(rows.tokens, rows.owners, rows.positions, ancestry, self._outputs)
         return prompts.kernels.log_softmax(logits) if self._normalise else logits.float()
 
     def attention(self) -> Tensor:
-        raise TypeError(_NO_ATTENTION)
+        raise TypeError("a language model has no attention to a source")

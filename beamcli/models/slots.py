@@ -1,4 +1,4 @@
-"""The built-in Transformer's quick steps: nothing in the cache ever moves.
+"""The built-in Transformer's steps on a GPU: nothing in the cache ever moves.
 
 Each row writes its keys and values to a slot of one pool, and attends to the slots that its
 ancestry lists. Reordering beams or dropping a sentence only changes those lists.
@@ -7,26 +7,24 @@ Shapes: B sentences, K beams, N rows, S source tokens, T target tokens, M slots,
 width, V vocabulary.
 """
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from beamcli.kernels.plain import Kernels
-from beamcli.models.contract import running_the_model
+from beamcli.models.stepping import Rows
 from beamcli.models.transformer import Transformer
 
 
 class _Rows(NamedTuple):
     tokens: Tensor  # [N]
-    position: Tensor  # [1]
+    positions: Tensor  # [N]
     owners: Tensor  # [N]: their sentences, in the memory
     ancestry: Tensor  # [N,T]
     slots: Tensor  # [N]: where they write their keys and values
     bias: Tensor  # [1,H,T,T]
-    bias_rows: Tensor  # [N]
 
 
 class _TargetKeys(NamedTuple):
@@ -40,7 +38,7 @@ class _TargetKeys(NamedTuple):
         """[N,3,H,E] -> [N,H*E]"""
         kernels, rows, cache = self
         cache[0].index_copy_(2, rows.slots, parts[:, 1:].permute(1, 2, 0, 3))
-        return kernels.attend(parts[:, 0], cache, rows.bias, rows.bias_rows, scale, rows.ancestry)
+        return kernels.attend(parts[:, 0], cache, rows.bias, rows.positions, scale, rows.ancestry)
 
 
 class _SourceKeys:
@@ -64,56 +62,11 @@ def _step(
     sources: Sequence[Tensor],  # [B,2,H,S,E] each
 ) -> tuple[Tensor, Tensor]:
     """-> logits [N,V], and the last layer's query of the source [N,H,E]"""
-    hidden = model.embed(rows.tokens, rows.position)
+    hidden = model.embed(rows.tokens, rows.positions[:1])
     for layer, cache, source in zip(model.decoder, caches, sources, strict=True):
         source_keys = _SourceKeys(kernels, source, source_bias, rows.owners)
         hidden = layer(hidden, _TargetKeys(kernels, rows, cache), source_keys)
     return model.logits(hidden), source_keys.query
-
-
-class RowStepper(ABC):
-    """Runs the live rows alone, and gives them the slots that no hypothesis needs any more."""
-
-    output: Callable[[Tensor], Tensor] | None = None  # in place of the model's output layer
-
-    def __init__(
-        self, kernels: Kernels, cache: Tensor, batch: int, normalise: bool, least_slots: int = 0
-    ) -> None:
-        """`cache` is [layers,2,H,0,E]. On a CPU, slots that are never written take no memory."""
-        self._kernels, self._cache, self._normalise = kernels, cache, normalise
-        self._least_slots = least_slots
-        self._sentences = torch.arange(batch, device=cache.device)
-        self._row_of = self._sentences[:, None]  # [B,K]: each beam's row in the last step
-        self._ancestry = self._row_of[:, :0]
-
-    @abstractmethod
-    def logits(self, tokens: Tensor, owners: Tensor, position: int) -> Tensor:
-        """Of the rows of `_ancestry`, whose last slots they fill. -> [N,V]"""
-
-    @abstractmethod
-    def attention(self) -> Tensor: ...
-
-    def step(self, tokens: Tensor, parents: Tensor, rows: Tensor, position: int) -> Tensor:
-        parents = self._row_of.gather(1, parents).take(rows)
-        numbers = torch.arange(len(rows), device=rows.device)
-        self._row_of = torch.zeros_like(tokens).put_(rows, numbers)
-        owners = self._sentences[rows // tokens.size(1)]
-        return self.step_rows(tokens.take(rows), parents, owners, position)
-
-    @running_the_model()
-    def step_rows(self, tokens: Tensor, parents: Tensor, owners: Tensor, position: int) -> Tensor:
-        """Given each row's token, its parent's row in the last step, and its sentence, [N] each."""
-        extend, old = self._kernels.extend_ancestry, self._cache
-        while (ancestry := extend(self._ancestry, parents, self._cache.size(3))) is None:
-            slots = max(2 * old.size(3), self._least_slots) + 8 * len(parents)
-            self._cache = old.new_empty(*old.shape[:3], slots, old.size(4))
-            self._cache[:, :, :, : old.size(3)] = old
-        self._ancestry = ancestry
-        logits = self.logits(tokens, owners, position)
-        return self._kernels.log_softmax(logits) if self._normalise else logits.float()
-
-    def keep(self, sentences: Tensor) -> None:
-        self._sentences, self._row_of = self._sentences[sentences], self._row_of[sentences]
 
 
 class Buckets(NamedTuple):
@@ -124,6 +77,21 @@ class Buckets(NamedTuple):
     source: int
     target: int
     prompts: int = 0  # the slots of a language model's prompts
+
+
+class FixedAncestry:
+    """Each step has its own run of slots, with one for every row."""
+
+    def __init__(self, sizes: Buckets, device: torch.device) -> None:
+        self._numbers = torch.arange(sizes.sentences * sizes.beams, device=device)
+        self._firsts = self._numbers // sizes.beams * sizes.beams
+        self._slots = self._numbers.new_zeros(len(self._numbers), sizes.target)
+
+    def extend(self, rows: Rows) -> tuple[Tensor, Tensor]:
+        """-> each row's slots [N,T], and its own [N]"""
+        own = self._numbers.add(rows.positions, alpha=len(self._numbers))
+        self._slots = self._slots[self._firsts + rows.parents]
+        return self._slots.index_copy_(1, rows.positions[:1], own[:, None]), own
 
 
 class FixedStepper:
@@ -137,7 +105,6 @@ class FixedStepper:
         memory: list[Tensor],  # of `sizes.sentences` sentences
         sizes: Buckets,
         arena: Tensor,
-        lead_ids: Sequence[int],  # as for `Primed`
         normalise: bool = True,
     ) -> None:
         self._model, self._kernels, self._normalise = model, kernels, normalise
@@ -156,13 +123,8 @@ class FixedStepper:
 
         positions = torch.arange(sizes.target, device=device)
         self._bias = model.target_bias((positions - positions[:, None])[None])
-        self._numbers = torch.arange(rows, device=device)
-        self._owners = self._numbers // sizes.beams
-        self._ancestry = self._numbers.new_zeros(rows, sizes.target)
+        self._ancestry = FixedAncestry(sizes, device)
         self._query = arena.new_zeros(rows, config.heads, config.head_width)
-        self._lead, parents = len(lead_ids), self._numbers.new_zeros(sizes.sentences, sizes.beams)
-        for index, token in enumerate(lead_ids):
-            self.step(parents + token, parents, parents.new_full([1], index - self._lead))
 
     @staticmethod
     def arena_size(model: Transformer, sizes: Buckets) -> int:
@@ -170,20 +132,14 @@ class FixedStepper:
             model.config.slot_size * sizes.sentences * (sizes.beams * sizes.target + sizes.source)
         )
 
-    def step(self, tokens: Tensor, parents: Tensor, position: Tensor) -> Tensor:
-        position = position + self._lead
-        slots = position * len(self._numbers) + self._numbers
-        self._ancestry = self._ancestry[self._owners * tokens.size(1) + parents.flatten()]
-        self._ancestry.index_copy_(1, position, slots[:, None])
-        bias_rows = position.repeat(len(slots))
-        inputs = _Rows(
-            tokens.flatten(), position, self._owners, self._ancestry, slots, self._bias, bias_rows
-        )
+    def step(self, rows: Rows) -> Tensor:
+        ancestry = self._ancestry.extend(rows)
+        inputs = _Rows(rows.tokens, rows.positions, rows.owners, *ancestry, self._bias)
         logits, self._query = _step(
             self._model, self._kernels, inputs, self._caches, self._source_bias, self._sources
         )
         return self._kernels.log_softmax(logits) if self._normalise else logits.float()
 
     def attention(self) -> Tensor:
-        query = self._query.unflatten(0, (len(self._source_bias), -1))
-        return self._model.weigh_source(query.transpose(1, 2), self._sources[-1], self._source_bias)
+        query = self._query.unflatten(0, (len(self._source_bias), -1)).transpose(1, 2)
+        return self._model.weigh_source(query, self._sources[-1], self._source_bias).flatten(0, 1)

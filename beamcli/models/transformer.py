@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from beamcli.models.beam_cache import append_slots, make_room
+from beamcli.models.config import TransformerConfig
 from beamcli.models.layers import (
     DecoderLayer,
     DenseKeys,
@@ -16,7 +17,6 @@ from beamcli.models.layers import (
     NoBias,
     Positions,
     RelativeBias,
-    TransformerConfig,
     make_norm,
     spread,
 )
@@ -78,7 +78,7 @@ class Transformer(nn.Module):
         hidden = self.encoder_positions(hidden, _in_use(_places(source), used))
         visible, bias = mask[:, None, None, :], self.source_bias(source, mask)
         for layer in self.encoder:
-            hidden = layer(hidden, self.dense_keys(bias, used, None))
+            hidden = layer(hidden, DenseKeys(bias, used, None))
         hidden = self.encoder_norm(hidden)
 
         memory = [spread(hidden, used), _hide(hidden.new_zeros([1]), visible)]
@@ -122,8 +122,8 @@ class Transformer(nn.Module):
         query = state[2]
         for index, layer in enumerate(self.decoder):
             cache = caches[index][:, :, :, : positions.size(1)]
-            source = self.dense_keys(memory[1], used, memory[index + 2])
-            hidden = layer(hidden, self.dense_keys(bias, used, cache), source)
+            source = DenseKeys(memory[1], used, memory[index + 2])
+            hidden = layer(hidden, DenseKeys(bias, used, cache), source)
             query = source.query
         state = [ancestry, positions, query] + caches  # noqa: RUF005 (TorchScript)
         return self.logits(hidden).flatten(0, -2), state
@@ -161,13 +161,9 @@ class Transformer(nn.Module):
         bias = self.target_bias(_offsets(tokens))
         hidden = self.embed(_in_use(tokens, used), _in_use(_places(tokens), used))
         for index, layer in enumerate(self.decoder):
-            source = self.dense_keys(memory[1], used, memory[index + 2])
-            hidden = layer(hidden, self.dense_keys(bias, used, None), source)
+            source = DenseKeys(memory[1], used, memory[index + 2])
+            hidden = layer(hidden, DenseKeys(bias, used, None), source)
         return hidden
-
-    def dense_keys(self, bias: Tensor, used: Tensor | None, stored: Tensor | None) -> DenseKeys:
-        """A method, so that the CPU kernels can replace it."""
-        return DenseKeys(bias, used, stored)
 
     def embed(self, tokens: Tensor, positions: Tensor) -> Tensor:
         return self.decoder_positions(torch.embedding(self.embedding, tokens), positions)

@@ -14,7 +14,7 @@ from beamcli.pipeline.model import TextModel
 from beamcli.pipeline.relevance import only_relevant, unused_by_method
 from beamcli.pipeline.reranking import fills_list, pool_size
 from beamcli.plugins import instantiate, is_plugin, resolve
-from beamcli.search.methods import Gnmt, Method, find_method
+from beamcli.search.methods import Gnmt, Method, find_method, formula_of
 from beamcli.search.rules import Rule
 from beamcli.search.settings import Ranking, SearchSettings
 from beamcli.store.metadata import Metadata
@@ -59,6 +59,7 @@ def make_plan(
     stop = options.stop or method.default_stop
     unused = ["method", "rule", "select"] + ["max_length"] * bool(longest_choice)  # by the engine
     usual_cap = LANGUAGE_MODEL_CAP * (metadata.is_language_model or metadata.modality == "image")
+    is_steered = rules or options.sibling_penalty or is_plugin(name) or not formula_of(method)
     return Plan(
         options=without(options, unused),
         context_limit=metadata.max_source_length * metadata.is_language_model,
@@ -69,6 +70,7 @@ def make_plan(
         expected_length=_expected_length(options, metadata, tuned) if needs_length else None,
         model_limit=metadata.max_target_length,
         rows=search.groups * typical_rows(search.group_size, prune),
+        may_estimate=engine.has_preview and options.strategy == "beam" and not is_steered,
         vectors=_vectors(options, model, engine),
     )
 

@@ -2,13 +2,14 @@
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import Future
 from dataclasses import replace
 from itertools import accumulate, islice
 from threading import Event
 from typing import Any, TypeVar, cast
 
 from beamcli.declaration import given_files
-from beamcli.engine.interface import Batches, Outcome, Plan, Scheduler, gather
+from beamcli.engine.interface import Engine, Outcome, Plan, Priority
 from beamcli.errors import InputError, RunError
 from beamcli.io.files import version
 from beamcli.options import DecodeOptions, ScoreOptions
@@ -21,11 +22,13 @@ from beamcli.results import Result
 from beamcli.text.sources import Source
 
 Item = TypeVar("Item")
-_KEPT_PLANS = 8
+Answers = list[dict[int, Future[Outcome | RunError]]]  # for each plan, by the source's place
+_KEPT_PLANS, _RANKED_AT_ONCE = 32, 32
+_SHORT = 1000  # characters of a window that is urgent
 
 
 class Pipeline:
-    def __init__(self, model: TextModel, scheduler: Scheduler) -> None:
+    def __init__(self, model: TextModel, scheduler: Engine) -> None:
         self.model, self.scheduler = model, scheduler
         self._prepared: deque[tuple[object, FrontEnd]] = deque(maxlen=_KEPT_PLANS)
 
@@ -61,11 +64,12 @@ class Pipeline:
         is_ours, abandoned = abandoned is None, abandoned or Event()
         try:
             started = self._start_each(front_end, windows, first_id, abandoned)
-            for lines, batches in _one_ahead(started) if read_ahead else started:
-                _finish(front_end, lines, batches, progress)
+            for lines, promised in _one_ahead(started) if read_ahead else started:
+                _finish(front_end, lines, promised, progress)
+                priority = _priority(lines, Priority.OVERDUE)
                 while waiting := [line for line in lines if line.sources]:
-                    batches = self._submit(front_end, waiting, abandoned)
-                    _finish(front_end, waiting, batches, lambda lines: None)
+                    promised = self._submit(front_end, waiting, abandoned, priority)
+                    _finish(front_end, waiting, promised, lambda lines: None)
                 results = [line.result for line in lines]
                 for index, line in enumerate(lines):
                     if line.error and front_end.stops_at_error:
@@ -78,7 +82,7 @@ class Pipeline:
 
     def _start_each(
         self, front_end: FrontEnd, windows: Iterable[Sequence[Any]], first_id: int, abandoned: Event
-    ) -> Iterator[tuple[list[Line], Batches]]:
+    ) -> Iterator[tuple[list[Line], Answers]]:
         for window in windows:
             if isinstance(window, str):
                 raise TypeError("a window is a list of lines, not one string")
@@ -87,42 +91,51 @@ class Pipeline:
                 lines.append(front_end.read(item, line_id))
                 if is_last := bool(lines[-1].error) and front_end.stops_at_error:
                     break
-            yield lines, self._submit(front_end, lines, abandoned)
+            yield lines, self._submit(front_end, lines, abandoned, _priority(lines, Priority.USUAL))
             if is_last:
                 return
             first_id += len(window)
 
-    def _submit(self, front_end: FrontEnd, lines: list[Line], abandoned: Event) -> Batches:
+    def _submit(
+        self, front_end: FrontEnd, lines: list[Line], abandoned: Event, priority: Priority
+    ) -> Answers:
         """Each source under its own plan. The places count the sources of all lines."""
-        places, by_plan = defaultdict[Plan, list[int]](list), dict[Plan, list[list[Source]]]()
-        numbered = ((row, source) for row, line in enumerate(lines) for source in line.sources)
-        for place, (row, source) in enumerate(numbered):
-            places[plan := front_end.plan_of(source)].append(place)
-            if plan not in by_plan:
-                by_plan[plan] = [[] for _ in lines]
-            by_plan[plan][row].append(source)
-        return {
-            future: [places[plan][index] for index in batch]
+        by_plan = defaultdict[Plan, dict[int, Source]](dict)
+        for place, source in enumerate(source for line in lines for source in line.sources):
+            by_plan[front_end.plan_of(source)][place] = source
+        submit = self.scheduler.submit
+        return [
+            dict(zip(sources, submit(plan, [*sources.values()], abandoned, priority), strict=True))
             for plan, sources in by_plan.items()
-            for future, batch in self.scheduler.submit(plan, sources, abandoned).items()
-        }
+        ]
+
+
+def _priority(lines: list[Line], otherwise: Priority) -> Priority:
+    return (
+        Priority.URGENT if sum(len(line.result.source) for line in lines) <= _SHORT else otherwise
+    )
 
 
 def _finish(
-    front_end: FrontEnd, lines: list[Line], batches: Batches, progress: Callable[[int], None]
+    front_end: FrontEnd, lines: list[Line], promised: Answers, progress: Callable[[int], None]
 ) -> None:
-    """Make each batch's text while the others are still at work, and then each line's result."""
+    """Wait for the lines' sources, make their texts, and then each line's result."""
     sources = [source for line in lines for source in line.sources]
     # A line counts as done with its last source.
     last_of_lines = {end - 1 for end in accumulate(len(line.sources) for line in lines) if end}
-
-    def finish_batch(places: Sequence[int], answers: Sequence[Outcome | RunError]) -> list[Any]:
-        good = [(sources[i], a) for i, a in zip(places, answers, strict=True) if type(a) is Outcome]
-        ranked = iter(front_end.rank(*zip(*good, strict=True)) if good else ())
-        progress(len(last_of_lines.intersection(places)))
-        return [answer if isinstance(answer, RunError) else next(ranked) for answer in answers]
-
-    answers = iter(gather(batches, finish_batch))
+    found: dict[int, Outcome | RunError] = {}
+    for futures in promised:
+        # In the order in which they are searched, so that texts are made meanwhile
+        order = sorted(futures, key=lambda place: -len(sources[place].ids))
+        for first in range(0, len(order), _RANKED_AT_ONCE):
+            places = order[first : first + _RANKED_AT_ONCE]
+            found |= {place: futures[place].result() for place in reversed(places)}
+            good = [place for place in places if isinstance(found[place], Outcome)]
+            outcomes: list[Any] = [found[place] for place in good]
+            ranked = front_end.rank([sources[place] for place in good], outcomes) if good else ()
+            found |= zip(good, ranked, strict=True)
+            progress(len(last_of_lines.intersection(places)))
+    answers = (found[place] for place in range(len(sources)))
     progress(len(lines) - len(last_of_lines))
     for line in lines:
         outcomes = [

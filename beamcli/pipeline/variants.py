@@ -1,7 +1,4 @@
-"""The plan for each source, which has only the rules that this source needs.
-
-A source that needs none is searched in C, whatever its neighbours need.
-"""
+"""The plan for each source, which has only the rules that this source needs."""
 
 from dataclasses import replace
 from functools import cached_property, lru_cache
@@ -9,9 +6,8 @@ from functools import cached_property, lru_cache
 from beamcli.engine.interface import Plan
 from beamcli.pipeline.model import TextModel
 from beamcli.search.matches import Matches
-from beamcli.search.methods import Raw
 from beamcli.search.rules import Guards, MinLength, NoRepeatNgram, Rule
-from beamcli.search.settings import Ranking
+from beamcli.search.settings import RAW
 from beamcli.text.sources import Source, Variant
 
 # Targets are scored in batches the size of this beam's: large enough for efficient products, and
@@ -29,19 +25,21 @@ class Variants:
         variant = source.variant
         if variant.avoids_markup and any(map(self._has_markup, source.terms)):
             variant = variant._replace(avoids_markup=False)
-        return self._made(variant, bool(source.guards), bool(source.matches))
+        is_steered = self.usual.may_estimate and bool(source.prefix or source.terms)
+        return self._made(variant, bool(source.guards), bool(source.matches), is_steered)
 
     def _has_markup(self, term: tuple[int, ...]) -> bool:
         return not self._model.markup_ids.isdisjoint(term)
 
     @cached_property
     def _scoring(self) -> Plan:
-        ranking = Ranking(method=Raw(), stop="exact")
-        return replace(self.usual, ranking=ranking, expected_length=None, rows=SCORING_ROWS)
+        return replace(self.usual, ranking=RAW, expected_length=None, rows=SCORING_ROWS)
 
-    def _make(self, variant: Variant, has_guards: bool, has_matches: bool) -> Plan:
+    def _make(
+        self, variant: Variant, has_guards: bool, has_matches: bool, is_steered: bool
+    ) -> Plan:
         plan, metadata = self.usual, self._model.metadata
-        if variant == Variant() and not has_guards and not has_matches:
+        if variant == Variant() and not (has_guards or has_matches or is_steered):
             return plan
         options, search = plan.options, plan.search
         rules: list[Rule] = list(search.rules)
@@ -60,4 +58,6 @@ class Variants:
         search = replace(
             search, rules=tuple(rules), forbidden_ids=tuple(sorted(forbidden)), prune=prune
         )
-        return replace(plan, options=options, search=search)
+        # A token that is forced or rewarded needs its exact probability, however unlikely it is.
+        may_estimate = plan.may_estimate and not (rules or is_steered)
+        return replace(plan, options=options, search=search, may_estimate=may_estimate)

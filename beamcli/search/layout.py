@@ -10,7 +10,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from beamcli.models.stepping import Rows
 from beamcli.search.candidates import Candidates
+from beamcli.search.settings import SearchSettings
 
 _TOKEN_BITS = 32
 
@@ -23,24 +25,35 @@ class Layout(NamedTuple):
     places: Tensor  # [BG,K]: each beam's, among its sentence's M
 
     @staticmethod
-    def start(batch: int, groups: int, start_id: int, device: torch.device) -> "Layout":
-        tokens = torch.full((batch, 1), start_id, device=device)
-        rows, places = torch.arange(batch, device=device), tokens.new_zeros(batch * groups, 1)
-        return Layout(groups, tokens, torch.zeros_like(tokens), rows, places)
-
-    @staticmethod
-    def full(batch: int, groups: int, size: int, start_id: int, device: torch.device) -> "Layout":
-        """A place and a row for every beam, alive or not."""
-        tokens = torch.full((batch, groups * size), start_id, device=device)
+    def start(batch: int, settings: SearchSettings, device: torch.device) -> "Layout":
+        """In fixed shapes every beam has a place and a row, alive or not."""
+        width = settings.beam if settings.fixed_shapes else 1
+        tokens = torch.full((batch, width), settings.start_id, device=device)
+        beams = torch.arange(batch * max(width, settings.groups), device=device)
+        places = beams.view(batch * settings.groups, -1) % width
         rows = torch.arange(tokens.numel(), device=device)
-        places = rows.view(-1, size) % (groups * size)
-        return Layout(groups, tokens, torch.zeros_like(tokens), rows, places)
+        return Layout(settings.groups, tokens, torch.zeros_like(tokens), rows, places)
+
+    def as_rows(self, owners: Tensor, position: Tensor) -> Rows:
+        """A sentence's places fill from the first, so a parent's place is also its row's rank."""
+        columns = self.tokens, self.parents, owners[:, None].expand_as(self.tokens)
+        is_full = len(self.rows) == self.tokens.numel()
+        tokens, parents, owners = (
+            column.flatten().contiguous() if is_full else column.take(self.rows)
+            for column in columns
+        )
+        return Rows(tokens, parents, owners, position.repeat(len(tokens)))
 
     def row_of(self) -> Tensor:
         """Each beam's row, [BG,K]. An empty beam gets another's."""
-        numbers = torch.arange(len(self.rows), device=self.rows.device)
-        by_place = numbers.new_zeros(self.tokens.numel()).scatter_(0, self.rows, numbers)
-        return self.by_beam(by_place.view_as(self.tokens))
+        by_place = self.rows
+        if len(self.rows) < self.tokens.numel():
+            numbers = torch.arange(len(self.rows), device=self.rows.device)
+            by_place = numbers.new_zeros(self.tokens.numel()).scatter_(0, self.rows, numbers)
+        by_sentence = by_place.view_as(self.tokens).gather(
+            1, self.places.reshape(len(self.tokens), -1)
+        )
+        return by_sentence.view_as(self.places)
 
     def follow_in_full(self, survivors: Candidates) -> "Layout":
         """The next step's, after a full one."""
@@ -53,8 +66,6 @@ class Layout(NamedTuple):
         parents = places.gather(1, survivors.parents)
         if self.groups > 1:
             return self._shared(parents << _TOKEN_BITS | survivors.tokens, alive)
-        # An empty place follows the best beam, so that it keeps nothing else in the model's cache.
-        parents = parents.where(alive, parents[:, :1])
         in_order = torch.arange(alive.size(1), device=alive.device).expand_as(alive)
         return Layout(1, survivors.tokens, parents, alive.flatten().nonzero()[:, 0], in_order)
 
@@ -74,8 +85,3 @@ class Layout(NamedTuple):
             rows=(columns <= ranks[:, -1:]).flatten().nonzero()[:, 0],
             places=torch.empty_like(ranks).scatter_(1, order, ranks).view(alive.shape),
         )
-
-    def by_beam(self, by_place: Tensor) -> Tensor:
-        """[B,M,...] -> [BG,K,...]"""
-        sentences = torch.arange(len(self.places), device=self.places.device) // self.groups
-        return by_place[sentences[:, None], self.places]

@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from beamcli.search.rules import RuleStep, SoftRule
+from beamcli.search.rules import Compiled, RuleStep, SoftRule
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -46,6 +46,9 @@ class Matches(SoftRule):
     before it. A token's logit rises by the root of its votes' summed squares."""
 
     reads_logits = False
+
+    def _compiled(self) -> Compiled:
+        return Compiled("matches")
 
     def adjust(self, scores: Tensor, step: RuleStep) -> Tensor:
         (tokens, ranks), last = step.sentences.matches.unbind(2), step.last(CONTEXT)

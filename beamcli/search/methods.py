@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, fields, is_dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from beamcli.declaration import check_choice
 from beamcli.errors import UsageError
@@ -20,6 +20,21 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from beamcli.search.state import Beams, Sentences
+
+
+class Formula(NamedTuple):
+    """A built-in method's score as numbers, for C and for code that has no tensors."""
+
+    is_bounded: bool = False  # the reward stops at the expected length
+    has_brevity: bool = False
+    base: float = 0.0
+    alpha: float = 0.0
+    reward: float = 0.0
+
+    def score(self, logprob: float, length: float, expected: float) -> float:
+        divisor = ((self.base + length) / (self.base + 1)) ** self.alpha
+        reward = self.reward * (min(length, expected) if self.is_bounded else length)
+        return logprob / divisor + reward + self.has_brevity * min(1 - expected / length, 0)
 
 
 class Method(ABC):
@@ -35,9 +50,9 @@ class Method(ABC):
     def score(self, logprob: Tensor, length: Tensor, expected: Tensor) -> Tensor:
         """The score of hypotheses with these summed log-probabilities and lengths."""
 
-    def divisor(self, length: Tensor) -> Tensor:
-        """A built-in method's score is the log-probability over this, plus the score of 0."""
-        return length.new_ones(length.shape)
+    def _formula(self) -> Formula:
+        """Of a built-in method. A user's own runs on tensors, whatever it inherits."""
+        return Formula()
 
     def bound(self, logprob: Tensor, shortest: Tensor, longest: Tensor, expected: Tensor) -> Tensor:
         """The best score that a live hypothesis can reach by ending between these lengths.
@@ -71,10 +86,10 @@ class LengthNorm(Method):
     alpha: float = 1.0
 
     def score(self, logprob: Tensor, length: Tensor, expected: Tensor) -> Tensor:
-        return logprob / self.divisor(length)
+        return logprob / length**self.alpha
 
-    def divisor(self, length: Tensor) -> Tensor:
-        return length**self.alpha
+    def _formula(self) -> Formula:
+        return Formula(alpha=self.alpha)
 
 
 @dataclass(frozen=True)
@@ -86,10 +101,10 @@ class Gnmt(Method):
     beta: float = 0.3
 
     def score(self, logprob: Tensor, length: Tensor, expected: Tensor) -> Tensor:
-        return logprob / self.divisor(length)
+        return logprob / ((5 + length) / 6) ** self.alpha
 
-    def divisor(self, length: Tensor) -> Tensor:
-        return ((5 + length) / 6) ** self.alpha
+    def _formula(self) -> Formula:
+        return Formula(base=5, alpha=self.alpha)
 
     @property
     def coverage_weight(self) -> float:
@@ -104,6 +119,9 @@ class WordReward(Method):
     def score(self, logprob: Tensor, length: Tensor, expected: Tensor) -> Tensor:
         return logprob + self.reward * length
 
+    def _formula(self) -> Formula:
+        return Formula(reward=self.reward)
+
 
 @dataclass(frozen=True)
 class BoundedReward(Method):
@@ -113,6 +131,9 @@ class BoundedReward(Method):
 
     def score(self, logprob: Tensor, length: Tensor, expected: Tensor) -> Tensor:
         return logprob + self.reward * length.minimum(expected)
+
+    def _formula(self) -> Formula:
+        return Formula(is_bounded=True, reward=self.reward)
 
 
 @dataclass(frozen=True)
@@ -136,8 +157,8 @@ class BrevityPenaltyNorm(Method):
     def score(self, logprob: Tensor, length: Tensor, expected: Tensor) -> Tensor:
         return logprob / length + (1 - expected / length).clamp(max=0)
 
-    def divisor(self, length: Tensor) -> Tensor:
-        return length
+    def _formula(self) -> Formula:
+        return Formula(has_brevity=True, alpha=1)
 
 
 METHODS: dict[str, type[Method]] = {
@@ -149,6 +170,12 @@ METHODS: dict[str, type[Method]] = {
     "adaptive-reward": AdaptiveReward,
     "bp-norm": BrevityPenaltyNorm,
 }
+
+
+def formula_of(method: Method) -> Formula | None:
+    """None if the score needs more than a hypothesis's total and length, or is a user's own."""
+    is_simple = not (method.needs_a_beam or method.coverage_weight)
+    return method._formula() if is_simple and type(method) in METHODS.values() else None
 
 
 def find_method(name: Any, flag: str = "--method") -> type[Method]:

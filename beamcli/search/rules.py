@@ -7,6 +7,7 @@ Shapes: N hypotheses, R room for an output's tokens, V vocabulary.
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from copy import copy
@@ -41,6 +42,14 @@ class RuleStep(NamedTuple):
         return self.written.index_select(1, places.clamp(min=0)).where(places >= 0, NO_TOKEN)
 
 
+class Compiled(NamedTuple):
+    """A built-in rule as kernels/c/rules.c takes it."""
+
+    kind: str
+    numbers: tuple[int, ...] = ()
+    tables: tuple[Any, ...] = ()  # numpy's arrays
+
+
 class Rule:
     """A rule that must remember more than `written` tells has a state, which follows the beams."""
 
@@ -55,6 +64,16 @@ class Rule:
     def follow(self, state: Tensor, tokens: Tensor) -> Tensor:
         """The states [N,...] after these tokens [N]."""
         return state
+
+    def _compiled(self) -> Compiled | None:
+        return None
+
+    def _ending(self, state: Tensor, tokens: Tensor) -> Tensor | bool:
+        """Whether these tokens end their hypotheses, as the end token does."""
+        return False
+
+    def _strike_last(self, scores: Tensor, step: RuleStep) -> None:
+        """After all other rules and the terms."""
 
 
 class HardRule(Rule, ABC):
@@ -114,6 +133,9 @@ class MinLength(HardRule):
         ends = step.written.new_full([len(step.written), 1], step.end_id)
         return ends.where(step.position + 1 < self.min_length, NO_TOKEN)
 
+    def _compiled(self) -> Compiled:
+        return Compiled("min-length", (self.min_length,))
+
 
 @dataclass(frozen=True)
 class NotFirst(HardRule):
@@ -121,6 +143,9 @@ class NotFirst(HardRule):
 
     def forbidden(self, step: RuleStep) -> Tensor:
         return step.position.new_full([1], self.token).where(step.position == 0, NO_TOKEN)
+
+    def _compiled(self) -> Compiled:
+        return Compiled("not-first", (self.token,))
 
 
 @dataclass(frozen=True)
@@ -137,6 +162,9 @@ class NoRepeatNgram(HardRule):
         ngrams = step.written.unfold(1, self.span, 1)  # [N,starts,span]
         begun = (ngrams[:, :, :-1] == step.last(self.span - 1)[:, None]).all(2)
         return ngrams[:, :, -1].where(begun, NO_TOKEN)
+
+    def _compiled(self) -> Compiled:
+        return Compiled("no-repeat", (self.span,))
 
 
 class BanTables(NamedTuple):
@@ -193,6 +221,11 @@ class Bans(HardRule):
         state[:, 0], state[:, 1:] = tables.breaks[tokens], nodes.topk(self._most_begun).values
         return state
 
+    def _compiled(self) -> Compiled:
+        *tables, edge_places, last_places = arrays = self._arrays
+        runs = len(arrays.edge_runs), len(edge_places), len(last_places)
+        return Compiled("bans", (*arrays.starts.shape[1:], *runs), tuple(tables))
+
 
 class Tabled(Rule):
     """Its tables are numpy's until a search starts, and then tensors on that search's device."""
@@ -231,6 +264,12 @@ class Choices(Tabled, HardRule):
         children, their_tokens = self._children(state)
         return (children * (their_tokens == tokens[:, None])).amax(1)
 
+    def _strike_last(self, scores: Tensor, step: RuleStep) -> None:
+        scores[:, self.size :].fill_(-math.inf)  # nor is the padding of an output layer a choice
+
+    def _compiled(self) -> Compiled:
+        return Compiled("choices", (), self._arrays[:2])
+
 
 class StopTexts(Tabled):
     """The token that completes one of the texts ends its hypothesis, as the end token does.
@@ -242,9 +281,16 @@ class StopTexts(Tabled):
         (table,) = self._tables
         return table[state, tokens.clamp(max=table.size(1) - 1)]
 
-    def completing(self, state: Tensor) -> Tensor:
-        """The tokens [N,V] that would."""
-        return self._tables[0][state] == 0
+    def _ending(self, state: Tensor, tokens: Tensor) -> Tensor:
+        return self.follow(state, tokens) == 0
+
+    def _strike_last(self, scores: Tensor, step: RuleStep) -> None:
+        """What may not end yet may not stop either."""
+        completing = self._tables[0][step.state] == 0
+        strike(scores, completing & scores[:, step.end_id, None].isneginf())
+
+    def _compiled(self) -> Compiled:
+        return Compiled("stop-texts", self._arrays[0].shape[1:], self._arrays)
 
 
 @dataclass(frozen=True)
@@ -255,6 +301,19 @@ class Guards(HardRule):
         # Every hypothesis has a place left, and so "has" NO_TOKEN.
         has = (step.guards[:, :, :, None] == step.written[:, None, None]).any(3)
         return step.guards[:, :, 0].where(has[:, :, 0] | ~has[:, :, 1], NO_TOKEN)
+
+    def _compiled(self) -> Compiled:
+        return Compiled("guards")
+
+
+def strike(scores: Tensor, tokens: Tensor) -> None:
+    """`tokens` are what `HardRule.forbidden` gives."""
+    tokens = tokens.to(scores.device).expand(len(scores), -1)
+    if str(tokens.dtype) == "torch.bool":  # an output layer may be padded beyond a mask
+        scores[:, : tokens.size(1)].masked_fill_(tokens[:, : scores.size(1)], -math.inf)
+        return
+    penalties = scores.new_zeros(tokens.shape).masked_fill_(tokens != NO_TOKEN, -math.inf)
+    scores.scatter_add_(1, tokens.clamp(min=0), penalties)
 
 
 # The rules that have flags. Their fields are filled from the options of the same names, and a rule

@@ -1,11 +1,12 @@
-"""What a search is given besides the model."""
+"""What a search is given besides the model, and what it gives back."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from beamcli.options import StopRule
-from beamcli.search.methods import Method
+from beamcli.results import Hypothesis
+from beamcli.search.methods import Method, Raw
 from beamcli.search.rules import Rule, SoftRule
 from beamcli.search.spelling import Spelling
 
@@ -50,3 +51,14 @@ class Ranking:
     method: Method
     stop: StopRule
     n_best: int = 1
+
+
+RAW = Ranking(method=Raw(), stop="exact")
+
+
+@dataclass(frozen=True)
+class Searched:
+    """One sentence's search."""
+
+    lists: list[list[Hypothesis]]  # one per ranking, winner first; empty if the model returned NaN
+    end_steps: list[int]  # the steps at which its first three hypotheses finished

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from beamcli.search.candidates import Candidates
-from beamcli.search.rules import NO_TOKEN, Choices, HardRule, Rule, RuleStep, SoftRule, StopTexts
+from beamcli.search.rules import NO_TOKEN, HardRule, Rule, RuleStep, SoftRule, strike
 from beamcli.search.settings import SearchSettings
 from beamcli.search.state import Beams, Sentences, entries
 from beamcli.search.terms import Terms
@@ -85,19 +85,13 @@ class Steering:
         held_back = None
         if self.terms is None:
             for _, tokens in hard:
-                _strike(scores, tokens)
+                strike(scores, tokens)
         else:
             urged, held_back = self._steer_to_terms(self.terms, scores, hard, live, rows)
             forced = urged.where(rows.free, forced)
 
         for rule, step in steps:
-            if isinstance(rule, Choices):  # nor is the padding of an output layer a choice
-                scores[:, rule.size :].fill_(-math.inf)
-            if isinstance(rule, StopTexts):  # what may not end yet may not stop either
-                _strike(
-                    scores,
-                    rule.completing(step.state) & scores[:, settings.end_id, None].isneginf(),
-                )
+            rule._strike_last(scores, step)
 
         is_forced, tokens = forced[:, None] != NO_TOKEN, forced.clamp(min=0)[:, None]
         if settings.fixed_shapes or is_forced.any():
@@ -128,8 +122,8 @@ class Steering:
         if self._settings.cut_at_cap:
             ends |= position + 1 >= sentences.caps[:, None]
         for rule, state in zip(self._settings.rules, self._states, strict=True):
-            if isinstance(rule, StopTexts) and state is not None:
-                ends |= rule.follow(entries(state, candidates.parents), candidates.tokens) == 0
+            if state is not None:
+                ends |= rule._ending(entries(state, candidates.parents), candidates.tokens)
         return ends & candidates.totals.isfinite()
 
     def follow(self, survivors: Candidates) -> None:
@@ -194,7 +188,7 @@ class Steering:
         for rule, tokens in sorted(hard, key=lambda pair: bool(pair[0].span)):
             if rule.span:
                 before_span.append((rule.span, scores.gather(1, wanted)))
-            _strike(scores, tokens)
+            strike(scores, tokens)
         _restore(scores, wanted, unforbidden, pressed[:, None] & ~met)
 
         best = scores.amax(1)
@@ -240,12 +234,3 @@ def _beam_of_each(rows: int, live: Beams, row_of: Tensor) -> Tensor:
 
 def _restore(scores: Tensor, tokens: Tensor, values: Tensor, where: Tensor) -> None:
     scores.scatter_reduce_(1, tokens, values.where(where, -math.inf), "amax")
-
-
-def _strike(scores: Tensor, tokens: Tensor) -> None:
-    tokens = tokens.to(scores.device).expand(len(scores), -1)
-    if tokens.dtype == torch.bool:  # an output layer may be padded beyond the vocabulary
-        scores[:, : tokens.size(1)].masked_fill_(tokens[:, : scores.size(1)], -math.inf)
-        return
-    penalties = scores.new_zeros(tokens.shape).masked_fill_(tokens != NO_TOKEN, -math.inf)
-    scores.scatter_add_(1, tokens.clamp(min=0), penalties)

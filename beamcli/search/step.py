@@ -1,4 +1,7 @@
-"""A search over one batch, and the step that every way of running it shares.
+"""The search in its torch form, over sentences that start together.
+
+Dead beams and finished sentences leave at once, unless the shapes are fixed. Then a step never
+consults the host, and so can be a CUDA graph.
 
 Each group of a sentence's beams is settled, ranked and stopped as if it were a sentence of its
 own. Only the strategy and the model see a sentence's groups together.
@@ -8,31 +11,25 @@ runs, V vocabulary.
 """
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
+from beamcli.kernels.arrays import as_tensor
+from beamcli.models.stepping import Numbers, Rows
 from beamcli.results import END_STEPS, Hypothesis
 from beamcli.search.candidates import Candidates
 from beamcli.search.layout import Layout
 from beamcli.search.ranker import Ranker
-from beamcli.search.settings import Ranking, SearchSettings
+from beamcli.search.settings import Ranking, Searched, SearchSettings
 from beamcli.search.state import Beams, Sentences, Step
 from beamcli.search.steering import Steering
 from beamcli.search.strategies import Frontier, Strategy
 from beamcli.search.tracer import Tracer
 
 Rankings = Sequence[tuple[Ranking, Tensor]]  # each with its expected lengths [B]
-
-
-@dataclass(frozen=True)
-class Searched:
-    """One sentence's search."""
-
-    lists: list[list[Hypothesis]]  # one per ranking, winner first; empty if the model returned NaN
-    end_steps: list[int]  # the steps at which its first three hypotheses finished
 
 
 class Search:
@@ -44,12 +41,14 @@ class Search:
         strategy: Strategy,
         sentences: Sentences,
         rankings: Rankings,
-        room: int,  # at least the longest cap
         tracer: Tracer | None = None,  # for one sentence and one ranking
+        room: int | None = None,  # for an output's tokens, if that is more than the longest cap
     ) -> None:
         batch, device = len(sentences.rows), sentences.rows.device
         width = settings.group_size if settings.fixed_shapes else 1
-        self._settings, self._strategy = settings, strategy
+        self._settings, self._strategy, room = settings, strategy, room or int(sentences.caps.max())
+        self._layout = Layout.start(batch, settings, device)
+        self._done = torch.zeros(batch, dtype=torch.bool, device=device)
         self._sentences = sentences.by_group(settings.groups)
         self._live = Beams.start(batch * settings.groups, width, room, device)
         self._tracer, watch = tracer, tracer.scored if tracer else None
@@ -63,7 +62,33 @@ class Search:
         self._best_finished = torch.full_like(self._sentences.caps, -math.inf)  # by S, for pruning
         self._finished_by_step = sentences.rows.new_zeros(batch, room)
 
-    def advance(
+    @property
+    def is_done(self) -> bool:
+        return bool(self._done.all())
+
+    def rows(self) -> Rows:
+        owners = self._sentences.rows[:: self._settings.groups] // self._settings.groups
+        return self._layout.as_rows(owners, self.position + len(self._settings.lead_ids))
+
+    def advance(self, logprobs: Numbers, attention: Callable[[], Tensor]) -> None:
+        survivors, done = self._step(as_tensor(logprobs), self._layout, attention)
+        if self._settings.fixed_shapes:
+            self._layout, self._done = self._layout.follow_in_full(survivors), self._done | done
+            return
+        going, places, groups = (~done).nonzero()[:, 0], self._layout.places, self._settings.groups
+        self._done = done
+        if not len(going):
+            return
+        if len(going) < len(done):
+            kept = (going[:, None] * groups + torch.arange(groups, device=done.device)).flatten()
+            self._keep(kept)
+            survivors, places = survivors.keep(kept), places[kept]
+        self._layout = self._layout.follow(survivors, places)
+
+    def finished(self) -> Iterator[tuple[int, Searched]]:
+        return enumerate(self.results() if self.is_done else ())
+
+    def _step(
         self, logprobs: Tensor, layout: Layout, attention: Callable[[], Tensor]
     ) -> tuple[Candidates, Tensor]:
         """Take the model's step [N,V]. -> the new beams [BG,K], and who is done [B]
@@ -98,7 +123,7 @@ class Search:
             self._tracer.offered if self._tracer else None,
         )
         candidates = self._strategy.choose(frontier)
-        step = self._settle(candidates, lambda: layout.by_beam(attention()), held_back)
+        step = self._settle(candidates, lambda: attention()[row_of], held_back)
         ended_totals = step.top.totals.where(step.ends, -math.inf).amax(1)
         self._best_finished[sentences.rows] = best_finished.maximum(ended_totals)
         finished = step.ends.reshape(len(originals), -1).sum(1)
@@ -115,7 +140,7 @@ class Search:
         self.position = (self.position + 1).clamp(max=self._live.ids.size(2) - 1)
         return survivors, complete.all(1)
 
-    def keep(self, groups: Tensor) -> None:
+    def _keep(self, groups: Tensor) -> None:
         """Go on with these of the BG groups alone."""
         self._sentences, self._live = self._sentences.keep(groups), self._live.keep(groups)
         self._steering.keep(groups)

@@ -40,7 +40,7 @@ def make_app(decoder: Decoder, server: ServerOptions, defaults: DecodeOptions) -
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         yield
-        service.queue.close()
+        service.admission.close()
 
     def with_body(answer: Callable[..., Awaitable[Any]], *keys: str) -> Handler:
         async def handler(request: Request) -> Any:
@@ -50,7 +50,7 @@ def make_app(decoder: Decoder, server: ServerOptions, defaults: DecodeOptions) -
         return handler
 
     async def health(request: Request) -> Any:
-        return {"status": "ok", "version": __version__, "lines": service.queue.lines}
+        return {"status": "ok", "version": __version__, "lines": service.admission.lines}
 
     async def model(request: Request) -> Any:
         check_key(server, request)

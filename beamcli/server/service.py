@@ -18,8 +18,8 @@ from beamcli.io import pairs
 from beamcli.io.formats import as_record
 from beamcli.options import DecodeInput, DecodeOptions, ScoreOptions
 from beamcli.results import Result
+from beamcli.server.admission import Admission
 from beamcli.server.options import ServerOptions
-from beamcli.server.queue import Queue
 from beamcli.server.requests import (
     Options,
     check_size,
@@ -37,7 +37,7 @@ class Service:
     def __init__(self, decoder: Decoder, server: ServerOptions, defaults: DecodeOptions) -> None:
         self.decoder, self.server, self.defaults = decoder, server, defaults
         self.modality = decoder.pipeline.model.metadata.modality
-        self.queue = Queue(server.max_queue, decoder.window_size)
+        self.admission = Admission(server.max_queue)
         # Bad defaults are refused now, and their files stay loaded.
         self._prepared = decoder.pipeline.prepare(replace(defaults, on_error="skip"))
 
@@ -47,15 +47,14 @@ class Service:
     async def results(
         self, request: Request, items: Sequence[Any], options: Options
     ) -> list[Result]:
-        """A bad line is skipped in the shared window, and then fails its own request."""
-        shared = replace(options, on_error="skip")
-        key = repr(shared), getattr(options, "has_chosen_beam", None)
-        found = await self.queue.answers(request, key, partial(self._run, shared), items)
+        """A bad line fails the request, unless its options say to skip it."""
+        work = partial(self._run, replace(options, on_error="skip"), list(items))
+        found = await self.admission.answer(request, len(items), work)
         for number, result in enumerate(found, 1):
             if result.error is not None and options.on_error == "stop":
                 # That advice is for files.
                 raise InputError(result.error.replace(NOT_TEXT_ADVICE, "has a NUL"), number)
-        return [replace(result, id=place) for place, result in enumerate(found)]
+        return found
 
     async def decode(self, request: Request, body: dict[str, Any]) -> dict[str, Any]:
         options = self.options(body.get("options"), self.defaults)
@@ -82,7 +81,7 @@ class Service:
             if isinstance(source, InputError):
                 raise source
 
-            def work(items: list[Any], abandoned: Event) -> list[dict[str, Any]]:
+            def work(abandoned: Event) -> dict[str, Any]:
                 found = explain(
                     self.decoder,
                     source,
@@ -94,9 +93,9 @@ class Service:
                 record = replace(found, result=_renamed(found.result, names)).record()
                 for search in record["searches"]:
                     search["source"] = names.get(search["source"], search["source"])
-                return [record]
+                return record
 
-            return (await self.queue.answers(request, object(), work, [source]))[0]
+            return await self.admission.answer(request, 1, work)
 
     def _run(self, options: Options, items: list[Any], abandoned: Event) -> list[Result]:
         pipeline = self.decoder.pipeline

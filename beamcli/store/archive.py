@@ -13,10 +13,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from safetensors import SafetensorError, safe_open
+from safetensors import SafetensorError
 
 from beamcli.errors import ModelError, last_line
 from beamcli.io.files import check_writable, replacing
+from beamcli.models.config import TransformerConfig
 from beamcli.store import library
 from beamcli.store.metadata import (
     BUILT_IN,
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
 
 _MAX_EXTRA_BYTES = 64 << 20
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, SafetensorError, ValueError)
+_DAMAGE_OF_JSON = (AttributeError, LookupError, TypeError)
 
 
 class Archive:
@@ -105,7 +107,7 @@ class Archive:
     def _rebuild(self, weights: dict[str, Tensor]) -> nn.Module:
         """A built-in architecture runs as the current, fastest code."""
         from beamcli.models.language_model import LanguageConfig, build_language_model
-        from beamcli.models.transformer import TransformerConfig, build_transformer
+        from beamcli.models.transformer import build_transformer
 
         with self._blaming("its weights and config disagree"):
             if self.metadata.is_language_model:
@@ -191,8 +193,17 @@ class _SafetensorsArchive(Archive):
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        with _reading(path), safe_open(path, "numpy") as file:
-            header = file.metadata() or {}
+        # The library would import numpy for this, which takes as long as a short translation.
+        with _reading(path), path.open("rb") as file:
+            length = int.from_bytes(file.read(8), "little")
+            self._entries, self._start = (
+                json.loads(file.read(min(length, _MAX_EXTRA_BYTES))),
+                8 + length,
+            )
+            header = self._entries.pop("__metadata__", None) or {}
+            ends = (entry["data_offsets"][1] for entry in self._entries.values())
+            if self._start + max(ends, default=0) != path.stat().st_size:
+                raise EOFError
         if not header.keys() >= {METADATA_FILE, "checksum"}:
             raise ModelError(f"{path} is one part of a checkpoint; give its folder")
         self.metadata = parse_metadata(header[METADATA_FILE].encode(), path)
@@ -237,8 +248,10 @@ class _SafetensorsArchive(Archive):
             raise ModelError(f"cannot load {source}: {error}") from error
 
     def _read(self, name: str) -> bytes:
-        with _reading(self.path), safe_open(self.path, "numpy") as file:
-            return file.get_tensor(f"extra/{name}").tobytes()
+        with _reading(self.path), self.path.open("rb") as file:
+            first, end = self._entries[f"extra/{name}"]["data_offsets"]
+            file.seek(self._start + first)
+            return file.read(end - first)
 
 
 def read_archive(path: Path) -> Archive:
@@ -262,7 +275,7 @@ def _reading(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise ModelError(f"cannot read {path}: {error.strerror or error}") from error
-    except _DAMAGE as error:
+    except (*_DAMAGE, *_DAMAGE_OF_JSON) as error:
         raise ModelError(
             f"{path} is not a beamcli archive, or is cut short or damaged; "
             "copy it again, or make one with `beamcli export`"

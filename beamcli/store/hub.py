@@ -1,7 +1,9 @@
 """The Hugging Face hub. A name may end in @REVISION: a branch, a tag or a commit."""
 
 import errno
+import os
 import re
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -56,7 +58,7 @@ def _explained(name: str, error: Exception) -> BeamcliError:
 def has_moved_on(name: str, commit: str) -> bool:
     """Whether the name now means another commit. With no answer from the hub, it does not."""
     repository, _, revision = name.partition("@")
-    if commit and revision == commit:
+    if commit and (revision == commit or _is_known_to_stay(repository, revision, commit)):
         return False
     import huggingface_hub
 
@@ -64,6 +66,25 @@ def has_moved_on(name: str, commit: str) -> bool:
         config = huggingface_hub.try_to_load_from_cache(repository, "config.json")
         commit = Path(config).parent.name if isinstance(config, str) else ""
     return current_commit(name) not in (None, commit)
+
+
+def _is_known_to_stay(repository: str, revision: str, commit: str) -> bool:
+    """The usual answer, without the hub's client, whose import takes longer than a whole run."""
+    if "huggingface_hub" in sys.modules:
+        return False
+    if os.environ.get("HF_HUB_OFFLINE", "").lower() in ("1", "true", "yes", "on"):
+        return True
+    from urllib.parse import quote
+    from urllib.request import HTTPHandler, HTTPSHandler, OpenerDirector, ProxyHandler, Request
+
+    opener = OpenerDirector()  # which follows no redirect, and raises for no status
+    for handler in ProxyHandler(), HTTPHandler(), HTTPSHandler():
+        opener.add_handler(handler)
+    endpoint = os.environ.get("HF_ENDPOINT", "https://huggingface.co").rstrip("/")
+    url = f"{endpoint}/{repository}/resolve/{quote(revision or 'main', safe='')}/config.json"
+    with suppress(Exception), opener.open(Request(url, method="HEAD"), timeout=1) as answer:
+        return answer.headers["X-Repo-Commit"] == commit
+    return False
 
 
 def current_commit(name: str) -> str | None:

@@ -3,6 +3,8 @@
 import hashlib
 import logging
 import os
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 from beamcli.errors import ModelError, RunError, UsageError
@@ -48,7 +50,7 @@ def open_archive(model: str, tokenizer: str | None = None) -> Archive:
     former_path = path.with_suffix(".pt")
     archive = readable_archive(path) or readable_archive(former_path)
     is_folder = os.path.isdir(model)
-    if not archive or (not is_folder and hub.has_moved_on(model, archive.metadata.revision)):
+    if not archive or (not is_folder and _has_moved_on(model, archive)):
         archive = _convert(model, path, tokenizer)
     elif archive.metadata.conversion < CONVERSION:
         try:
@@ -57,6 +59,15 @@ def open_archive(model: str, tokenizer: str | None = None) -> Archive:
             log.warning("using an older conversion of %s, since a new one failed: %s", model, error)
     archive.former_path = former_path
     return archive
+
+
+def _has_moved_on(model: str, archive: Archive) -> bool:
+    """The tokenizer is loaded while the hub answers."""
+    with ThreadPoolExecutor(1) as pool:
+        answer = pool.submit(hub.has_moved_on, model, archive.metadata.revision)
+        with suppress(ModelError):  # which is reported if this archive is used
+            archive.tokenizer  # noqa: B018
+        return answer.result()
 
 
 def check_tokenizer(tokenizer: str | None) -> None:

@@ -3,6 +3,7 @@
 Shapes: B sentences, S source tokens, T target tokens, V vocabulary.
 """
 
+import math
 from collections.abc import Iterator
 from types import SimpleNamespace
 from typing import Any
@@ -17,6 +18,7 @@ from beamcli.models.adapter import ForwardAdapter
 from beamcli.models.bridge import Bridge
 from beamcli.models.language_model import LanguageModel
 from beamcli.models.prompts import PromptReader
+from beamcli.models.stepping import Rows
 from beamcli.store.archive import Archive
 from beamcli.store.metadata import Metadata
 from beamcli.store.torchscript import interpreted
@@ -69,13 +71,11 @@ class _Trial:
         mask = self.mask[rows][:, : int(self.mask[rows].sum(1).max())]
         memory, state = contract.encode(model, self.source[rows, : mask.size(1)], mask)
         stepper, steps = contract.start_stepper(model, memory, state), []
-        places = order = torch.arange(len(rows))
+        order = torch.arange(len(rows))
         for position in range(self.target.size(1) - 1):
-            tokens = self.target[rows[order], position, None]
-            steps.append(stepper.step(tokens, torch.zeros_like(tokens), places, position)[order])
-            if flipping:
-                stepper.keep(places.flip(0))
-                order = order.flip(0)
+            given = _rows(self.target[rows[order], position], order, position)
+            steps.append(stepper.step(given)[order])
+            order = order.flip(0) if flipping else order
         return torch.stack(steps, 1)
 
     def steps(self) -> None:
@@ -118,7 +118,7 @@ class _Trial:
             encoded = contract.encode(self.basic, source, source >= 0)
             stepper = contract.start_stepper(self.basic, *encoded)
             for position in range(writes):
-                stepper.step(target, target * 0, self.rows[:1], position)
+                stepper.step(_rows(target[0], self.rows[:1], position))
         except Exception as error:  # TorchScript's own share no base class with torch's
             raise _Failed(
                 f"it fails at {max(reads, writes)} tokens ({last_line(error)}); "
@@ -145,18 +145,19 @@ class _Trial:
 
     def memory(self) -> None:
         memory, state = contract.encode(self.basic, self.source, self.mask)
-        before, tokens = [tensor.clone() for tensor in memory], self.target[:, :1]
-        contract.start_stepper(self.basic, memory, state).step(tokens, tokens * 0, self.rows, 0)
+        before, tokens = [tensor.clone() for tensor in memory], self.target[:, 0]
+        contract.start_stepper(self.basic, memory, state).step(_rows(tokens, self.rows, 0))
         _require(all(map(torch.equal, memory, before)), "`step` writes to `memory`; use `state`")
 
     def step_beams(self) -> None:
         def branched(model: Any) -> Tensor:
             """Two beams that swap places, the second of which dies in one sentence."""
             stepper = contract.start_stepper(model, *contract.encode(model, self.source, self.mask))
-            tokens, rows = self.target[:, 1:3], torch.arange(2 * len(self.rows))
-            stepper.step(self.target[:, :1], tokens[:, :1] * 0, self.rows, 0)
-            stepper.step(tokens, tokens * 0, rows, 1)
-            return stepper.step(tokens, torch.tensor([[1, 0]]).expand_as(tokens), rows[:-1], 2)
+            tokens, owners = self.target[:, 1:3].flatten(), self.rows.repeat_interleave(2)
+            stepper.step(_rows(self.target[:, 0], self.rows, 0))
+            stepper.step(_rows(tokens, owners, 1))
+            swapped = torch.tensor([1, 0]).repeat(len(self.rows))[:-1]
+            return stepper.step(_rows(tokens[:-1], owners[:-1], 2)._replace(parents=swapped))
 
         problem = "it differs from `step`; follow `parents`, and give logits for `rows` alone"
         _require_same(self.run(self.model, self.rows), self.expected, problem)
@@ -171,12 +172,12 @@ class _Trial:
         _require_same(found, expected, "it differs from `step`; hide each position's future")
 
     def attention(self) -> None:
-        encoded, tokens = contract.encode(self.model, self.source, self.mask), self.target[:, :1]
+        encoded, tokens = contract.encode(self.model, self.source, self.mask), self.target[:, 0]
         stepper = contract.start_stepper(self.model, *encoded)
-        stepper.step(tokens, tokens * 0, self.rows, 0)
+        stepper.step(_rows(tokens, self.rows, 0))
         weights = stepper.attention()
-        _require(weights.shape == self.mask[:, None].shape, "give one weight for each source token")
-        on_source = (weights[:, 0] * self.mask).sum(1)
+        _require(weights.shape == self.mask.shape, "give one weight for each source token")
+        on_source = (weights * self.mask).sum(1)
         _require_same(on_source, torch.ones_like(on_source), "make them sum to 1, less the padding")
 
     def encoder_states(self) -> None:
@@ -189,6 +190,10 @@ class _Trial:
         _require(rows >= self.vocabulary, "give a vector for each token of the target's vocabulary")
 
 
+def _rows(tokens: Tensor, owners: Tensor, position: int) -> Rows:
+    return Rows(tokens, torch.zeros_like(owners), owners, torch.full_like(owners, position))
+
+
 def run_checks(archive: Archive) -> Iterator[tuple[str, str | None]]:
     """-> each check's name, and the problem that it found"""
     model = archive.load_module().to("cpu", torch.float32)
@@ -197,9 +202,9 @@ def run_checks(archive: Archive) -> Iterator[tuple[str, str | None]]:
         yield "loads", None
         return
     if isinstance(model, LanguageModel):  # our own code, so only its weights are in doubt
-        tokens = torch.full((1, 2), archive.metadata.start_id)
-        prompts = PromptReader(model).read(tokens.tolist(), Kernels())
-        is_sound = prompts.teacher_force(tokens, tokens[:, 1:] >= 0).isfinite().all()
+        tokens = [[archive.metadata.start_id] * 2]
+        (logprob,) = PromptReader(model).read(tokens, Kernels()).teacher_force(tokens)
+        is_sound = math.isfinite(logprob)
         yield "steps", None if is_sound else "its logits hold NaN; check its weights"
         return
     trial = _Trial(model, archive.metadata, archive.tokenizer)

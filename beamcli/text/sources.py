@@ -55,9 +55,14 @@ class Source:
         return self.match.target if self.match and self.match.similarity == 1 else None
 
     @property
-    def sentence_ids(self) -> list[int]:
+    def text_span(self) -> range:
+        """The places of the sentence among `ids`."""
         end = len(self.ids) - self.tail
-        return self.ids[max(end - self.length, 0) : end]
+        return range(max(end - self.length, 0), end)
+
+    @property
+    def sentence_ids(self) -> list[int]:
+        return self.ids[self.text_span.start : self.text_span.stop]
 
     @property
     def required_length(self) -> int:

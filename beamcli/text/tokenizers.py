@@ -135,8 +135,11 @@ class HuggingFaceTokenizer(Tokenizer):
         return self._tokenizer.decode(list(ids), skip_special_tokens=False)
 
     def pieces(self) -> list[str]:
-        size = self._tokenizer.get_vocab_size()
-        return [self._tokenizer.id_to_token(index) or "" for index in range(size)]
+        return [piece or "" for piece in map(self._tokenizer.id_to_token, range(self.size))]
+
+    @cached_property
+    def size(self) -> int:
+        return self._tokenizer.get_vocab_size()
 
 
 class MappedTokenizer(Tokenizer):

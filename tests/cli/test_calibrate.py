@@ -38,7 +38,7 @@ def test_the_command_that_it_gives_scores_what_it_reports(calibrate, run, transf
     assert (report["tuning_lines"] + report["held_out_lines"]) == len(SOURCES)
     before = ["decode", "-m", transformer, "-b", 2, "--prompt", "d "]
     for name, command in (("before", before), ("after", shlex.split(report["command"])[1:])):
-        outputs = run(*command, held).out.splitlines()
+        outputs = run(*command, "--plain", held).out.splitlines()
         chrf = sacrebleu.corpus_chrf(outputs, [REFERENCES[3::4]]).score
         assert report[name]["chrf"] == pytest.approx(chrf)
         assert chrf > 0

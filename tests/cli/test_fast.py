@@ -3,7 +3,7 @@ import json
 import pytest
 
 import beamcli
-from beamcli.engine import backend, device
+from beamcli.engine import backend, machine
 
 LINES = [
     "I am tired.",
@@ -62,8 +62,8 @@ def test_the_kernels_agree_with_plain_torch(monkeypatch):
 
     native = list(beamcli.load(device="cpu").decode(LINES))
     int8 = list(beamcli.load(device="cpu", dtype="int8").score(native))
-    for module in (device, backend):
-        monkeypatch.setattr(module, "cpu_kernels", lambda: None)
+    for module in (machine, backend):
+        monkeypatch.setattr(module, "cpu_library", lambda: None)
     plain = list(beamcli.load(device="cpu", dtype="fastest").decode(LINES))
     assert [result.text for result in native] == [result.text for result in plain]
     assert logprobs(native) == pytest.approx(logprobs(plain), abs=2e-5)

@@ -65,7 +65,7 @@ def test_each_cell_is_what_decode_gives(sweep, decode, transformer, tmp_path):
     assert len(rows) == 16
     for row in rows:
         method, beam, stop, prune = (row[name] for name in ("method", "beam", "stop", "prune"))
-        cell = ["--method", method, "-b", beam, "--stop", stop, "-f", "jsonl"]
+        cell = ["--method", method, "-b", beam, "--stop", stop, "-f", "jsonl", "--plain"]
         cell += ["--prune", prune] * bool(prune) + ["--reward", 2] * (method != "gnmt")
         records = decode(saved(SOURCES), *cell, model=transformer).out.splitlines()
         winners = [json.loads(record)["hypotheses"][0] for record in records]
@@ -272,7 +272,9 @@ def test_a_list_cell_is_what_decode_and_diversity_stats_give(
         flags += ["--seed", 1] * (row["strategy"] == "sample")
         for name in ("strategy", "groups", "diversity", "diversity_strength"):
             flags += [f"--{name.replace('_', '-')}", row[name]] * (row[name] is not None)
-        done = decode(saved(SOURCES), *flags, "-o", tmp_path / "lists", model=transformer)
+        done = decode(
+            saved(SOURCES), *flags, "--plain", "-o", tmp_path / "lists", model=transformer
+        )
         assert done.code == 0, done.err
         references = ["--ref", tmp_path / "reference1", "--ref", tmp_path / "reference2"]
         stats = json.loads(

@@ -4,6 +4,7 @@ import logging
 import math
 import sys
 from typing import get_args
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -47,10 +48,13 @@ class Counting(Recorder):
 
 
 def with_graphs(archive, recorder, load_kernels=Kernels):
-    decoder = beamcli.load(archive, device="cpu", threads=1)
-    backend, module = decoder.pipeline.scheduler.backend, decoder.members[0].load_module()
-    backend.modules, backend._kernels = [module], None
-    backend.graphs = Graphs(module, load_kernels, recorder)
+    with patch("beamcli.engine.backend.cpu_library", lambda: None):
+        decoder = beamcli.load(archive, device="cpu", threads=1)
+    backend = decoder.pipeline.scheduler.backend
+    backend.takes_turns, backend.tensors.graphs = (
+        False,
+        Graphs(*backend.models, load_kernels, recorder),
+    )
     return decoder
 
 
@@ -94,7 +98,7 @@ def test_a_translation_memory_works_in_a_graph(transformer, warnings, tmp_path):
 @pytest.mark.parametrize("given", [{}, {"strategy": "diverse", "diversity": "embedding"}], ids=str)
 def test_a_padded_vocabulary_changes_nothing(transformer, warnings, given):
     decoder = with_graphs(transformer, Recorder())
-    pad_vocabulary(module := decoder.pipeline.scheduler.backend.modules[0])
+    pad_vocabulary(module := decoder.pipeline.scheduler.backend.models[0])
     assert len(module.output.weight) == 64
     assert_as_ordinary(decoder, transformer, max_length=9, **given)
     assert warnings == []
@@ -127,7 +131,9 @@ def test_a_cuda_error_is_reported_by_its_cause():
 def test_a_graph_serves_later_batches_and_later_calls(transformer, warnings):
     decoder = with_graphs(transformer, recorder := Counting())
     for _ in range(2):
-        assert_as_ordinary(decoder, transformer, batch_size=1, strategy="diverse", max_length=9)
+        assert_as_ordinary(
+            decoder, transformer, batch_size=1, strategy="diverse", max_length=9, plain=True
+        )
     assert (len(recorder.steps), warnings) == (1, [])
 
 
@@ -205,7 +211,7 @@ def test_a_failure_falls_back_with_one_warning(transformer, warnings, recorder, 
 
 def test_a_broken_sentence_harms_neither_its_neighbours_nor_the_next_batch(transformer, warnings):
     decoder = with_graphs(transformer, Recorder())
-    module = decoder.pipeline.scheduler.backend.modules[0]
+    module = decoder.pipeline.scheduler.backend.models[0]
     module.output.weight = torch.nn.Parameter(module.embedding.clone(), requires_grad=False)
     module.embedding[10] = math.nan  # "nan"
     options = beamcli.DecodeOptions(beam=1, max_length=2, batch_size=2, on_error="skip")

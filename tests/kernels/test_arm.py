@@ -12,6 +12,7 @@ import torch
 
 from beamcli.kernels.cpu import CpuKernels
 from beamcli.kernels.libraries import usable_libraries
+from beamcli.kernels.library import Library
 from tests.kernels.cases import generator_of
 
 
@@ -29,13 +30,13 @@ def test_arm_gives_the_same(tmp_path):
     given = hidden.numpy().tobytes() + weights.numpy().tobytes()
     found = subprocess.check_output(["qemu-aarch64", program], input=given)
 
-    keys_values, bias = weights.view(1, 2, 1, 45, 64), hidden[0, :45].view(1, 1, 1, 45)
-    kernels = CpuKernels(usable_libraries(torch.cpu.get_capabilities())[-1])  # which has no VNNI
+    keys, values = weights.view(2, 45, 64)
+    kernels = CpuKernels(Library(usable_libraries()[-1]))  # which has no VNNI
     layers = [kernels.pack(weights, weights[0, :45], int8) for int8 in (False, True)]
     expected = [
         *(layer.multiply(rows) for layer in layers for rows in (hidden, hidden * (hidden > 1.5))),
         kernels.normalise(hidden, weights[0], weights[0], 1e-5),
-        kernels.attend(hidden[:, None, :64], keys_values, bias, torch.zeros(29).long(), 0.125),
+        (hidden[:, :64] @ keys.T * 0.125).softmax(1) @ values,
         kernels.log_softmax(hidden.clone()),
     ]
     torch.testing.assert_close(

@@ -10,11 +10,10 @@ from hypothesis import strategies as st
 from beamcli.engine.device import checked_gpu_kernels
 from beamcli.kernels.cpu import CpuKernels
 from beamcli.kernels.libraries import usable_libraries
+from beamcli.kernels.library import Library
 from beamcli.kernels.plain import Context, Kernels
 
-LIBRARIES = {
-    path.name.partition("-")[0]: path for path in usable_libraries(torch.cpu.get_capabilities())
-}
+LIBRARIES = {path.name.partition("-")[0]: path for path in usable_libraries()}
 
 
 @pytest.fixture(
@@ -24,7 +23,9 @@ def placed_kernels(request):
     if request.param == "triton":
         device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
         return checked_gpu_kernels(device, torch.float32), device
-    return Kernels() if request.param == "plain" else CpuKernels(LIBRARIES[request.param]), "cpu"
+    return Kernels() if request.param == "plain" else CpuKernels(
+        Library(LIBRARIES[request.param])
+    ), "cpu"
 
 
 @settings(max_examples=15)

@@ -8,18 +8,19 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from beamcli.kernels.cpu import CpuKernels
+from beamcli.kernels.cpu import CpuKernels, PackedWeights
 from beamcli.kernels.libraries import usable_libraries
+from beamcli.kernels.library import Library
 from beamcli.kernels.plain import Kernels
-from tests.kernels.cases import attention_cases, generator_of, logits_cases
+from tests.kernels.cases import generator_of, logits_cases
 
-LIBRARIES = usable_libraries(torch.cpu.get_capabilities())
+LIBRARIES = usable_libraries()
 sizes = st.integers(1, 70)
 
 
 @pytest.fixture(scope="module", params=LIBRARIES, ids=lambda path: path.name.partition("-")[0])
 def kernels(request):
-    return CpuKernels(request.param)
+    return CpuKernels(Library(request.param))
 
 
 def test_the_installation_built_a_library():
@@ -45,7 +46,9 @@ def test_an_int8_product_loses_little_but_the_weights_rounding(kernels, rows, de
     weight = (integers + 0.3 * (integers.abs() < 127)) * scales
     found = kernels.pack(weight, bias, int8=True).multiply(hidden)
     # With VNNI, each input is rounded by at most half of 1/127 of its block's largest.
-    step = hidden.abs().amax(1, keepdim=True) / (127 if "vnni" in kernels.name else 32767)
+    step = hidden.abs().amax(1, keepdim=True) / (
+        127 if "vnni" in kernels.library.processor else 32767
+    )
     error = found - (hidden @ (integers * scales).T + bias)
     assert (error.abs() <= 1e-4 + step / 2 * (integers * scales).abs().sum(1)).all()
 
@@ -74,7 +77,7 @@ def test_amx_changes_no_bit(kernels, rows, depth, columns):
     )
     kernels.library.use_amx(False)
     by_vectors = packed.multiply(hidden)
-    kernels.library.use_amx(torch.cpu._init_amx())
+    kernels.library.use_amx(kernels.library.ask_for_amx())
     assert torch.equal(packed.multiply(hidden), by_vectors)
 
 
@@ -91,13 +94,24 @@ def test_weights_in_16_bits_give_the_same_bits(kernels, rows, depth, columns, le
         random(rows, depth) * (random(rows, depth) > least),
         random(columns, depth).to(dtype),
     )
-    narrow = kernels.pack(weight, None, False)
+    block = kernels.library.packed(weight, None, False, has_sparse_inputs=True)
+    narrow = PackedWeights(kernels.library, block)
     wide = kernels.pack(torch.cat([weight.float(), torch.full((1, depth), 0.1)]), None, False)
-    assert narrow.layer.format > wide.layer.format or (kernels.name, dtype) == (
+    assert narrow.layer.format > wide.layer.format or (kernels.library.processor, dtype) == (
         "x86_64",
         torch.half,
     )
     assert torch.equal(narrow.multiply(hidden), wide.multiply(hidden)[:, :-1])
+
+
+@given(rows=sizes, depth=st.integers(1, 200), columns=sizes)
+def test_bfloat16_weights_lose_no_bit_of_an_input_in_any_company(kernels, rows, depth, columns):
+    random = generator_of(rows)
+    hidden, weight, bias = random(rows, depth), random(columns, depth).bfloat16(), random(columns)
+    found = (packed := kernels.pack(weight, bias, False)).multiply(hidden)
+    assert_close(found, (hidden.double() @ weight.double().T + bias).float(), atol=4e-5, rtol=0)
+    assert torch.equal(packed.multiply(hidden[-1]), found[-1])
+    assert torch.equal(kernels.pack(torch.eye(depth), None, False).multiply(hidden), hidden)
 
 
 @given(rows=sizes, length=st.integers(0, 5), capacity=st.integers(1, 90))
@@ -190,8 +204,3 @@ def test_the_norms(kernels, rows, width):
 def test_log_softmax(kernels, logits):
     expected = logits.double().log_softmax(1).float()
     assert_close(kernels.log_softmax(logits), expected, atol=2e-6, rtol=2e-7, equal_nan=True)
-
-
-@given(case=attention_cases())
-def test_attention(kernels, case):
-    assert_close(kernels.attend(*case), Kernels().attend(*case), atol=2e-5, rtol=0)

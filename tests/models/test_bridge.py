@@ -101,7 +101,7 @@ def test_every_search_is_scored_as_it_was_found(checkpoints, kind):
 @pytest.mark.parametrize("kind", ["whisper", "llava"])
 def test_an_input_is_encoded_once(checkpoints, kind):
     checkpoint, rows = checkpoints(kind), []
-    model = checkpoint.decoder.pipeline.scheduler.backend.modules[0].model
+    model = checkpoint.decoder.pipeline.scheduler.backend.models[0].model
     encoder = model.get_encoder() if kind == "whisper" else model.model.vision_tower
     with encoder.register_forward_hook(lambda _, __, output: rows.append(len(output[0]))):
         list(

@@ -135,7 +135,7 @@ def test_the_check_int8_and_the_fixed_shapes(checkpoint):
     fixed = with_graphs(checkpoint.archive, Recorder())
     for result, other in zip(results, fixed.decode(LINES, options), strict=True):
         assert result.hypotheses[0].ids == other.hypotheses[0].ids
-    assert not fixed.pipeline.scheduler.backend.graphs._broken
+    assert not fixed.pipeline.scheduler.backend.tensors.graphs._broken
     int8 = beamcli.load(checkpoint.archive, device="cpu", dtype="int8")
     scored = int8.score(results, beamcli.ScoreOptions(**checkpoint.languages))
     for result, other in zip(results, scored, strict=True):
@@ -161,7 +161,7 @@ def test_marian_takes_its_tag_from_the_line_or_the_flag_and_never_pads(tmp_path)
 @pytest.mark.slow
 def test_marian_keeps_its_tag_over_a_split_and_warns_without_one(tmp_path, decode):
     checkpoint = Checkpoint("marian", tmp_path)
-    options = replace(checkpoint.options, split_long=True)
+    options = replace(checkpoint.options, split_long=True, plain=True)
     short, long = checkpoint.decoder.decode(
         [">>deu<< A cat.", ">>deu<<" + " A cat." * 200], options
     )
@@ -183,7 +183,7 @@ def test_tokenised_input_may_bring_the_models_own_marks(checkpoint):
 def test_a_missing_or_unknown_language_names_the_codes(tmp_path, decode):
     archive = Checkpoint("nllb", tmp_path).archive
     assert "needs --target-lang" in decode("a\n", "--source-lang", "eng_Latn", model=archive).err
-    assert "like deu_Latn" in decode("a\n", "--target-lang", "de", model=archive).err
+    assert "like deu_Latn" in decode("a\n", "--target-lang", "deu_Cyrl", model=archive).err
 
 
 @pytest.mark.slow

@@ -12,11 +12,12 @@ from safetensors import safe_open
 import beamcli
 from beamcli import DecodeOptions, ScoreOptions
 from beamcli.engine.capture import Recorder
-from beamcli.engine.graphs import Graphs
-from beamcli.kernels.cpu import cpu_kernels
+from beamcli.kernels.cpu import kernels_of
+from beamcli.kernels.library import cpu_library
 from beamcli.kernels.plain import Kernels
 from beamcli.models.prompts import PromptReader
-from tests.engine.test_graphs import run_on_fake_tensors
+from beamcli.models.stepping import Rows
+from tests.engine.test_graphs import run_on_fake_tensors, with_graphs
 from tests.models.language_models import CHAT, FAMILIES, LINES, save_language_model
 
 SHORT = DecodeOptions(plain=True, max_length=12, beam=4, n_best=4)
@@ -61,7 +62,7 @@ def read_ids(checkpoint, line, **options):
     return model.source_encoder(DecodeOptions(**options)).encode(line, 1).ids
 
 
-@pytest.mark.parametrize("kernels", [Kernels(), cpu_kernels()], ids=["plain", "c"])
+@pytest.mark.parametrize("kernels", [Kernels(), kernels_of(cpu_library())], ids=["plain", "c"])
 @pytest.mark.slow_except("llama-c", "gemma2-c", "gemma2-plain", "gpt2-c")
 def test_logits_equal_those_of_transformers(checkpoint, kernels):
     model = checkpoint.decoder.members[0].load_module()
@@ -69,8 +70,7 @@ def test_logits_equal_those_of_transformers(checkpoint, kernels):
     read, rows = PromptReader(model).read(prompts, kernels), torch.arange(len(prompts))
     stepper, written = read.stepper(normalise=False), []
     for position, token in enumerate([0, *range(20, 30)]):
-        tokens = torch.full((len(prompts), 1), token)
-        found = stepper.step(tokens, tokens * 0, rows, position)
+        found = stepper.step(Rows(rows, rows * 0, rows, rows).reading(token, position))
         written += [token] * bool(position)
         for prompt, logits in zip(prompts, found, strict=True) if position in (0, 10) else ():
             expected = checkpoint.model(torch.tensor([prompt + written])).logits[0, -1]
@@ -142,29 +142,25 @@ def test_any_end_token_ends_an_output(plain, tmp_path):
 )
 def test_searches_are_the_same_in_fixed_shapes(chat, given):
     options = replace(SHORT, **given)
-    with beamcli.load(chat.archive, device="cpu", threads=1) as fixed:
+    with with_graphs(chat.archive, Recorder()) as fixed:
         backend = fixed.pipeline.scheduler.backend
-        backend.graphs = Graphs(backend.modules[0], Kernels, Recorder())
         found = [[h.ids for h in r.hypotheses] for r in fixed.decode(LINES, options)]
-        assert not backend.graphs._broken
+        assert not backend.tensors.graphs._broken
     assert found == [[h.ids for h in r.hypotheses] for r in chat.decoder.decode(LINES, options)]
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("steering", ["stop_text", "choices"])
-def test_a_fixed_step_never_waits_for_the_device(chat, monkeypatch, tmp_path, steering):
+def test_a_fixed_step_never_waits_for_the_device(chat, tmp_path, steering):
     class Keeping(Recorder):
         def record(self, step):
             steps.append(step)
             return step
 
     steps = []
-    monkeypatch.setattr("beamcli.engine.backend.cpu_kernels", lambda: None)
     (tmp_path / "choices").write_text("the cat\nthe dog\n")
     given = {"stop_text": ["q"], "choices": tmp_path / "choices"}
-    with beamcli.load(chat.archive, device="cpu", threads=1) as fixed:
-        backend = fixed.pipeline.scheduler.backend
-        backend.graphs = Graphs(backend.modules[0], Kernels, Keeping())
+    with with_graphs(chat.archive, Keeping()) as fixed:
         list(fixed.decode(LINES[:1], replace(SHORT, **{steering: given[steering]})))
     (step,) = steps
     run_on_fake_tensors(step)

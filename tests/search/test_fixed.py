@@ -3,13 +3,13 @@
 from dataclasses import replace
 
 import pytest
-import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from beamcli.engine.capture import step_in_place
 from beamcli.models.contract import select_rows
-from beamcli.search.loop import FixedSearch
+from beamcli.search.driver import Run
+from beamcli.search.step import Search
 from beamcli.search.strategies import Siblings
 from tests.search.cases import cases
 from tests.search.test_diverse import diverse_cases
@@ -18,30 +18,29 @@ from tests.search.test_sampling import sampled
 
 class EveryRow:
     def __init__(self, model, memory, state, beams):
-        self.model = model
+        self.model, self.beams = model, beams
         self.memory, self.state = (
             [tensor.repeat_interleave(beams, 0) for tensor in tensors]
             for tensors in (memory, state)
         )
-        self.firsts = torch.arange(len(memory[0]))[:, None] * beams
 
-    def step(self, tokens, parents, position):
-        state = select_rows(self.state, (self.firsts + parents).flatten())
-        logits, self.state = self.model.step(tokens.flatten(), position, self.memory, state)
+    def step(self, rows):
+        state = select_rows(self.state, rows.owners * self.beams + rows.parents)
+        logits, self.state = self.model.step(rows.tokens, rows.positions, self.memory, state)
         return logits.log_softmax(1)
 
     def attention(self):
-        return self.model.attention(self.memory, self.state).unflatten(0, (len(self.firsts), -1))
+        return self.model.attention(self.memory, self.state)
 
 
 def fixed_search(model, memory, state, search, strategy, sentences, rankings):
     room = int(sentences.caps.max()) + len(sentences.caps) % 2 * 3
-    stepper = EveryRow(model, memory, state, search.beam)
-    state = FixedSearch(stepper, search, strategy, sentences, rankings, room)
-    while not state.done.all():
+    form = Search(replace(search, fixed_shapes=True), strategy, sentences, rankings, room=room)
+    run = Run(EveryRow(model, memory, state, search.beam), form)
+    while not form.is_done:
         for _ in range(3):  # and so past the end
-            step_in_place(state)
-    return state.search.results()
+            step_in_place(run)
+    return form.results()
 
 
 def assert_equals_the_ordinary_search(case):

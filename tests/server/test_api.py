@@ -127,7 +127,7 @@ def test_other_machines_need_a_key(decoder):
 
 @pytest.fixture
 def held(decoder, monkeypatch):
-    """Holds the first window until it is released or abandoned. It lists all windows."""
+    """Holds each request until it is released or abandoned, and lists them all."""
     run, release, windows = decoder.pipeline.run, Event(), []
 
     def holding(front_end, lines, abandoned):
@@ -140,7 +140,7 @@ def held(decoder, monkeypatch):
     release.set()
 
 
-def test_waiting_requests_share_a_window_and_a_bad_line_fails_alone(client, held):
+def test_the_queue_has_a_limit_and_a_bad_line_fails_alone(client, held):
     (release, windows), sources = (
         held,
         [[LINES[0]], ["Hello.", "a " * 999], [LINES[2]], ["Hi."] * 36],
@@ -153,7 +153,7 @@ def test_waiting_requests_share_a_window_and_a_bad_line_fails_alone(client, held
         assert client("/decode", {"sources": ["a"]})[0] == 503
         release.set()
     first, bad, good, _ = (answer.result() for answer in answers)
-    assert [size for size, _ in windows] == [1, 39]
+    assert [size for size, _ in windows] == [1, 2, 1, 36]
     assert (first[0], bad[0], bad[1]["line"]) == (200, 422, 2)
     (record,) = good[1]["results"]
     assert (record["id"], record["hypotheses"][0]["text"]) == (0, "Wo ist der Bahnhof?")
@@ -167,11 +167,12 @@ def test_a_client_that_leaves_cancels_its_work(client, held):
     client.wait_for_lines(3)
     waiting.close()
     client.wait_for_lines(1)
+    until(lambda: len(windows) == 2 and windows[1][1].is_set())
+    assert not windows[0][1].is_set()
     running.close()
     until(windows[0][1].is_set)
     release.set()
     assert client("/decode", {"sources": ["d"]})[0] == 200
-    assert [size for size, _ in windows] == [1, 1]
 
 
 def test_libretranslates_own_client(client):

@@ -47,7 +47,8 @@ def find(browser, selector):
 
 def test_two_searches_side_by_side(browser, decoder):
     def outputs(**options):
-        (result,) = decoder.decode([MARKUP], beamcli.DecodeOptions(beam=6, n_best=6, **options))
+        options = beamcli.DecodeOptions(beam=6, n_best=6, plain=True, **options)  # for the why-not
+        (result,) = decoder.decode([MARKUP], options)
         return [found.text for found in result.hypotheses]
 
     with serving(decoder) as client:

@@ -11,7 +11,8 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from beamcli.engine.remote.scheduler import Call, WorkerLost
+from beamcli.engine.machine import core_count
+from beamcli.engine.remote.fleet import Call, WorkerLost
 from beamcli.engine.remote.worker import SharedFile, Worker
 from beamcli.errors import UsageError, last_line
 
@@ -24,7 +25,7 @@ class Processes:
         if len(devices) > MAX_DEVICES or len({name.partition(":")[0] for name in devices}) > 1:
             raise UsageError(f"--device takes up to {MAX_DEVICES} of one kind, as in cuda:0,cuda:1")
         self.name = ",".join(devices)
-        share = threads or max(1, _cores() // len(devices))
+        share = threads or max(1, core_count() // len(devices))
         self.places: list[tuple[str, int | None]] = [(device, share) for device in devices]
         self._children: dict[int, subprocess.Popen[bytes]] = {}
         self._lock, self._closed = threading.Lock(), False
@@ -67,13 +68,6 @@ class Processes:
 
     def disconnect(self) -> None:
         """The sockets close with the workers."""
-
-
-def _cores() -> int:
-    """Those that this job may use, without importing torch."""
-    if (wanted := os.environ.get("OMP_NUM_THREADS", "")).isdecimal():
-        return int(wanted)
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def _stop(child: subprocess.Popen[bytes]) -> int:

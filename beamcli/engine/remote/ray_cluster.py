@@ -16,7 +16,7 @@ from typing import Any
 from unittest.mock import patch
 
 from beamcli.declaration import check_choice
-from beamcli.engine.remote.scheduler import Call, WorkerLost
+from beamcli.engine.remote.fleet import Call, WorkerLost
 from beamcli.engine.remote.worker import SharedFile, Worker
 from beamcli.errors import RunError, UsageError, last_line
 

@@ -10,7 +10,9 @@ from threading import Event
 from typing import NamedTuple
 
 from beamcli._version import __version__
-from beamcli.engine.interface import Capabilities, Outcome, Plan, gather
+from beamcli.engine.backend import Backend
+from beamcli.engine.interface import Capabilities, Outcome, Plan, Priority
+from beamcli.engine.scheduler import Scheduler
 from beamcli.errors import BeamcliError, RunError, UsageError, last_line
 from beamcli.options import DType
 from beamcli.store.locate import open_archive
@@ -54,9 +56,6 @@ class Worker:
     def start(self, order: StartOrder) -> Capabilities | BeamcliError:
         if order.version != __version__:
             return UsageError(f"a worker has beamcli {__version__}; install {order.version} on all")
-        from beamcli.engine.backend import Backend  # torch, which the parent does without
-        from beamcli.engine.scheduler import LocalScheduler
-
         try:
             with tempfile.TemporaryDirectory(prefix="beamcli-") as folder:
                 archives = [open_archive(str(fetch(Path(folder)))) for fetch in order.archives]
@@ -65,7 +64,7 @@ class Worker:
                 backend = Backend(archives, order.device, order.dtype, order.threads)
         except BeamcliError as error:
             return error
-        self._scheduler = LocalScheduler(backend)
+        self._scheduler = Scheduler(backend)
         return backend.capabilities
 
     def ping(self, nothing: None) -> None:
@@ -77,8 +76,8 @@ class Worker:
         """With no plan, by the last one."""
         try:
             self._plan: Plan = task[0].unpack() if task[0] else self._plan
-            batches = self._scheduler.submit(self._plan, [task[1]], Event())
-            return gather(batches, lambda places, answers: answers)
+            answers = self._scheduler.submit(self._plan, task[1], Event(), Priority.USUAL)
+            return [answer.result() for answer in answers]
         except BeamcliError as error:
             return error
         except Exception as error:  # as when a user's module is missing here

@@ -1,6 +1,7 @@
 """Running the model on one side of a calibration's lines."""
 
 from collections.abc import Sequence
+from concurrent.futures import as_completed
 from dataclasses import replace
 from statistics import fmean
 from threading import Event
@@ -9,16 +10,21 @@ from typing import Any, cast
 import torch
 
 from beamcli.api import Decoder
-from beamcli.engine.batch import Batch
-from beamcli.engine.interface import gather
-from beamcli.engine.scheduler import LocalScheduler, Work
+from beamcli.engine.batch import Batch, Steps
+from beamcli.engine.scheduler import Scheduler, Work
 from beamcli.errors import BeamcliError, InputError, RunError
 from beamcli.evaluation.calibration.lengths import LengthFit, fit_lengths
 from beamcli.evaluation.calibration.pairs import Pair, reference_lists
 from beamcli.evaluation.calibration.tuning import Setting
 from beamcli.evaluation.metrics.quality import Quality, References
+from beamcli.kernels.arrays import as_tensor
 from beamcli.options import DecodeOptions
 from beamcli.progress import StageProgress, start_stage
+
+
+def _mean_states(batch: Batch) -> Steps[Sequence[Any]]:
+    yield None
+    return list(as_tensor(batch.mean_states()).cpu())
 
 
 class Trials:
@@ -43,7 +49,7 @@ class Trials:
     def fit_lengths(self) -> LengthFit:
         states = None
         if "encoder_states" in self._pipeline.scheduler.capabilities.methods:
-            rows = self._run("Encoding", lambda batch: list(batch.mean_states().cpu()))
+            rows = self._run("Encoding", _mean_states)
             states = torch.stack(rows)
         encode = self._model.tokenizer.encode
         targets = [
@@ -61,7 +67,7 @@ class Trials:
             for source, length in zip(self._sources, expected, strict=True)
         ]
 
-        def work(batch: Batch) -> Sequence[Any]:
+        def work(batch: Batch) -> Steps[Sequence[Any]]:
             lengths = [source.expected_length or 0.0 for source in batch.sources]
             rankings = [(s.ranking, [s.length_scale * n for n in lengths]) for s in settings]
             return batch.search(batch.plan, rankings)
@@ -86,14 +92,12 @@ class Trials:
     def _run(self, stage: str, work: Work, **changes: Any) -> list[Any]:
         advance, abandoned = start_stage(self._progress, stage, len(self._sources)), Event()
         plan = self._pipeline.prepare(replace(self._options, **changes)).plan
-        scheduler = cast(LocalScheduler, self._pipeline.scheduler)
-
-        def note(places: Sequence[int], answers: Sequence[Any]) -> Sequence[Any]:
-            advance(len(places))
-            return answers
-
+        scheduler = cast(Scheduler, self._pipeline.scheduler)
+        futures = scheduler.submit(plan, self._sources, abandoned, work=work)
         try:
-            answers = gather(scheduler.submit(plan, [self._sources], abandoned, work), note)
+            for _ in as_completed(futures):
+                advance(1)
+            answers = [future.result() for future in futures]
         finally:
             abandoned.set()
         for pair, answer in zip(self._pairs, answers, strict=True):

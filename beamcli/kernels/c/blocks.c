@@ -5,7 +5,7 @@
 // which takes over for many rows, gives the same bits.
 #include "product.h"
 
-static bool has_amx;
+bool has_amx;
 
 EXPORT void use_amx(bool is_allowed) { has_amx = is_allowed; }
 
@@ -104,10 +104,6 @@ INLINE void by_vectors(const Product *product, int64_t top, int64_t left, int he
     write_sums(product, totals, top, left, height, QUADS);
 }
 
-#define TILE_LOAD(tile, from, stride) \
-    __asm__ volatile("tileloadd (%0,%1,1), %%tmm" #tile :: "r"(from), "r"((int64_t)(stride)))
-#define TILE_STORE(tile, to) \
-    __asm__ volatile("tilestored %%tmm" #tile ", (%0,%1,1)" :: "r"(to), "r"(4L * PANEL) : "memory")
 // One block of a group and a panel, summed in the tiles `low` and `high`
 #define TILE_BLOCK(low, high, input)                                                          \
     __asm__ volatile("tilezero %tmm" #low "; tilezero %tmm" #high);                           \
@@ -148,14 +144,12 @@ static void by_tiles(const Product *product, int64_t top, int64_t left, const ch
 }
 
 static void multiply_panels_of_quads(int64_t begin, int64_t end, void *task) {
-    static const struct { uint8_t palette[16]; uint16_t bytes[16]; uint8_t rows[16]; } shapes = {
-        {1}, {[0 ... 7] = CHUNK}, {[0 ... 7] = GROUP}};
     const Product *product = task;
     bool uses_amx = has_amx && product->rows >= LEAST_FOR_AMX;
     int64_t size = panel_bytes(product->layer), step = uses_amx ? GROUP : HEIGHT;
     int64_t parts = pieces(product->rows * product->layer->depth, CACHED_BYTES);
     int64_t steps = pieces(pieces(product->rows, step), parts), lines = pieces(PANEL, steps);
-    if (uses_amx) __asm__ volatile("ldtilecfg %0" :: "m"(shapes) : "memory");
+    if (uses_amx) start_tiles();
     for (int64_t first = 0; first < product->rows; first += steps * step) {
         int64_t last = least(first + steps * step, product->rows);
         for (int64_t left = begin * PANEL; left < end * PANEL; left += PANEL) {

@@ -5,7 +5,7 @@
 // Every sum runs in the order of the row's keys. So its result depends on no other row, nor on how
 // much of its prompt is shared.
 #include <stdbool.h>
-#include <stddef.h>
+#include <stdlib.h>
 
 #include "simd.h"
 
@@ -32,9 +32,6 @@ typedef struct {
     const float *queries[TILE];
     float *weights[TILE], *results[TILE];
 } Tile;
-
-void *malloc(size_t);
-void free(void *);
 
 // Keys `first` to `last` of a run. Their scores go to `offset` onwards. `height` is a constant.
 INLINE void score_run(const Tile *tile, int height, const float *keys, int64_t width,
@@ -190,4 +187,18 @@ EXPORT void attend_causal(Causal *task) {
         if (room > task->longest) task->longest = room;
     }
     share_out(task->rows * task->heads, 2 * task->longest * task->width, attend_queries, task);
+}
+
+// As `extend_ancestry` in kernels/plain.py. `is_used` [capacity] is zeros. -> whether all fit
+EXPORT bool extend_ancestry(int64_t rows, int64_t length, const int64_t *old, const int64_t *parents,
+                            int64_t capacity, bool *is_used, int64_t *extended) {
+    for (int64_t row = 0; row < rows; row++)
+        for (int64_t at = 0; at < length; at++)
+            is_used[extended[row * (length + 1) + at] = old[parents[row] * length + at]] = true;
+    for (int64_t row = 0, slot = 0; row < rows; row++, slot++) {
+        while (slot < capacity && is_used[slot]) slot++;
+        if (slot >= capacity) return false;
+        extended[row * (length + 1) + length] = slot;
+    }
+    return true;
 }

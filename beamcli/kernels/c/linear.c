@@ -14,6 +14,10 @@ static void pack_panels(int64_t begin, int64_t end, void *task) {
         // The last panel is filled up with copies of the last column.
         const float *row = product->input + least(column, layer->columns - 1) * depth;
         int64_t first = column / PANEL * words * PANEL + column % PANEL;
+        if (INTEGERS == QUADS && format_of(layer) == TILES) {
+            pack_tile_column(layer, row, column);
+            continue;
+        }
         if (format_of(layer) == BFLOAT16) {
             uint16_t *to = (uint16_t *)layer->panels + column / PANEL * words * PANEL;
             to += column % LANES * 2 + column % PANEL / LANES;
@@ -120,14 +124,15 @@ static void multiply_dense(int64_t begin, int64_t end, void *task) {
 }
 
 // Weights that were trained or published in 16 bits give the same sums from half the bytes, and a
-// step of few rows does little but wait for those bytes.
-EXPORT Format narrowest_format(const Word *weights, int64_t count) {
+// step of few rows does little but wait for those bytes. AMX cannot skip the zeros of sparse inputs.
+EXPORT Format narrowest_format(const Word *weights, int64_t count, bool has_sparse_inputs) {
     int32_t low_bits = 0, inexact = !HAS_FLOAT16;
     for (int64_t start = 0; start < count && !(low_bits && inexact); start += 4096)
         for (int64_t at = start; at < least(start + 4096, count); at++) {
             low_bits |= weights[at].both & 0xffff;
             if (HAS_FLOAT16) inexact |= (float)(Float16)weights[at].real != weights[at].real;
         }
+    if (!low_bits && INTEGERS == QUADS && has_amx && !has_sparse_inputs) return TILES;
     return !low_bits ? BFLOAT16 : !inexact ? FLOAT16 : FLOATS;
 }
 
@@ -143,7 +148,7 @@ EXPORT void pack(const Layer *layer, const float *weights) {
 // Row scales, then whole tiles or the sparse route's entries. In integers those can be one for each
 // pair, since a NaN rounds its row's zeros to something else.
 EXPORT int64_t scratch_floats(const Layer *layer, int64_t rows) {
-    return (rows + 16) * (layer->depth + 32);
+    return (rows + 16) * (layer->depth + 48) * 3 / 2;
 }
 
 EXPORT void linear(const Layer *layer, int64_t rows, const float *input, float *scratch,
@@ -151,6 +156,7 @@ EXPORT void linear(const Layer *layer, int64_t rows, const float *input, float *
     Product product = {layer, rows, input, scratch + rows, scratch, output};
     if (rows == 0) return;
     if (INTEGERS == QUADS && format_of(layer) == QUADS) return multiply_quads(&product);
+    if (INTEGERS == QUADS && format_of(layer) == TILES) return multiply_tiles(&product);
     if (is_sparse(&product)) return multiply_sparse(&product);
     share_out(pieces(rows, TILE), TILE * layer->depth, pack_tiles, &product);
     share_out(pieces(layer->columns, PANEL), rows * PANEL * layer->depth, multiply_dense, &product);

@@ -19,6 +19,7 @@ typedef enum {
     FLOAT16,  // [panels,depth,PANEL] in float16, which holds every weight exactly
     PAIRS,   // [panels,depth/2,PANEL,2] bytes
     QUADS,   // [panels,depth/4,PANEL,4] bytes, with the depth in whole chunks
+    TILES,   // [panels,depth/32,2,16,LANES,2] in bfloat16, for tiles.c
 } Format;
 
 #if defined(__F16C__) || defined(__aarch64__)
@@ -66,6 +67,24 @@ void pack_quads(const Layer *layer, const float *row, int64_t column, float scal
 void multiply_quads(Product *product);
 bool is_sparse(const Product *product);
 void multiply_sparse(Product *product);
+void pack_tile_column(const Layer *layer, const float *row, int64_t column);
+void multiply_tiles(Product *product);
+
+extern bool has_amx;
+
+#if defined(__AVX512VNNI__)
+#define TILE_LOAD(tile, from, stride) \
+    __asm__ volatile("tileloadd (%0,%1,1), %%tmm" #tile :: "r"(from), "r"((int64_t)(stride)))
+#define TILE_STORE(tile, to) \
+    __asm__ volatile("tilestored %%tmm" #tile ", (%0,%1,1)" :: "r"(to), "r"(4L * PANEL) : "memory")
+
+// All eight get 16 rows of 64 bytes.
+INLINE void start_tiles(void) {
+    static const struct { uint8_t palette[16]; uint16_t bytes[16]; uint8_t rows[16]; } shapes = {
+        {1}, {[0 ... 7] = 64}, {[0 ... 7] = 16}};
+    __asm__ volatile("ldtilecfg %0" :: "m"(shapes) : "memory");
+}
+#endif
 
 INLINE Format format_of(const Layer *layer) {
     return layer->scales && layer->format != PAIRS ? INTEGERS : layer->format;
@@ -84,6 +103,7 @@ INLINE int64_t words_of(const Layer *layer) {
 
 INLINE int64_t panel_bytes(const Layer *layer) {
     if (format_of(layer) == QUADS) return pieces(layer->depth, CHUNK) * CHUNK * PANEL;
+    if (format_of(layer) == TILES) return pieces(layer->depth, 32) * 32 * PANEL * 2;
     return words_of(layer) * PANEL * (format_of(layer) == FLOATS ? 4 : 2);
 }
 

@@ -2,10 +2,6 @@
 // depends on no other row, and on no padding.
 #include "rows.h"
 
-int32_t (*parallel_for)(int64_t, int64_t, int64_t, Work, void *);
-
-EXPORT void use_threads(void *loop) { parallel_for = loop; }
-
 typedef struct { int64_t width; float *values; } Softmax;
 
 static void log_softmax_rows(int64_t begin, int64_t end, void *task) {
@@ -99,22 +95,18 @@ EXPORT void activate(int64_t kind, int64_t rows, int64_t width, bool is_gated, c
 }
 
 INLINE void attend_row(const Attention *task, int64_t row, int64_t head, int64_t width) {
-    int64_t place = task->places ? task->places[row] : 0;  // without them, all are of one group
-    int64_t group = place / task->queries, query_index = place % task->queries;
+    Keys own = task->keys[row];
     const float *query = task->query + row * task->query_stride + head * width;
-    const float *keys =
-        task->keys_values + (2 * group * task->heads + head) * task->capacity * width;
-    const float *values = keys + task->heads * task->capacity * width;
-    const int64_t *strides = task->bias_strides;
-    const float *bias =
-        task->bias + group * strides[0] + head * strides[1] + query_index * strides[2];
+    const float *keys = own.store + (2 * task->layer * task->heads + head) * own.capacity * width;
+    const float *values = keys + task->heads * own.capacity * width;
+    const float *bias = task->bias + (2 * head + 1) * task->reach + head;
 
-    int64_t count = 0, offsets[task->length];
-    float weights[task->length];
-    for (int64_t at = 0; at < task->length; at++) {
-        weights[count] = bias[at * strides[3]];
-        offsets[count] = (task->slots ? task->slots[row * task->length + at] : at) * width;
-        count += weights[count] != -INFINITY;
+    int64_t count = own.length, offsets[count];
+    float weights[count];
+    for (int64_t at = 0; at < count; at++) {
+        int64_t offset = -least(-least(at - own.position, task->reach), task->reach);
+        weights[at] = task->bias ? bias[offset] : 0;
+        offsets[at] = (own.slots ? own.slots[at] : at) * width;
     }
     for (int64_t seen = 0; seen < count; seen++) {
         const float *key = keys + offsets[seen];
@@ -136,6 +128,8 @@ INLINE void attend_row(const Attention *task, int64_t row, int64_t head, int64_t
     }
     enum { PARTS = 64 / LANES };
     float *output = task->output + (row * task->heads + head) * width, share = 1 / sum_of(total);
+    for (int64_t at = 0; task->weights && at < task->weight_stride; at++)
+        task->weights[(row * task->heads + head) * task->weight_stride + at] = at < count ? weights[at] * share : 0;
     for (int64_t start = 0; start < width; start += PARTS * LANES) {
         floats mixed[PARTS] = {0};
         for (int64_t seen = 0; seen < count; seen++)
@@ -161,5 +155,5 @@ static void attend_rows(int64_t begin, int64_t end, void *untyped) {
 }
 
 EXPORT void attend(Attention *task) {
-    share_out(task->rows * task->heads, 4 * task->length * task->width, attend_rows, task);
+    share_out(task->rows * task->heads, 4 * task->keys->length * task->width, attend_rows, task);
 }

@@ -4,18 +4,25 @@
 
 #include "simd.h"
 
-// The arguments of `attend` in kernels/plain.py, with their sizes and strides.
+// What one row attends to: `length` of the slots of [layers,2,heads,capacity,width].
 typedef struct {
-    int64_t rows, heads, width, capacity, queries, length;
+    float *store;
+    int64_t capacity, length;
+    int64_t position;      // of the row itself among those keys
+    const int32_t *slots;  // [length], or null for the first ones
+} Keys;
+
+typedef struct {
+    int64_t rows, heads, width, layer, query_stride, reach;
     const float *query;
-    int64_t query_stride;
-    const float *keys_values, *bias;
-    int64_t bias_strides[4];
-    const int64_t *places, *slots;
+    const Keys *keys;   // [rows]
+    const float *bias;  // [heads,2 reach+1], by the key's position less the row's; or null
     float scale, *output;
+    float *weights;  // [rows,heads,weight_stride], if they are wanted
+    int64_t weight_stride;
 } Attention;
 
-enum { RELU, GELU, GELU_TANH, SILU, TANH };  // as ACTIVATIONS in cpu.py
+enum { RELU, GELU, GELU_TANH, SILU, TANH };  // as ACTIVATIONS in library.py
 
 EXPORT void attend(Attention *task);
 EXPORT void log_softmax(int64_t rows, int64_t width, float *values);

@@ -1,166 +1,268 @@
-// A step of a plain beam search: choosing, pruning, ranking and stopping, as search/step.py does.
-//
-// Shapes: B sentences, K beams, N rows, R room for an output's tokens, P entries of a list.
-#include <stdbool.h>
+// A step of each sentence's search: choosing, pruning, ranking and stopping, as search/step.py does.
+// Sentences share nothing, so each has its own position and settings, and may join in any step.
+#include <stdlib.h>
 #include <string.h>
 
-#include "simd.h"
+#include "search.h"
 
-enum { EXACT, PREDICTED, TOP, BEAM, NEVER };  // as StopRule in options.py
-enum { END_STEPS = 3, RUN = 4 * LANES };
-
-typedef struct { int32_t before, token; float logprob; } Node;  // `before` is -1 at the start
-typedef struct { float total; int32_t node, parent; } Beam;     // `parent` is its last row
-typedef struct { float total, logprob; int32_t beam, token; } Candidate;
-typedef struct { float score, total; int32_t node, length; } Finished;
-
-typedef struct {
-    int32_t cap, live, first_row, nodes, finished, listed, end_steps[END_STEPS];
-    float expected, best_finished;
-    bool is_decided, has_failed;
-} Sentence;
-
-typedef struct {
-    int64_t batch, beam, list_size, room, stop, end_id, is_cut_at_cap, forbidden_count;
-    float prune;
-    const int64_t *forbidden;
-    // [B,R+2]: a score is a total / divisor + offset, by length. Length 0 stands for the expected.
-    const float *divisors, *offsets;
-    Sentence *sentences;  // [B]
-    Beam *beams;          // [B,K]
-    Finished *lists;      // [B,P]
-    Node *nodes;          // [B,2KR]
-    int64_t *tokens, *parents, *owners;  // [BK]: the next step's rows
-    int64_t length, vocabulary;
-    float *logprobs;  // [N,vocabulary]
-} Search;
+enum { RUN = 4 * LANES };
 
 // Puts a candidate into a list that is in order. At a tie, the one that came first stays ahead.
 INLINE void offer(Candidate *best, int64_t *count, int64_t most, Candidate candidate) {
     int64_t at = *count < most ? (*count)++ : most - 1;
-    for (; at > 0 && best[at - 1].total < candidate.total; at--) best[at] = best[at - 1];
+    for (; at > 0 && best[at - 1].running < candidate.running; at--) best[at] = best[at - 1];
     best[at] = candidate;
 }
 
-// -> how many of the top 2K there are
-static int64_t choose(const Search *search, Sentence *sentence, const Beam *beams, Candidate *best) {
-    int64_t count = 0, most = 2 * search->beam, width = search->vocabulary;
-    bool must_end = search->length == sentence->cap && !search->is_cut_at_cap;
+// -> how many of the top `most` there are
+int64_t best_extensions(const Search *search, const Beam *beams, int64_t live, int64_t vocabulary,
+                        int64_t most, Candidate *best) {
+    int64_t count = 0;
     float floor = -INFINITY;
-    for (int32_t beam = 0; beam < sentence->live; beam++) {
-        float *row = search->logprobs + (sentence->first_row + beam) * width, total = beams[beam].total;
-        sentence->has_failed |= isnan(row[0]);  // one NaN or infinite logit spreads over its row
-        for (int64_t at = 0; at < search->forbidden_count; at++) row[search->forbidden[at]] = -INFINITY;
-        int64_t last = must_end ? search->end_id + 1 : width;
-        for (int64_t start = must_end ? search->end_id : 0; start < last; start += RUN) {
-            if (last - start >= RUN) {
+    for (int32_t beam = 0; beam < live; beam++) {
+        const float *row = search->scores + beams[beam].row * vocabulary;
+        float running = beams[beam].running;
+        for (int64_t start = 0; start < vocabulary; start += RUN) {
+            if (vocabulary - start >= RUN) {
                 const floats *run = (const floats *)(row + start);
                 floats highest = greater(greater(run[0], run[1]), greater(run[2], run[3]));
-                if (!__builtin_reduce_or(highest + total > floor)) continue;
+                if (!__builtin_reduce_or(highest + running > floor)) continue;
             }
-            for (int32_t token = start; token < least(start + RUN, last); token++) {
-                if (!(total + row[token] > floor)) continue;
-                offer(best, &count, most, (Candidate){total + row[token], row[token], beam, token});
-                if (count == most) floor = best[most - 1].total;
+            for (int32_t token = start; token < least(start + RUN, vocabulary); token++) {
+                if (!(running + row[token] > floor)) continue;
+                offer(best, &count, most, (Candidate){running + row[token], 0, beam, token});
+                if (count == most) floor = best[most - 1].running;
             }
         }
     }
-    if (count == 0) return 0;
-    floor = fmaxf(best[0].total, sentence->best_finished) - search->prune;
-    while (count > 0 && best[count - 1].total < floor) count--;
     return count;
 }
 
-INLINE float score_of(const Search *search, int64_t index, float total, int64_t length) {
-    int64_t at = index * (search->room + 2) + length;
-    return total / search->divisors[at] + search->offsets[at];
-}
-
-// Once the stop rule has fired, the first entry stays first.
-static void finish(const Search *search, Sentence *sentence, Finished *list, Finished entry) {
-    sentence->best_finished = fmaxf(sentence->best_finished, entry.total);
-    if (sentence->finished < END_STEPS) sentence->end_steps[sentence->finished] = entry.length;
-    sentence->finished++;
-    int64_t at = sentence->listed;
-    while (at > sentence->is_decided && list[at - 1].score < entry.score) at--;
-    if (at >= search->list_size) return;
-    sentence->listed = least(sentence->listed + 1, search->list_size);
-    memmove(list + at + 1, list + at, (sentence->listed - 1 - at) * sizeof(Finished));
-    list[at] = entry;
-}
-
-// As `Ranker.observe`
-static bool may_stop(const Search *search, int64_t index, bool top_ends) {
-    Sentence *sentence = search->sentences + index;
-    if (sentence->listed == 0) return false;
-    const Finished *list = search->lists + index * search->list_size;
-    int64_t next = search->length + 1, horizon = sentence->cap;
-    if (search->stop == PREDICTED) horizon = sentence->expected > next ? 0 : next;
-    float best = search->beams[index * search->beam].total;
-    float bound = fmaxf(score_of(search, index, best, next), score_of(search, index, best, horizon));
-    bool fires[] = {
-        [EXACT] = bound <= list[0].score, [PREDICTED] = bound <= list[0].score, [TOP] = top_ends,
-        [BEAM] = sentence->finished >= search->beam, [NEVER] = false};
-    sentence->is_decided |= fires[search->stop];
-    if (sentence->listed < search->list_size) return false;
-    if (search->stop == EXACT) return search->beam == 1 || bound <= list[search->list_size - 1].score;
-    return search->beam == 1 || sentence->is_decided;
-}
-
-static void advance_sentences(int64_t begin, int64_t end, void *task) {
-    const Search *search = task;
-    Candidate best[2 * search->beam];
-    Beam old[search->beam];
-    for (int64_t index = begin; index < end; index++) {
-        Sentence *sentence = search->sentences + index;
-        Beam *beams = search->beams + index * search->beam;
-        Node *nodes = search->nodes + index * 2 * search->beam * search->room;
-        if (!sentence->live) continue;
-        memcpy(old, beams, sentence->live * sizeof(Beam));
-        int64_t count = choose(search, sentence, old, best);
-        bool top_ends = false;
-        sentence->live = 0;
-        for (int64_t rank = 0; rank < count; rank++) {
-            Candidate next = best[rank];
-            bool ends = next.token == search->end_id || search->length >= sentence->cap;
-            if (ends ? rank >= search->beam : sentence->live == search->beam) continue;
-            int32_t node = sentence->nodes++;
-            nodes[node] = (Node){old[next.beam].node, next.token, next.logprob};
-            top_ends |= ends && rank == 0;
-            if (ends) {
-                float score = score_of(search, index, next.total, search->length);
-                finish(search, sentence, search->lists + index * search->list_size,
-                       (Finished){score, next.total, node, search->length});
-            } else {
-                beams[sentence->live++] = (Beam){next.total, node, sentence->first_row + next.beam};
-            }
+// The group's best candidates, under the penalty for the `earlier` tokens of other groups
+static int64_t penalised_choice(const Search *search, const Group *group, int64_t earlier, int64_t vocabulary) {
+    const Settings *settings = search->settings;
+    const int32_t *chosen = search->chosen;  // each token, and how many beams have taken it
+    float strength = settings->strengths[least(search->position, settings->strength_count - 1)];
+    float *saved = (float *)search->chosen + 4 * settings->groups * settings->size;
+    for (int64_t beam = 0; beam < group->live; beam++)
+        for (int64_t at = 0; at < earlier; at++) {
+            float *score = search->scores + group->beams[beam].row * vocabulary + chosen[2 * at];
+            saved[beam * earlier + at] = *score, *score -= chosen[2 * at + 1] * strength;
         }
-        if (sentence->has_failed || may_stop(search, index, top_ends)) sentence->live = 0;
-    }
+    Candidate *best = search->candidates;
+    int64_t count = best_extensions(search, group->beams, group->live, vocabulary, 2 * settings->size, best);
+    if (search->term_ends.count && settings->size > 1) count = allocate(search, group, best, count, vocabulary);
+    for (int64_t beam = 0; beam < group->live; beam++)
+        for (int64_t at = 0; at < earlier; at++)
+            search->scores[group->beams[beam].row * vocabulary + chosen[2 * at]] = saved[beam * earlier + at];
+    return count;
 }
 
-// Takes the model's step, and lays out the rows of the next. -> how many they are
-EXPORT int64_t advance(Search *search, float *logprobs, int64_t vocabulary) {
-    search->logprobs = logprobs, search->vocabulary = vocabulary, search->length++;
-    share_out(search->batch, vocabulary, advance_sentences, search);
+// Each bank of required terms is pruned apart. -> how many are left
+static int64_t pruned(const Search *search, const Group *group, int64_t count, int64_t vocabulary) {
+    Candidate *best = search->candidates;
+    float rivals[search->term_tokens.count + 1];
+    for (int64_t bank = 0; bank <= search->term_tokens.count; bank++) rivals[bank] = group->best_finished;
+    for (Candidate *at = best; at < best + count; at++) {
+        int64_t row = group->beams[at->beam].row;
+        at->total = search->paths[row].total + search->scores[row * vocabulary + at->token];
+        rivals[at->bank] = fmaxf(rivals[at->bank], at->total);
+    }
+    int64_t kept = 0;
+    for (int64_t at = 0; at < count; at++)
+        if (!(best[at].total < rivals[best[at].bank] - search->settings->prune)) best[kept++] = best[at];
+    return kept;
+}
+
+// Notes the tokens that finish or survive, for the later groups. -> how many differ so far
+static int64_t note_choice(const Search *search, int64_t count, int64_t earlier) {
+    int64_t size = search->settings->size, going = 0;
+    for (int64_t rank = 0; rank < count; rank++) {
+        int32_t token = search->candidates[rank].token, *entry = search->chosen;
+        bool survives = size > 1 && token != search->settings->end_id && ++going <= size;
+        if (rank >= size && !survives) continue;
+        while (entry < search->chosen + 2 * earlier && *entry != token) entry += 2;
+        if (entry == search->chosen + 2 * earlier) entry[0] = token, entry[1] = 0, earlier++;
+        entry[1]++;
+    }
+    return earlier;
+}
+
+// As `Formula.score` in search/methods.py
+static float score_of(const Search *search, float total, float length) {
+    const Settings *settings = search->settings;
+    float divisor = pow((settings->base + (double)length) / (settings->base + 1), settings->alpha);
+    float offset = settings->reward * (settings->is_bounded ? fminf(length, search->expected) : length);
+    if (settings->has_brevity) offset += fminf(1 - search->expected / length, 0);
+    return total / divisor + offset;
+}
+
+static void extend(const Search *search, Path *path, int64_t row, Candidate last, int64_t vocabulary) {
+    const Path *parent = search->paths + row;
+    int64_t length = search->position;
+    memcpy(path->ids, parent->ids, length * sizeof(int32_t));
+    memcpy(path->logprobs, parent->logprobs, length * sizeof(float));
+    path->ids[length] = last.token, path->logprobs[length] = search->logprobs[row * vocabulary + last.token];
+    path->total = last.total, path->parent = row, path->is_overdue = parent->is_overdue, path->is_held_back = false;
+}
+
+// Once the stop rule has fired, the first entry of a lone group stays first.
+static void finish(Search *search, Group *group, int64_t row, Candidate last, int64_t vocabulary) {
+    const Settings *settings = search->settings;
+    int32_t length = search->position + 1, at = group->listed;
+    float score = score_of(search, last.total, length);
+    group->best_finished = fmaxf(group->best_finished, last.total), group->finished++;
+    if (search->finished < END_STEPS) search->end_steps[search->finished++] = length;
+    while (at > (group->is_decided && settings->groups == 1) && group->list[at - 1].score < score) at--;
+    if (at >= settings->list_size) return;
+    group->listed = least(group->listed + 1, settings->list_size);
+    Finished entry = {group->list[group->listed - 1].path, score, length, group - search->groups};
+    memmove(group->list + at + 1, group->list + at, (group->listed - 1 - at) * sizeof(Finished));
+    extend(search, &entry.path, row, last, vocabulary);
+    group->list[at] = entry;
+}
+
+// As `Ranker.observe`, but for the wait for later groups. `best` is the survivors' highest total.
+static bool may_stop(const Search *search, Group *group, float best, bool top_ends, int64_t held_back) {
+    const Settings *settings = search->settings;
+    if (!group->listed || settings->size == 1) return group->listed;
+    float next = search->position + 2;
+    float horizon = settings->stop == PREDICTED ? fmaxf(search->expected, next) : search->cap;
+    float bound = fmaxf(score_of(search, best, next), score_of(search, best, horizon));
+    bool is_beaten = bound <= group->list[0].score;
+    bool fires[] = {[EXACT] = is_beaten, [PREDICTED] = is_beaten, [TOP] = top_ends,
+                    [BEAM] = group->finished + group->held_back >= settings->size, [NEVER] = false};
+    group->is_decided |= fires[settings->stop], group->held_back += held_back;
+    if (group->listed < settings->list_size) return false;
+    return settings->stop == EXACT ? bound <= group->list[settings->list_size - 1].score : group->is_decided;
+}
+
+// An end among the top K candidates finishes, and the best K others survive.
+// -> how many survive. They are written to `survivors`, each with its parent's row as its beam.
+static int64_t settle(Search *search, Group *group, int64_t count, Candidate *survivors, int64_t vocabulary) {
+    const Settings *settings = search->settings;
+    int64_t live = 0, held_back = 0;
+    float best = -INFINITY;
+    bool top_ends = false;
+    for (int64_t beam = 0; beam < group->live; beam++) held_back += search->paths[group->beams[beam].row].is_held_back;
+    for (int64_t rank = 0; rank < count; rank++) {
+        Candidate next = search->candidates[rank];
+        next.beam = group->beams[next.beam].row;
+        bool ends = next.token == settings->end_id || search->position + 1 >= search->cap ||
+                    completes_a_stop_text(search, search->paths + next.beam, next.token);
+        top_ends |= ends && rank == 0;
+        if (ends && rank < settings->size) finish(search, group, next.beam, next, vocabulary);
+        if (!ends && live < settings->size) survivors[live++] = next, best = fmaxf(best, next.total);
+    }
+    group->is_complete = !live || may_stop(search, group, best, top_ends, held_back);
+    return live;
+}
+
+// Makes the survivors the beams. Equal ones share a row.
+static void follow(Search *search, const Candidate *survivors, int64_t vocabulary) {
+    const Settings *settings = search->settings;
+    bool must_wait = false;  // to stay exact, a group goes on penalising until the later ones are final
+    for (Group *group = search->groups + settings->groups - 1; group >= search->groups; group--) {
+        if (group->is_complete && !must_wait) group->live = 0;
+        must_wait |= !group->is_complete && settings->stop == EXACT && settings->size > 1;
+    }
+    int32_t rows = 0;
+    for (Group *group = search->groups; group < search->groups + settings->groups; group++, survivors += settings->size)
+        for (int64_t beam = 0, earlier = rows; beam < group->live; beam++) {
+            Candidate next = survivors[beam];
+            int32_t row = 0;
+            while (row < earlier && (search->next[row].parent != next.beam ||
+                                     search->next[row].ids[search->position] != next.token))
+                row++;
+            if (row == earlier) extend(search, search->next + (row = rows++), next.beam, next, vocabulary);
+            group->beams[beam] = (Beam){next.running, row};
+        }
+    Path *old = search->paths;
+    search->paths = search->next, search->next = old, search->rows = rows, search->position++;
+}
+
+INLINE bool is_within(List tokens, int64_t stride, int64_t vocabulary) {
+    for (int64_t at = 0; at < tokens.count; at += stride)
+        if (tokens.values[at] >= vocabulary) return false;
+    return true;
+}
+
+INLINE int64_t most_candidates(const Search *search) { return search->settings->size * (3 + search->term_ends.count); }
+
+static void advance_one(Search *search, int64_t vocabulary) {
+    const Settings *settings = search->settings;
+    bool is_soft = has_soft_rules(settings);
+    search->scores = is_soft ? malloc(search->rows * vocabulary * sizeof(float)) : search->logprobs;
+    search->has_failed = !search->scores || settings->end_id >= vocabulary;
+    if (!search->position)
+        search->has_failed |= !is_within(search->prefix, 1, vocabulary) || !is_within(search->matches, 2, vocabulary) ||
+                              !is_within(search->term_tokens, 1, vocabulary);
+    for (int64_t row = 0; row < search->rows && !search->has_failed; row++) {
+        search->has_failed = isnan(search->logprobs[row * vocabulary]);  // one NaN spreads over its row
+        steer(search, search->paths + row, search->logprobs + row * vocabulary, search->scores + row * vocabulary, vocabulary);
+    }
+    Candidate *survivors = search->candidates + most_candidates(search);  // [G,K]
+    for (int64_t index = 0, earlier = 0; index < settings->groups; index++) {
+        Group *group = search->groups + index;
+        if (search->has_failed) group->live = 0;
+        int64_t count = pruned(search, group, penalised_choice(search, group, earlier, vocabulary), vocabulary);
+        if (index + 1 < settings->groups) earlier = note_choice(search, count, earlier);
+        group->live = settle(search, group, count, survivors + index * settings->size, vocabulary);
+    }
+    follow(search, survivors, vocabulary);
+    if (is_soft) free(search->scores);
+}
+
+typedef struct { Search *const *searches; int64_t vocabulary; } Step;
+
+static void advance_each(int64_t begin, int64_t end, void *task) {
+    const Step *step = task;
+    for (int64_t index = begin; index < end; index++)
+        if (step->searches[index]->rows) advance_one(step->searches[index], step->vocabulary);
+}
+
+// Takes the model's step [rows of all searches,V], which it may overwrite.
+EXPORT void advance(Search *const *searches, int64_t count, float *logprobs, int64_t vocabulary) {
+    for (int64_t index = 0; index < count; logprobs += searches[index++]->rows * vocabulary)
+        searches[index]->logprobs = logprobs;
+    share_out(count, vocabulary, advance_each, &(Step){searches, vocabulary});
+}
+
+// Writes the `Rows` of models/stepping.py, unless `tokens` is null. -> how many they are
+EXPORT int64_t lay_out(Search *const *searches, int64_t count, int64_t *tokens, int64_t *parents,
+                       int64_t *owners, int64_t *positions) {
     int64_t row = 0;
-    for (int64_t index = 0; index < search->batch; index++) {
-        Sentence *sentence = search->sentences + index;
-        const Node *nodes = search->nodes + index * 2 * search->beam * search->room;
-        sentence->first_row = row;
-        for (int64_t at = 0; at < sentence->live; at++, row++) {
-            Beam beam = search->beams[index * search->beam + at];
-            search->tokens[row] = nodes[beam.node].token;
-            search->parents[row] = beam.parent, search->owners[row] = index;
+    for (int64_t index = 0; index < count; index++) {
+        const Search *search = searches[index];
+        for (const Path *path = search->paths; path < search->paths + search->rows; path++, row++) {
+            if (!tokens) continue;
+            tokens[row] = search->position ? path->ids[search->position - 1] : search->settings->start_id;
+            parents[row] = path->parent, owners[row] = index;
+            positions[row] = search->settings->lead + search->position;
         }
     }
     return row;
 }
 
-// Writes the tokens and log-probabilities of an entry of a sentence's list.
-EXPORT void trace(const Search *search, int64_t index, const Finished *entry, int32_t *tokens,
-                  float *logprobs) {
-    const Node *nodes = search->nodes + index * 2 * search->beam * search->room;
-    for (int32_t at = entry->length - 1, node = entry->node; at >= 0; at--, node = nodes[node].before)
-        tokens[at] = nodes[node].token, logprobs[at] = nodes[node].logprob;
+// Lays the search's state out in `memory`, which must be zeros, unless that is null. -> its bytes
+EXPORT int64_t start_search(Search *search, char *memory) {
+    const Settings *settings = search->settings;
+    int64_t used = 0, beams = settings->groups * settings->size;
+#define TAKE(type, count) (used += pieces((count) * sizeof(type), 8) * 8, (type *)((uintptr_t)memory + used - pieces((count) * sizeof(type), 8) * 8))
+    search->groups = TAKE(Group, settings->groups);
+    search->paths = TAKE(Path, 2 * beams), search->next = search->paths + beams;
+    search->candidates = TAKE(Candidate, most_candidates(search) + beams);
+    search->chosen = TAKE(int32_t, (settings->groups > 1) * 2 * beams * (2 + settings->size));
+    Finished *lists = TAKE(Finished, settings->groups * settings->list_size);
+    Beam *all_beams = TAKE(Beam, beams);
+    for (int64_t at = 0; at < 2 * beams + settings->groups * settings->list_size; at++) {
+        Path path = {TAKE(int32_t, search->cap), NULL};
+        path.logprobs = TAKE(float, search->cap);
+        if (memory) *(at < 2 * beams ? search->paths + at : &lists[at - 2 * beams].path) = path;
+    }
+    for (int64_t at = 0; at < settings->groups && memory; at++)
+        search->groups[at] = (Group){all_beams + at * settings->size, lists + at * settings->list_size, 1,
+                                     .best_finished = -INFINITY};
+    search->rows = 1;
+    return used;
 }

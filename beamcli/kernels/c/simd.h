@@ -99,13 +99,9 @@ INLINE ints add_pair_products(ints sums, shorts a, shorts b) {
 #endif
 }
 
-// torch's own loop over its threads, so that two pools do not fight for the cores.
 typedef void (*Work)(int64_t begin, int64_t end, void *task);
-extern int32_t (*parallel_for)(int64_t begin, int64_t end, int64_t grain, Work work, void *task);
 
 // Waking a thread costs about as much as this many multiplications.
 enum { LEAST_WORK = 1 << 15 };
 
-INLINE void share_out(int64_t count, int64_t work_of_each, Work work, void *task) {
-    parallel_for(0, count, pieces(LEAST_WORK, work_of_each + 1), work, task);
-}
+void share_out(int64_t count, int64_t work_of_each, Work work, void *task);

@@ -1,7 +1,8 @@
-// The whole encoder, and a whole step of the decoder, of models/transformer.py in one call each.
+// The Transformer of models/transformer.py: the encoder, a step of the decoder, and the decoder on
+// given outputs, in one call each. No row is padding, and each has its own sentence and position.
 //
-// Shapes: B sentences, S source tokens, N rows, T target tokens, L layers, H heads, M slots, E head
-// width, D width.
+// Shapes: N rows, L layers, H heads, M slots, E head width, D width.
+#include <stdlib.h>
 #include <string.h>
 
 #include "product.h"
@@ -11,41 +12,63 @@ typedef struct { const float *weight, *bias; } Scaling;  // of a normalisation, 
 typedef struct { Scaling norm; const Layer *projection, *output; } Sublayer;
 
 typedef struct {
-    int64_t layers;
+    int64_t layers, vocabulary;
     const Sublayer *sublayers;  // each layer's attention, any cross-attention, and feed-forward
-    const float *embedding, *positions;  // [any,D]; the second may be null
+    const float *embedding;     // [vocabulary,D]
+    const float *positions, *bias;  // [any,D], or else the attention's bias
     Scaling first_norm, last_norm;
 } Stack;
 
 typedef struct {
-    int64_t width, heads, head_width, inner, positions, activation, is_gated, is_post_norm;
+    int64_t width, heads, head_width, inner, positions, reach, activation, is_gated, is_post_norm;
     float epsilon, attention_scale, embedding_scale, output_scale;
     Stack encoder, decoder;
     const Layer *const *source_projections;  // [L]
 } Transformer;
 
+// A sentence as the decoder knows it. Each of its rows writes its keys and values to a free slot of
+// the cache, and lists the slots of its ancestors, so nothing moves when beams change places.
+typedef struct {
+    Keys source;
+    int64_t capacity;
+    float *cache;       // [L,2,H,M,E]
+    int32_t *ancestry;  // [rows of the last step,position+1]
+} Sentence;
+
 // Rows on their way through a stack, and their scratch
 typedef struct {
     const Transformer *model;
     int64_t rows;
-    float *hidden, *normed, *parts, *mixed, *scratch;
+    Keys *own, *source;  // [N] each
+    float *hidden, *normed, *parts, *mixed, *keys, *scratch;
+    float *weights;  // the last layer's on the source, [N,H,weight_stride], if they are wanted
+    int64_t weight_stride;
 } Pass;
 
+enum { DONE, NO_EMBEDDING, NO_MEMORY };
+
+INLINE int64_t attended(const Transformer *model) { return model->heads * model->head_width; }
+
 INLINE int64_t widest(const Transformer *model) {
-    int64_t most = model->heads * model->head_width;
-    most = most > model->inner ? most : model->inner;
+    int64_t most = attended(model) > model->inner ? attended(model) : model->inner;
     return most > model->width ? most : model->width;
 }
 
 EXPORT int64_t pass_floats(const Transformer *model, int64_t rows) {
     Layer deepest = {.depth = widest(model)};
-    return rows * (2 * model->width + 4 * widest(model)) + scratch_floats(&deepest, rows);
+    int64_t of_row = 2 * model->width + 4 * widest(model) + 2 * attended(model);
+    return rows * (of_row + 2 * sizeof(Keys) / sizeof(float)) + 16 + scratch_floats(&deepest, rows);
 }
 
 static Pass start_pass(const Transformer *model, int64_t rows, float *memory) {
-    float *parts = memory + 2 * rows * model->width, *mixed = parts + 3 * rows * widest(model);
-    float *normed = memory + rows * model->width;
-    return (Pass){model, rows, memory, normed, parts, mixed, mixed + rows * widest(model)};
+    Pass pass = {model, rows, (Keys *)memory, (Keys *)memory + rows};
+    pass.hidden = memory + pieces(2 * rows * sizeof(Keys), 64) * 16;
+    pass.normed = pass.hidden + rows * model->width;
+    pass.parts = pass.normed + rows * model->width;
+    pass.mixed = pass.parts + 3 * rows * widest(model);
+    pass.keys = pass.mixed + rows * widest(model);
+    pass.scratch = pass.keys + 2 * rows * attended(model);
+    return pass;
 }
 
 // -> the normalised rows, which are in `output` unless there is no norm
@@ -56,14 +79,20 @@ static float *normed(const Pass *pass, Scaling norm, float *output) {
     return output;
 }
 
-static void embed(const Pass *pass, const Stack *stack, int64_t row, int64_t token, int64_t place) {
+// -> whether all tokens have embeddings
+static bool embed(const Pass *pass, const Stack *stack, const int64_t *tokens) {
 #pragma clang fp contract(off)  // as torch rounds
     const Transformer *model = pass->model;
-    float *to = memcpy(pass->hidden + row * model->width, stack->embedding + token * model->width,
-                       model->width * sizeof(float));
-    if (!stack->positions) return;
-    const float *added = stack->positions + least(place, model->positions - 1) * model->width;
-    for (int64_t at = 0; at < model->width; at++) to[at] = to[at] * model->embedding_scale + added[at];
+    int64_t width = model->width;
+    for (int64_t row = 0; row < pass->rows; row++) {
+        if (tokens[row] < 0 || tokens[row] >= stack->vocabulary) return false;
+        float *to = memcpy(pass->hidden + row * width, stack->embedding + tokens[row] * width, width * sizeof(float));
+        if (!stack->positions) continue;
+        const float *added = stack->positions + least(pass->own[row].position, model->positions - 1) * width;
+        for (int64_t at = 0; at < width; at++) to[at] = to[at] * model->embedding_scale + added[at];
+    }
+    normed(pass, stack->first_norm, pass->hidden);
+    return true;
 }
 
 static void project(const Pass *pass, const Sublayer *sublayer) {
@@ -84,15 +113,15 @@ static void feed_forward(const Pass *pass, const Sublayer *sublayer) {
     merge(pass, sublayer);
 }
 
-// The last two of each row's `count` parts go to its place among the slots of `cache` [any,2,H,M,E].
-static void keep_keys(const Pass *pass, int64_t count, const int64_t *places, int64_t stride,
-                      int64_t capacity, float *cache) {
+// The last two of each row's `count` parts go to the row's own slot.
+static void keep_keys(const Pass *pass, int64_t count, int64_t layer) {
     int64_t heads = pass->model->heads, width = pass->model->head_width;
     for (int64_t row = 0; row < pass->rows; row++) {
-        int64_t group = places[row * stride] / capacity, slot = places[row * stride] % capacity;
+        Keys keys = pass->own[row];
+        int64_t slot = keys.slots ? keys.slots[keys.position] : keys.position;
         const float *from = pass->parts + (row * count + count - 2) * heads * width;
         for (int64_t head = 0; head < 2 * heads; head++)
-            memcpy(cache + ((2 * group * heads + head) * capacity + slot) * width,
+            memcpy(keys.store + ((2 * layer * heads + head) * keys.capacity + slot) * width,
                    from + head * width, width * sizeof(float));
     }
 }
@@ -101,96 +130,134 @@ static void keep_keys(const Pass *pass, int64_t count, const int64_t *places, in
 static void attend_and_merge(const Pass *pass, const Sublayer *sublayer, int64_t count, Attention task) {
     const Transformer *model = pass->model;
     task.rows = pass->rows, task.heads = model->heads, task.width = model->head_width;
-    task.query = pass->parts, task.query_stride = count * model->heads * model->head_width;
+    task.query = pass->parts, task.query_stride = count * attended(model), task.reach = model->reach;
     task.scale = model->attention_scale, task.output = pass->mixed;
     attend(&task);
     merge(pass, sublayer);
 }
 
-// `places` [N] are among the B x S `tokens`, and `bias` is [B,H,S,S] with the given first strides.
-// It fills `states` [B,S,D] and `sources` [L,B,2,H,S,E] at those places.
-EXPORT void encode(const Transformer *model, int64_t rows, int64_t batch, int64_t length,
-                   const int64_t *tokens, const int64_t *places, const float *bias,
-                   int64_t sentence_stride, int64_t head_stride, float *memory, float *states,
-                   float *sources) {
+static void attend_to_own(const Pass *pass, const Stack *stack, const Sublayer *sublayer, int64_t layer) {
+    project(pass, sublayer);
+    keep_keys(pass, 3, layer);
+    attend_and_merge(pass, sublayer, 3, (Attention){.keys = pass->own, .layer = layer, .bias = stack->bias});
+}
+
+// The rows are whole sequences of these lengths, one after the other.
+static void lay_out_sequences(const Pass *pass, const int64_t *lengths, float *store, bool is_causal) {
+    for (int64_t first = 0; first < pass->rows; first += *lengths++)
+        for (int64_t at = 0; at < *lengths; at++)
+            pass->own[first + at] = (Keys){store + first * pass->model->head_width, pass->rows,
+                                           is_causal ? at + 1 : *lengths, at};
+}
+
+// Fills `states` [N,D], and `sources` [L,2,H,N,E] for the decoder to attend to.
+EXPORT int64_t encode(const Transformer *model, int64_t rows, const int64_t *tokens,
+                      const int64_t *lengths, float *memory, float *states, float *sources) {
     const Stack *stack = &model->encoder;
     Pass pass = start_pass(model, rows, memory);
-    for (int64_t row = 0; row < rows; row++)
-        embed(&pass, stack, row, tokens[places[row]], places[row] % length);
-    normed(&pass, stack->first_norm, pass.hidden);
+    lay_out_sequences(&pass, lengths, sources, false);  // which is free until the end
+    if (!embed(&pass, stack, tokens)) return NO_EMBEDDING;
     for (const Sublayer *at = stack->sublayers; at < stack->sublayers + 2 * stack->layers; at += 2) {
-        project(&pass, at);
-        keep_keys(&pass, 3, places, 1, length, sources);  // which is free until the end
-        attend_and_merge(&pass, at, 3, (Attention){
-            .capacity = length, .queries = length, .length = length, .keys_values = sources,
-            .bias = bias, .bias_strides = {sentence_stride, head_stride, length, 1}, .places = places});
+        attend_to_own(&pass, stack, at, 0);
         feed_forward(&pass, at + 1);
     }
-    normed(&pass, stack->last_norm, pass.hidden);
-    for (int64_t row = 0; row < rows; row++)
-        memcpy(states + places[row] * model->width, pass.hidden + row * model->width,
-               model->width * sizeof(float));
+    memcpy(states, normed(&pass, stack->last_norm, pass.hidden), rows * model->width * sizeof(float));
     for (int64_t layer = 0; layer < model->decoder.layers; layer++) {
-        linear(model->source_projections[layer], rows, pass.hidden, pass.scratch, pass.parts);
-        keep_keys(&pass, 2, places, 1, length,
-                  sources + layer * batch * 2 * model->heads * length * model->head_width);
+        linear(model->source_projections[layer], rows, states, pass.scratch, pass.parts);
+        keep_keys(&pass, 2, layer);
     }
+    return DONE;
 }
 
-typedef struct {
-    int64_t source_length, capacity, reach;
-    const float *const *sources;  // [L] of [B,2,H,S,E]
-    const float *source_bias;     // [B,S]
-    const float *bias;            // [H,reach], for the offsets up to 0
-    float *caches;                // [L,2,H,M,E]
-} Keys;
-
-// `ancestry` is [N,position+1], and ends with each row's own slot. It writes what the output layer
-// reads to `states` [N,D], and the last layer's query of the source to `query` [N,H,E].
-// -> whether all tokens have embeddings
-EXPORT bool decode(const Transformer *model, const Keys *keys, int64_t rows, int64_t position,
-                   int64_t vocabulary, const int64_t *tokens, const int64_t *owners,
-                   const int64_t *ancestry, float *memory, float *query, float *states) {
-    for (int64_t row = 0; row < rows; row++)
-        if (tokens[row] < 0 || tokens[row] >= vocabulary) return false;
+// Writes what the output layer reads to `states` [N,D].
+static int64_t run_decoder(const Pass *pass, const int64_t *tokens, bool is_cached, float *states) {
+    const Transformer *model = pass->model;
     const Stack *stack = &model->decoder;
-    int64_t length = position + 1, attended = model->heads * model->head_width;
-    Pass pass = start_pass(model, rows, memory);
-    for (int64_t row = 0; row < rows; row++) embed(&pass, stack, row, tokens[row], position);
-    normed(&pass, stack->first_norm, pass.hidden);
+    if (!embed(pass, stack, tokens)) return NO_EMBEDDING;
     for (int64_t layer = 0; layer < stack->layers; layer++) {
         const Sublayer *at = stack->sublayers + 3 * layer;
-        float *cache = keys->caches + layer * 2 * keys->capacity * attended;
-        project(&pass, at);
-        keep_keys(&pass, 3, ancestry + position, length, keys->capacity, cache);
-        attend_and_merge(&pass, at, 3, (Attention){
-            .capacity = keys->capacity, .queries = 1, .length = length, .keys_values = cache,
-            .bias = keys->bias + keys->reach - length, .bias_strides = {0, keys->reach, 0, 1},
-            .slots = ancestry});
-        project(&pass, at + 1);
-        if (layer == stack->layers - 1) memcpy(query, pass.parts, rows * attended * sizeof(float));
-        attend_and_merge(&pass, at + 1, 1, (Attention){
-            .capacity = keys->source_length, .queries = 1, .length = keys->source_length,
-            .keys_values = keys->sources[layer], .bias = keys->source_bias,
-            .bias_strides = {keys->source_length, 0, 0, 1}, .places = owners});
-        feed_forward(&pass, at + 2);
+        attend_to_own(pass, stack, at, is_cached ? layer : 0);
+        project(pass, at + 1);
+        attend_and_merge(pass, at + 1, 1, (Attention){
+            .keys = pass->source, .layer = layer, .weight_stride = pass->weight_stride,
+            .weights = layer == stack->layers - 1 ? pass->weights : NULL});
+        feed_forward(pass, at + 2);
     }
-    const float *last = normed(&pass, stack->last_norm, pass.normed);
-    for (int64_t at = 0; at < rows * model->width; at++) states[at] = last[at] * model->output_scale;
+    const float *last = normed(pass, stack->last_norm, pass->normed);
+    for (int64_t at = 0; at < pass->rows * model->width; at++) states[at] = last[at] * model->output_scale;
+    return DONE;
+}
+
+// All steps at once, for an output of each of the sentences
+EXPORT int64_t read_outputs(const Transformer *model, Sentence *const *sentences, int64_t rows,
+                            const int64_t *tokens, const int64_t *lengths, float *memory, float *states) {
+    Pass pass = start_pass(model, rows, memory);
+    lay_out_sequences(&pass, lengths, pass.keys, true);
+    for (int64_t row = 0, index = -1; row < rows; row++)
+        pass.source[row] = sentences[index += !pass.own[row].position]->source;
+    return run_decoder(&pass, tokens, false, states);
+}
+
+static bool grow_cache(const Transformer *model, Sentence *sentence, int64_t rows) {
+    // An odd number of slots, or the heads would compete for the same lines of the processor's cache
+    int64_t capacity = (sentence->capacity * 3 / 2 + 2 * sentence->source.length + 8 * rows) | 1;
+    int64_t runs = model->decoder.layers * 2 * model->heads, width = model->head_width;
+    float *cache = aligned_alloc(64, pieces(runs * capacity * width, 16) * 64);
+    if (!cache) return false;
+    for (int64_t run = 0; run < runs && sentence->cache; run++)
+        memcpy(cache + run * capacity * width, sentence->cache + run * sentence->capacity * width,
+               sentence->capacity * width * sizeof(float));
+    free(sentence->cache);
+    sentence->cache = cache, sentence->capacity = capacity;
     return true;
 }
 
-// As `extend_ancestry` in kernels/plain.py. `is_used` [capacity] is scratch. -> whether all fit
-EXPORT bool extend_ancestry(int64_t rows, int64_t length, const int64_t *old, const int64_t *parents,
-                            int64_t capacity, bool *is_used, int64_t *extended) {
-    memset(is_used, 0, capacity);
+// Gives each of a sentence's rows its parent's slots, and then one that no row needs.
+static bool extend_sentence(const Transformer *model, Sentence *sentence, int64_t rows, int64_t position,
+                            const int64_t *parents, Keys *keys) {
+    int64_t length = position + 1, room = sentence->capacity + rows, slot = -1;
+    int32_t *ancestry = calloc(rows * length * sizeof(int32_t) + room, 1);
+    if (!ancestry) return false;
+    bool *is_used = (bool *)(ancestry + rows * length);
     for (int64_t row = 0; row < rows; row++)
-        for (int64_t at = 0; at < length; at++)
-            is_used[extended[row * (length + 1) + at] = old[parents[row] * length + at]] = true;
-    for (int64_t row = 0, slot = 0; row < rows; row++, slot++) {
-        while (slot < capacity && is_used[slot]) slot++;
-        if (slot >= capacity) return false;
-        extended[row * (length + 1) + length] = slot;
+        for (int64_t at = 0; at < position; at++)
+            is_used[ancestry[row * length + at] = sentence->ancestry[parents[row] * position + at]] = true;
+    for (int64_t row = 0; row < rows; row++) {
+        while (is_used[++slot]) continue;
+        ancestry[row * length + position] = slot;
     }
+    free(sentence->ancestry);
+    sentence->ancestry = ancestry;
+    if (slot >= sentence->capacity && !grow_cache(model, sentence, rows)) return false;
+    for (int64_t row = 0; row < rows; row++)
+        keys[row] = (Keys){sentence->cache, sentence->capacity, length, position, ancestry + row * length};
     return true;
+}
+
+// One step of the `Rows` of models/stepping.py.
+EXPORT int64_t decode(const Transformer *model, Sentence *const *sentences, int64_t rows,
+                      const int64_t *tokens, const int64_t *parents, const int64_t *owners,
+                      const int64_t *positions, float *memory, float *states, float *weights,
+                      int64_t weight_stride) {
+    Pass pass = start_pass(model, rows, memory);
+    pass.weights = weights, pass.weight_stride = weight_stride;
+    for (int64_t first = 0, end = 0; first < rows; first = end) {
+        Sentence *sentence = sentences[owners[first]];
+        while (end < rows && owners[end] == owners[first]) pass.source[end++] = sentence->source;
+        if (!extend_sentence(model, sentence, end - first, positions[first], parents + first, pass.own + first))
+            return NO_MEMORY;
+    }
+    return run_decoder(&pass, tokens, true, states);
+}
+
+EXPORT void free_caches(Sentence *sentences, int64_t count) {
+    for (int64_t at = 0; at < count; at++) free(sentences[at].cache), free(sentences[at].ancestry);
+}
+
+// [count,D] -> [D]
+EXPORT void mean_of(const float *states, int64_t count, int64_t width, float *mean) {
+    for (int64_t at = 0; at < width; at++) mean[at] = 0;
+    for (int64_t row = 0; row < count; row++)
+        for (int64_t at = 0; at < width; at++) mean[at] += states[row * width + at];
+    for (int64_t at = 0; at < width; at++) mean[at] /= count;
 }

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from beamcli.errors import ModelError
-from beamcli.models.layers import TransformerConfig
+from beamcli.models.config import TransformerConfig
 from beamcli.models.transformer import Transformer
 from beamcli.store.convert.weights import Renamer, activation
 

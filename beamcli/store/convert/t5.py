@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from beamcli.models.layers import TransformerConfig
+from beamcli.models.config import TransformerConfig
 from beamcli.models.transformer import Transformer
 from beamcli.store.convert.weights import Renamer, activation
 

@@ -15,7 +15,7 @@ import pytest
 
 import beamcli
 from beamcli.engine.interface import Capabilities
-from beamcli.engine.remote.scheduler import RemoteScheduler, WorkerLost
+from beamcli.engine.remote.fleet import Fleet, WorkerLost
 from beamcli.engine.remote.worker import StartOrder, Worker
 from tests.cli.test_long_jobs import BEAMCLI, sentences
 
@@ -88,7 +88,7 @@ class Doomed:
             if method in fatal:
                 raise WorkerLost("killed")
             return (
-                Capabilities("cpu", "float32", True, 1, frozenset())
+                Capabilities("cpu", "float32", True, 1, frozenset(), False)
                 if method == "start"
                 else ["done"]
             )
@@ -101,7 +101,7 @@ class EmptyPlan:
 
 
 def answer_of(fates):
-    with closing(RemoteScheduler(Doomed(fates), [], "auto")) as scheduler:
+    with closing(Fleet(Doomed(fates), [], "auto")) as scheduler:
         (future,) = scheduler.submit(EmptyPlan(), [["a source"]], Event())
         return future.result()
 
@@ -109,9 +109,9 @@ def answer_of(fates):
 def test_waiting_for_a_worker_has_an_end(monkeypatch):
     launcher, stopped = Doomed([""]), Event()
     launcher.launch, launcher.stop_workers = lambda place: stopped.wait(), stopped.set
-    monkeypatch.setattr("beamcli.engine.remote.scheduler.PATIENCE", 0.01)
+    monkeypatch.setattr("beamcli.engine.remote.fleet.PATIENCE", 0.01)
     with pytest.raises(beamcli.RunError, match="no worker has been ready"):
-        RemoteScheduler(launcher, [], "auto")
+        Fleet(launcher, [], "auto")
 
 
 def test_workers_that_keep_dying_are_an_error_and_no_hang():

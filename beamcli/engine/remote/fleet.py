@@ -1,11 +1,11 @@
-"""Handing sources to workers that may die."""
+"""Carrying requests to the schedulers of worker processes, and again if a worker dies."""
 
 import logging
 import math
 import queue
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
+from concurrent.futures import CancelledError, Future
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Protocol
 from weakref import WeakKeyDictionary
 
 from beamcli.engine.batching import window_size
-from beamcli.engine.interface import Batches, Capabilities, Plan
+from beamcli.engine.interface import Capabilities, Plan, Priority
 from beamcli.engine.remote.worker import PackedPlan, SharedFile, StartOrder
 from beamcli.errors import BeamcliError, RunError, last_line
 from beamcli.options import DType
@@ -57,7 +57,13 @@ class _Task(NamedTuple):
     attempt: int = 1
 
 
-class RemoteScheduler:
+def _share_out(answers: Sequence[Future[Any]], reply: Future[Any]) -> None:
+    for place, answer in enumerate(answers):
+        error = reply.exception()
+        answer.set_exception(error) if error else answer.set_result(reply.result()[place])
+
+
+class Fleet:
     """A thread for each place keeps a worker there, and feeds it from one queue."""
 
     def __init__(
@@ -91,19 +97,17 @@ class RemoteScheduler:
         self.capabilities = first._replace(device=launcher.name, window_size=size)
 
     def submit(
-        self, plan: Plan, lines: Sequence[Sequence[Source]], abandoned: threading.Event
-    ) -> Batches:
+        self, plan: Plan, sources: Sequence[Source], abandoned: threading.Event, priority: Priority
+    ) -> list[Future[Any]]:
         if plan not in self._packed:
             self._packed[plan] = PackedPlan.of(plan)
-        size = max(1, min(math.ceil(len(lines) / len(self._threads)), self._task_size))
-        batches: Batches = {}
-        done = 0
-        for start in range(0, len(lines), size):
-            if sources := [source for line in lines[start : start + size] for source in line]:
-                task = _Task(self._packed[plan], sources, abandoned, Future())
-                batches[task.future] = range(done, done := done + len(sources))
-                self._put(task)
-        return batches
+        size = max(1, min(math.ceil(len(sources) / len(self._threads)), self._task_size))
+        answers = [Future[Any]() for _ in sources]
+        for start in range(0, len(sources), size):
+            task = _Task(self._packed[plan], sources[start : start + size], abandoned, Future())
+            task.future.add_done_callback(partial(_share_out, answers[start : start + size]))
+            self._put(task)
+        return answers
 
     def close(self) -> None:
         if self._closed:
@@ -192,6 +196,7 @@ class RemoteScheduler:
     def _work(self, call: Call, task: _Task, known_plan: PackedPlan | None) -> PackedPlan | None:
         """A plan can be large, so a worker keeps its last. -> the one that it now has"""
         if task.abandoned.is_set():
+            task.future.set_exception(CancelledError())
             return known_plan
         try:
             reply = call("answer", (None if task.plan is known_plan else task.plan, task.sources))

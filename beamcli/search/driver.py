@@ -1,0 +1,35 @@
+"""The one driver of every search. It needs no torch.
+
+A search has a torch form in step.py, and a C form in compiled.py. Either takes any model's stepper.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Protocol
+
+from beamcli.models.stepping import Numbers, Rows, Stepper
+from beamcli.search.settings import Searched
+
+
+class SearchForm(Protocol):
+    @property
+    def is_done(self) -> bool: ...
+
+    def rows(self) -> Rows:
+        """Its live hypotheses, for the model to extend."""
+
+    def advance(self, logprobs: Numbers, attention: Callable[[], Numbers]) -> None:
+        """Take the model's step."""
+
+    def finished(self) -> Iterator[tuple[int, Searched]]:
+        """The sentences that the last step has ended, with their places."""
+
+
+class Run:
+    def __init__(self, stepper: Stepper, search: SearchForm, lead_ids: Sequence[int] = ()) -> None:
+        """The model reads `lead_ids` first, such as a start token before a language's."""
+        self.stepper, self.search = stepper, search
+        for position, token in enumerate(lead_ids):
+            stepper.step(search.rows().reading(token, position))
+
+    def step(self) -> None:
+        self.search.advance(self.stepper.step(self.search.rows()), self.stepper.attention)
