@@ -7,6 +7,7 @@ import os
 import shlex
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import MISSING, Field, dataclass, field, fields, replace
+from functools import cache
 from numbers import Integral
 from pathlib import Path
 from types import UnionType
@@ -53,6 +54,7 @@ def same_option(record: type, name: str) -> Any:
     return field(default=declared.default, metadata=declared.metadata)
 
 
+@cache
 def flags_of(record: type) -> dict[str, Flag]:
     return {entry.name: entry.metadata["flag"] for entry in fields(record) if entry.metadata}
 

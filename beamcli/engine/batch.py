@@ -16,6 +16,7 @@ from beamcli.engine.forcing import chunks, scored
 from beamcli.engine.interface import Outcome, Plan
 from beamcli.errors import RunError
 from beamcli.models.compiled import CompiledSources
+from beamcli.models.stepping import Encoding
 from beamcli.results import Hypothesis
 from beamcli.search.compiled import CompiledSearch, Sentence
 from beamcli.search.driver import Run
@@ -30,11 +31,15 @@ Report = Callable[[int, Any], None]  # a source's place, and its answer
 
 class Batch:
     def __init__(
-        self, backend: Backend, plan: Plan, sources: list[Source], report: Report = lambda *_: None
+        self,
+        backend: Backend,
+        plan: Plan,
+        sources: list[Source],
+        encoded: list[Encoding],  # by each model
+        report: Report = lambda *_: None,  # which is told each outcome as soon as that is known
     ) -> None:
-        """`report` is told each outcome as soon as that is known."""
-        self._backend, self.plan, self.sources, self._report = backend, plan, sources, report
-        self._encoded = backend.encode(sources)
+        self._backend, self.plan, self.sources = backend, plan, sources
+        self._encoded, self._report = encoded, report
 
     def answer(self) -> Steps[Sequence[Outcome | RunError]]:
         """The sources' targets with their scores, if they have any, and else their outputs."""
@@ -129,7 +134,8 @@ class Batch:
         room = len(self.sources) * max(len(source.ids) for source in self.sources)
         there = list[Hypothesis]()
         for chunk in chunks([len(neighbour.ids) for neighbour in neighbours], room):
-            batch = Batch(self._backend, self.plan, neighbours[chunk])
+            encoded = self._backend.encode(neighbours[chunk])
+            batch = Batch(self._backend, self.plan, neighbours[chunk], encoded)
             there += chain(*(yield from batch._unranked([n.targets for n in batch.sources])))
         targets = [[n.targets[0] for n in source.neighbours] for source in self.sources]
         here, stored, sources = (yield from self._unranked(targets)), iter(there), []

@@ -14,6 +14,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from threading import Event, Lock
 from time import monotonic
 from typing import Any, NamedTuple
@@ -143,11 +144,11 @@ class Scheduler:
         ]
 
     def _is_taken_along(self, task: _Task) -> bool:
-        """By a waiting task of other callers, if one is like it and has room."""
+        """One that cannot join a step joins a waiting task of other callers, if one is like it."""
         for other in self._waiting[_URGENT]:
             load, count = max(task.load, other.load), len(task.requests) + len(other.requests)
             is_alike = other.plan is task.plan and other.work is task.work
-            if is_alike and load * count <= 1 / (_PIECES if task.joins else 1):
+            if is_alike and not task.joins and load * count <= 1:
                 other.requests, other.load = other.requests + task.requests, load
                 return True
         return False
@@ -166,29 +167,34 @@ class Scheduler:
                 lane = lanes[-1] if owed > 0 else lanes[0]
                 admitted = self._admit(self._waiting[lane], running[lane])
             started = monotonic()
-            for tasks in [[admitted]] if admitted else _by_step(running[lane]):
+            for tasks in [admitted] if admitted else _by_step(running[lane]):
                 self._step(tasks, self._waiting[lane])
             running[lane][:] = [task for task in running[lane] if task.room_taken]
             spent = monotonic() - started
             owed = owed if len(lanes) > 1 else 0
             owed += spent / _URGENT_TURNS if lane == _URGENT else -spent
 
-    def _admit(self, waiting: deque[_Task], running: list[_Task]) -> _Task | None:
+    def _admit(self, waiting: deque[_Task], running: list[_Task]) -> list[_Task]:
+        """One task, or several small ones that will share their encoder's pass and their steps."""
         if running and not self.backend.takes_turns:
-            return None
+            return []
         # A task that cannot join another of its plan waits, and so grows.
-        apart = {task.plan for task in running if not task.joins}
-        task = next((task for task in waiting if task.plan not in apart), None)
-        if not task or (running and sum(t.room_taken for t in (*running, task)) > 1.001):
-            return None
-        waiting.remove(task)
-        running.append(task)
-        return task
+        apart, admitted = {task.plan for task in running if not task.joins}, list[_Task]()
+        room = 1.001 - sum(task.room_taken for task in running) if running else math.inf
+        for task in (task for task in waiting if task.plan not in apart):
+            if task.room_taken > room or (admitted and not task.joins):
+                break
+            room = (room if admitted else min(room, 1 / _PIECES) * task.joins) - task.room_taken
+            admitted.append(task)
+        for task in admitted:
+            waiting.remove(task)
+        running += admitted
+        return admitted
 
     def _step(self, tasks: list[_Task], waiting: deque[_Task]) -> None:
         """One step of the model for all of them, and then each task's own work up to its next."""
         for task in tasks:
-            if all(r.abandoned.is_set() or r.answer.done() for r in task.requests):
+            if all(request.abandoned.is_set() for request in task.requests):
                 task.fail(CancelledError())
             elif not task.steps and task.size >= self._too_large and len(task.requests) > 1:
                 self._retry(task, waiting)
@@ -199,7 +205,9 @@ class Scheduler:
         threads = max(1, backend.cores // self._busy) if backend.is_elastic else first.threads
         try:
             with backend.running(first.plan, threads, first.needs_torch):
-                if first.run:
+                if not first.steps:
+                    self._start(tasks)
+                elif first.run:
                     _joined([task.run for task in tasks if task.run]).step()
                 for task in tasks:
                     self._resume(task)
@@ -207,10 +215,16 @@ class Scheduler:
             for task in tasks:
                 self._recover(task, error, len(tasks) > 1, waiting)
 
+    def _start(self, tasks: list[_Task]) -> None:
+        lists = [[request.source for request in task.requests] for task in tasks]
+        encoded, first = self.backend.encode(list(chain(*lists))), 0
+        for task, sources in zip(tasks, lists, strict=True):
+            places = range(first, first := first + len(sources))
+            own = [encoding.select(places) for encoding in encoded] if tasks[1:] else encoded
+            task.steps = task.work(Batch(self.backend, task.plan, sources, own, task.report))
+
     def _resume(self, task: _Task) -> None:
-        if not task.steps:
-            sources = [request.source for request in task.requests]
-            task.steps = task.work(Batch(self.backend, task.plan, sources, task.report))
+        assert task.steps
         try:
             task.run = next(task.steps)
         except StopIteration as finished:

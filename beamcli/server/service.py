@@ -1,9 +1,10 @@
 """What the endpoints do with the model."""
 
+import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from itertools import count
 from threading import Event
 from typing import Any
@@ -39,7 +40,11 @@ class Service:
         self.modality = decoder.pipeline.model.metadata.modality
         self.admission = Admission(server.max_queue)
         # Bad defaults are refused now, and their files stay loaded.
-        self._prepared = decoder.pipeline.prepare(replace(defaults, on_error="skip"))
+        self._prepared = decoder.pipeline.prepare(defaults)
+        # Most clients send the same options again and again.
+        self._decoding_options = lru_cache(32)(
+            lambda text: self.options(json.loads(text), defaults)
+        )
 
     def options(self, given: Any, defaults: Options) -> Options:
         return read_options(given, defaults, self.decoder.default_method, self.server.max_beam)
@@ -47,17 +52,17 @@ class Service:
     async def results(
         self, request: Request, items: Sequence[Any], options: Options
     ) -> list[Result]:
-        """A bad line fails the request, unless its options say to skip it."""
-        work = partial(self._run, replace(options, on_error="skip"), list(items))
-        found = await self.admission.answer(request, len(items), work)
-        for number, result in enumerate(found, 1):
-            if result.error is not None and options.on_error == "stop":
-                # That advice is for files.
-                raise InputError(result.error.replace(NOT_TEXT_ADVICE, "has a NUL"), number)
-        return found
+        try:
+            return await self.admission.answer(
+                request, len(items), partial(self._run, options, items)
+            )
+        except InputError as error:  # that advice is for files
+            raise InputError(
+                error.message.replace(NOT_TEXT_ADVICE, "has a NUL"), error.line
+            ) from None
 
     async def decode(self, request: Request, body: dict[str, Any]) -> dict[str, Any]:
-        options = self.options(body.get("options"), self.defaults)
+        options = self._decoding_options(json.dumps(body.get("options")))
         with self._sources(read_list(body, "sources")) as (sources, names):
             return _records(await self.results(request, sources, options), names)
 
@@ -97,7 +102,7 @@ class Service:
 
             return await self.admission.answer(request, 1, work)
 
-    def _run(self, options: Options, items: list[Any], abandoned: Event) -> list[Result]:
+    def _run(self, options: Options, items: Sequence[Any], abandoned: Event) -> list[Result]:
         pipeline = self.decoder.pipeline
         (results,) = pipeline.run(pipeline.prepare(options), [items], abandoned=abandoned)
         return results
