@@ -54,8 +54,12 @@ def same_option(record: type, name: str) -> Any:
     return field(default=declared.default, metadata=declared.metadata)
 
 
-@cache
 def flags_of(record: type) -> dict[str, Flag]:
+    return _flags_of(record)
+
+
+@cache  # a server asks several times for each request
+def _flags_of(record: Any) -> dict[str, Flag]:
     return {entry.name: entry.metadata["flag"] for entry in fields(record) if entry.metadata}
 
 

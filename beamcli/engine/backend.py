@@ -1,7 +1,7 @@
 """A model or an ensemble on its device, and the one choice of how a plan is run there.
 
-A built-in Transformer on a CPU runs in C. Anything else, and the torch form of the search, is left
-to tensors.py, whose first use imports torch.
+A built-in architecture on a CPU runs in C. Any other model, and the torch form of the search, is
+left to tensors.py, whose first use imports torch.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -16,8 +16,10 @@ from beamcli.engine.batching import choose_budget, window_size
 from beamcli.engine.interface import Capabilities, Plan
 from beamcli.engine.machine import core_count, cpu_dtype, is_cpu
 from beamcli.kernels.library import Library, cpu_library
-from beamcli.models.compiled import CompiledTransformer
-from beamcli.models.config import TransformerConfig
+from beamcli.models.compiled import CompiledModel
+from beamcli.models.compiled_language_model import CompiledLanguageModel
+from beamcli.models.compiled_transformer import CompiledTransformer
+from beamcli.models.config import LanguageConfig, TransformerConfig
 from beamcli.models.preview import Preview, would_pay
 from beamcli.models.stepping import Encoding, Stepper
 from beamcli.options import DEFAULT_DIVERSITY, DType
@@ -25,7 +27,6 @@ from beamcli.plugins import running_plugins
 from beamcli.search.compiled import CompiledSettings, compile_settings
 from beamcli.search.methods import formula_of
 from beamcli.store.archive import Archive
-from beamcli.store.metadata import BUILT_IN
 from beamcli.store.packed import packed_blocks
 from beamcli.text.sources import Source
 
@@ -45,8 +46,7 @@ class Backend:
         has_kernels = on_cpu and self._asked[1] in ("float32", "int8")
         self.library = cpu_library() if has_kernels else None
         self.models: list[Any] = list(map(self._load, archives))
-        self.is_compiled = all(isinstance(model, CompiledTransformer) for model in self.models)
-        self.is_elastic = built_in and bool(self.library)  # its bits do not depend on its threads
+        self.is_compiled = all(isinstance(model, CompiledModel) for model in self.models)
 
         slot_size = sum(model.config.slot_size for model in self.models) if built_in else 0
         self.budget = choose_budget(
@@ -63,7 +63,7 @@ class Backend:
         self.workers = self.cores if self.takes_turns else 1
         if built_in and not on_cpu and len(archives) == 1:
             self.tensors.use_graphs(self.models[0], 8 * self.budget.tokens)
-        is_fastest = dtype == "fastest" and self.is_elastic and len(archives) == 1
+        is_fastest = dtype == "fastest" and self.is_compiled and len(archives) == 1
         self.preview = self._load_preview() if is_fastest else None
         self._compiled: WeakKeyDictionary[Plan, CompiledSettings | None] = WeakKeyDictionary()
 
@@ -77,7 +77,7 @@ class Backend:
     def tensors(self) -> "Tensors":
         from beamcli.engine.tensors import Tensors
 
-        return Tensors(*self._asked, self.library)
+        return Tensors(*self._asked)
 
     def compiled(self, plan: Plan) -> CompiledSettings | None:
         """The plan's search in its C form, if it has one."""
@@ -104,7 +104,7 @@ class Backend:
     def running(self, plan: Plan | None, threads: int, needs_torch: bool) -> Iterator[None]:
         """For all work with the model, in each thread."""
         if self.library:
-            self.library.use_threads(threads * self.is_compiled, self.cores)
+            self.library.use_threads(threads, self.cores)
         with ExitStack() as contexts:
             if needs_torch:
                 contexts.enter_context(self.tensors.running(1 if self.is_compiled else threads))
@@ -117,7 +117,7 @@ class Backend:
         pad_id = self.archives[0].metadata.padding_of_sources
         return [
             model.read([source.ids for source in sources])
-            if isinstance(model, CompiledTransformer)
+            if isinstance(model, CompiledModel)
             else self.tensors.read(model, sources, pad_id)
             for model in self.models
         ]
@@ -141,7 +141,7 @@ class Backend:
 
     def _load(self, archive: Archive) -> Any:
         library, dtype = self.library, self._asked[1]
-        if not library or archive.metadata.architecture != BUILT_IN:
+        if not library or not archive.metadata.is_built_in:
             archive.load_predictor()  # a damaged one is refused now
             return self.tensors.place(archive.load_module())
 
@@ -152,6 +152,8 @@ class Backend:
             return packed_model(module, archive.load_predictor(), library, dtype == "int8")
 
         blocks = packed_blocks(archive, dtype, library, pack)
+        if archive.metadata.is_language_model:
+            return CompiledLanguageModel(LanguageConfig(**archive.metadata.config), blocks, library)
         return CompiledTransformer(TransformerConfig(**archive.metadata.config), blocks, library)
 
     def _load_preview(self) -> Preview | None:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from beamcli.kernels.library import Library
-from beamcli.models.compiled import CompiledTransformer
+from beamcli.models.compiled import CompiledModel
 from beamcli.models.preview_fit import SAMPLES, packed_preview, random_tokens, sampled_states
 from beamcli.models.stepping import Encoding
 from beamcli.store.archive import Archive
@@ -18,7 +18,7 @@ _SOURCE_TOKENS = 10
 def fitted_preview(
     archive: Archive,
     library: Library,
-    model: Any,
+    model: CompiledModel,
     encode: Callable[[Sequence[Source]], list[Encoding]],
 ) -> list[tuple[str, memoryview]]:
     """No blocks for a model that gives NaN, which its first search will then report."""
@@ -28,8 +28,8 @@ def fitted_preview(
     if not metadata.is_language_model:
         sources[:, -1] = metadata.end_id
     (encoding,) = encode([Source(ids, len(ids)) for ids in sources.tolist()])
-    output = model.output.apply if isinstance(model, CompiledTransformer) else model.output
-    states = sampled_states(encoding, output, random_tokens(min(tokenizer.size, size), SAMPLES))
+    first_tokens = random_tokens(min(tokenizer.size, size), SAMPLES)
+    states = sampled_states(encoding, model.output.apply, first_tokens)
     if not states.isfinite().all():
         return []
     torch.set_num_threads(1)  # or the last bits would depend on their number

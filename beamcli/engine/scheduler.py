@@ -25,7 +25,7 @@ from beamcli.engine.batching import make_batches
 from beamcli.engine.interface import Plan, Priority
 from beamcli.errors import RunError, is_out_of_memory, last_line
 from beamcli.models.compiled import CompiledStepper
-from beamcli.models.stepping import common_length
+from beamcli.models.prompt_layout import common_length
 from beamcli.plugins import PluginError
 from beamcli.search.compiled import CompiledSearch
 from beamcli.search.driver import Run
@@ -202,7 +202,7 @@ class Scheduler:
             return
         first, backend = tasks[0], self.backend
         # The last workers take over the idle cores.
-        threads = max(1, backend.cores // self._busy) if backend.is_elastic else first.threads
+        threads = max(1, backend.cores // self._busy) if backend.is_compiled else first.threads
         try:
             with backend.running(first.plan, threads, first.needs_torch):
                 if not first.steps:

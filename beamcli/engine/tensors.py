@@ -16,13 +16,10 @@ from beamcli.engine.capture import CudaRecorder
 from beamcli.engine.device import checked_gpu_kernels, choose_device, choose_dtype, pad_vocabulary
 from beamcli.engine.graphs import Graphs
 from beamcli.errors import RunError, last_line
-from beamcli.kernels.cpu import kernels_of
-from beamcli.kernels.library import Library
 from beamcli.kernels.plain import Kernels
 from beamcli.models import contract
 from beamcli.models.bridge import Bridge
 from beamcli.models.language_model import LanguageModel
-from beamcli.models.native import use_kernels
 from beamcli.models.prompts import PromptReader
 from beamcli.models.steppers import Ensemble, padded
 from beamcli.models.stepping import Encoding
@@ -41,9 +38,9 @@ _GPU_ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SD
 class Tensors:
     ensemble = Ensemble
 
-    def __init__(self, device: str, dtype: str, library: Library | None) -> None:
+    def __init__(self, device: str, dtype: str) -> None:
         self.device = choose_device(device)
-        self.dtype, self._library = choose_dtype(dtype, self.device), library
+        self.dtype = choose_dtype(dtype, self.device)
         self.names = str(self.device), str(self.dtype).removeprefix("torch.")
         self.graphs: Graphs | None = None
         self._readers: dict[LanguageModel, PromptReader] = {}
@@ -67,25 +64,20 @@ class Tensors:
         if isinstance(module, Bridge):
             module.load(self.device, self.dtype)
             return module
-        if self._library and isinstance(module, LanguageModel):
-            # Each layer is widened as it is packed, so the whole model never exists twice.
-            use_kernels(module, kernels_of(self._library), self.dtype == torch.int8)
-        else:
-            try:
-                module.to(self.device, self.dtype)
-            except RuntimeError as error:
-                problem = f"cannot put the model on {self.device}: {last_line(error)}"
-                raise RunError(problem) from error
+        try:
+            module.to(self.device, self.dtype)
+        except RuntimeError as error:
+            raise RunError(f"cannot put the model on {self.device}: {last_line(error)}") from error
         if self.device.type == "cuda" and isinstance(module, Transformer | LanguageModel):
             pad_vocabulary(module)
-        if isinstance(module, LanguageModel):
-            self._readers[module] = PromptReader(module)
         return module
 
     def read(self, module: Any, sources: Sequence[Source], pad_id: int) -> Encoding:
         lists = [source.ids for source in sources]
         if isinstance(module, LanguageModel):
-            return self._readers[module].read(lists, self._kernels)
+            if module not in self._readers:
+                self._readers[module] = PromptReader(module, self._kernels)
+            return self._readers[module].read(lists)
         ids, mask = padded(lists, pad_id, self.device)
         if isinstance(module, Bridge):
             return module.read(ids, mask, [source.media for source in sources])
@@ -116,7 +108,7 @@ class Tensors:
                 return checked_gpu_kernels(self.device, self.dtype)
             except Exception as error:  # as in graphs.py
                 log.warning("attending without Triton, which is slower: %s", last_line(error))
-        return kernels_of(self._library) if self._library else Kernels()
+        return Kernels()
 
 
 def _use_threads(count: int) -> None:

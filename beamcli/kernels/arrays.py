@@ -53,6 +53,11 @@ class Array:
     def data_ptr(self) -> int:
         return self._address
 
+    def rows(self, first: int, count: int) -> "Array":
+        """They share its memory."""
+        start = first * math.prod(self.shape[1:]) * _ITEM_BYTES[self.kind]
+        return Array(self.kind, count, *self.shape[1:], memory=self.memory[start:])
+
     def new_full(self, shape: Sequence[int], value: int) -> "Array":
         return Array.of_integers([value] * shape[0])
 

@@ -1,7 +1,6 @@
 """The C library, and the linear layers that it packs. Neither needs torch."""
 
 import ctypes
-from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -20,6 +19,7 @@ class Library:
     """Its other attributes are the functions that structs.py lists."""
 
     def __init__(self, path: Path) -> None:
+        self.path = path
         self.processor, _, self.version = path.stem.partition("-")
         for loaded, signatures in (
             (ctypes.CDLL(str(path)), structs.LONG_CALLS),
@@ -40,7 +40,6 @@ class Library:
         bias: Any,
         int8: bool,
         precise: bool = False,  # in int8, keep 16 bits of the inputs even where 8 would be quicker
-        allocate: Callable[[int], memoryview] = new_memory,
         has_sparse_inputs: bool = False,
     ) -> memoryview:
         """One block for a `Linear`: its `Layer` with offsets for pointers, and then its numbers."""
@@ -52,7 +51,7 @@ class Library:
             header.format = self.narrowest_format(
                 weight.data_ptr(), weight.numel(), has_sparse_inputs
             )
-        block = allocate(offsets[0] + self.packed_bytes(header))
+        block = new_memory(offsets[0] + self.packed_bytes(header))
         block[: ctypes.sizeof(header)] = bytes(header)
         if bias is not None:
             block[offsets[2] : offsets[2] + 4 * len(bias)] = bias.float().numpy().tobytes()

@@ -9,7 +9,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-KEY_BLOCK = 32  # a run of a prompt's slots starts at a multiple of this
 _MOST_SCORES = 1 << 25
 
 

@@ -11,17 +11,6 @@ def _struct(*runs: tuple[Any, str]) -> Any:
 
 
 Layer = _struct((c_int64, "columns depth"), (c_void_p, "panels scales bias"), (c_int32, "format"))
-Causal = _struct(
-    (c_int64, "rows heads groups width prompt_capacity output_capacity length window"),
-    (c_void_p, "query"),
-    (c_int64, "query_stride"),
-    (c_void_p, "prompts outputs spans slots"),
-    (c_float, "scale cap"),
-    (c_void_p, "output"),
-    (c_int64, "longest"),
-    (c_bool, "failed"),
-)
-
 Scaling = _struct((c_void_p, "weight bias"))
 Sublayer = _struct((Scaling, "norm"), (POINTER(Layer), "projection output"))
 Stack = _struct(
@@ -37,7 +26,27 @@ Transformer = _struct(
     (POINTER(POINTER(Layer)), "source_projections"),
 )
 Keys = _struct((c_void_p, "store"), (c_int64, "capacity length position"), (c_void_p, "slots"))
-Sentence = _struct((Keys, "source"), (c_int64, "capacity"), (c_void_p, "cache ancestry"))
+Sentence = _struct(
+    (Keys, "source"), (c_int64, "shared start last_token capacity"), (c_void_p, "cache ancestry")
+)
+Block = _struct(
+    (Scaling, "attention_norm feed_forward_norm query_norm key_norm output_norm narrowing_norm"),
+    (POINTER(Layer), "projection output widening narrowing"),
+    (c_int64, "window"),
+)
+LanguageModel = _struct(
+    (
+        c_int64,
+        "vocabulary width heads groups head_width inner layers positions activation is_gated",
+    ),
+    (c_float, "epsilon attention_scale attention_cap embedding_scale logit_cap"),
+    (c_void_p, "embedding position_table"),
+    (c_void_p * 2, "rotations"),
+    (Scaling, "norm"),
+    (POINTER(Block), "blocks"),
+    (POINTER(c_int64), "end_ids"),
+    (c_int64, "end_count"),
+)
 Preview = _struct(
     (c_int64, "vocabulary width wanted end_id"), (c_void_p, "weights scales bias states logits")
 )
@@ -82,33 +91,34 @@ Search = _struct(
     (c_void_p, "paths next candidates chosen logprobs scores"),
 )
 
-_N, _ADDRESS, _MODEL = c_int64, c_void_p, POINTER(Transformer)
+_N, _ADDRESS, _MODEL, _CAUSAL = c_int64, c_void_p, POINTER(Transformer), POINTER(LanguageModel)
 # Each function's result, then its arguments. These release the GIL.
 LONG_CALLS: dict[str, list[Any]] = {
-    "attend_causal": [None, POINTER(Causal)],
     "narrowest_format": [c_int32, _ADDRESS, _N, c_bool],
     "pack": [None, POINTER(Layer), _ADDRESS],
     "linear": [None, POINTER(Layer), _N, *[_ADDRESS] * 3],
     "log_softmax": [None, _N, _N, _ADDRESS],
-    "normalise": [None, _N, _N, *[_ADDRESS] * 3, c_float, _ADDRESS],
     "activate": [None, _N, _N, _N, c_bool, _ADDRESS, _ADDRESS],
     "encode": [_N, _MODEL, _N, *[_ADDRESS] * 5],
     "decode": [_N, _MODEL, _ADDRESS, _N, *[_ADDRESS] * 7, _N],
     "read_outputs": [_N, _MODEL, _ADDRESS, _N, *[_ADDRESS] * 4],
+    "read_prompts": [_N, _CAUSAL, _N, _ADDRESS, _ADDRESS, _N, _ADDRESS],
+    "causal_decode": [_N, _CAUSAL, _ADDRESS, _N, *[_ADDRESS] * 6],
+    "causal_read_outputs": [_N, _CAUSAL, _ADDRESS, _N, *[_ADDRESS] * 4],
+    "finish_logits": [None, _CAUSAL, _N, _N, _ADDRESS],
     "refine": [None, POINTER(Preview), _N],
     "advance": [None, _ADDRESS, _N, _ADDRESS, _N],
 }
 # These keep it, since getting it back from a busy thread would take longer than they do.
 SHORT_CALLS: dict[str, list[Any]] = {
     "use_threads": [None, _N, _N],
-    "use_torch": [None, _ADDRESS],
     "use_amx": [None, c_bool],
     "ask_for_amx": [c_bool],
     "packed_bytes": [_N, POINTER(Layer)],
     "scratch_floats": [_N, POINTER(Layer), _N],
     "pass_floats": [_N, _MODEL, _N],
-    "extend_ancestry": [c_bool, _N, _N, _ADDRESS, _ADDRESS, _N, _ADDRESS, _ADDRESS],
-    "free_caches": [None, _ADDRESS, _N],
+    "causal_pass_floats": [_N, _CAUSAL, _N],
+    "free_cache": [None, _ADDRESS],
     "mean_of": [None, _ADDRESS, _N, _N, _ADDRESS],
     "start_search": [_N, POINTER(Search), _ADDRESS],
     "lay_out": [_N, _ADDRESS, _N, *[_ADDRESS] * 4],

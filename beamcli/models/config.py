@@ -1,6 +1,8 @@
-"""The shape of a built-in encoder-decoder."""
+"""The shape of each built-in architecture."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -33,3 +35,37 @@ class TransformerConfig:
     def slot_size(self) -> int:
         """The numbers that one token takes in a cache."""
         return self.decoder_layers * 2 * self.heads * self.head_width
+
+
+@dataclass(frozen=True, kw_only=True)
+class LanguageConfig:
+    """Stored in archives: a new field needs a default that keeps their behaviour."""
+
+    vocabulary_size: int
+    width: int
+    heads: int
+    groups: int
+    head_width: int
+    feed_forward_width: int
+    windows: Sequence[int]  # for each layer, the keys that a query sees, or 0 for all
+    activation: str
+    attention_scale: float
+    norm_epsilon: float
+    tied_output: bool
+    end_ids: Sequence[int]
+    gated: bool = True
+    layer_norm: bool = False  # in place of RMS normalisation
+    head_norm: bool = False  # of each query and key
+    output_norm: bool = False  # of what each sublayer adds
+    biased: Sequence[str] = ()  # of "projection", "output", "widening" and "narrowing"
+    positions: int = 0  # the size of a table of absolute positions, in place of rotary ones
+    rotation: dict[str, Any] = field(default_factory=dict)  # transformers' rope_parameters
+    window_rotation: dict[str, Any] = field(default_factory=dict)  # in the layers with a window
+    embedding_scale: float = 1.0
+    attention_cap: float = 0.0
+    logit_cap: float = 0.0
+
+    @property
+    def slot_size(self) -> int:
+        """The numbers that one token takes in a cache."""
+        return len(self.windows) * 2 * self.groups * self.head_width

@@ -5,52 +5,18 @@ V vocabulary.
 """
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from beamcli.models.config import LanguageConfig
 from beamcli.models.layers import ACTIVATIONS, RMSNorm
 
 # A layer's number, its queries [N,H,E], keys and values [N,G,E] -> [N,H*E], or None to stop there
 Attend = Callable[[int, Tensor, Tensor, Tensor], Tensor | None]
-
-
-@dataclass(frozen=True, kw_only=True)
-class LanguageConfig:
-    """Stored in archives: a new field needs a default that keeps their behaviour."""
-
-    vocabulary_size: int
-    width: int
-    heads: int
-    groups: int
-    head_width: int
-    feed_forward_width: int
-    windows: Sequence[int]  # for each layer, the keys that a query sees, or 0 for all
-    activation: str
-    attention_scale: float
-    norm_epsilon: float
-    tied_output: bool
-    end_ids: Sequence[int]
-    gated: bool = True
-    layer_norm: bool = False  # in place of RMS normalisation
-    head_norm: bool = False  # of each query and key
-    output_norm: bool = False  # of what each sublayer adds
-    biased: Sequence[str] = ()  # of "projection", "output", "widening" and "narrowing"
-    positions: int = 0  # the size of a table of absolute positions, in place of rotary ones
-    rotation: dict[str, Any] = field(default_factory=dict)  # transformers' rope_parameters
-    window_rotation: dict[str, Any] = field(default_factory=dict)  # in the layers with a window
-    embedding_scale: float = 1.0
-    attention_cap: float = 0.0
-    logit_cap: float = 0.0
-
-    @property
-    def slot_size(self) -> int:
-        """The numbers that one token takes in a cache."""
-        return len(self.windows) * 2 * self.groups * self.head_width
 
 
 def best_end_first(logits: Tensor, end_ids: Tensor) -> None:
@@ -144,7 +110,7 @@ class Layer(nn.Module):
         inner = self.widening(self.feed_forward_norm(hidden))
         if self._config.gated:
             gate, linear = inner.chunk(2, 1)
-            added = self.narrowing(self.activation(gate.contiguous()).mul_(linear))
+            added = self.narrowing(self.activation(gate).mul_(linear))
         else:
             added = self.narrowing(self.activation(inner))
         return (self.narrowing_norm(added) if self.narrowing_norm else added).add_(hidden)
@@ -165,8 +131,7 @@ class LanguageModel(nn.Module):
         self.layers: Any = nn.ModuleList(Layer(config) for _ in config.windows)
         self.norm = _norm(config, config.width)
         self.output = nn.Linear(config.width, config.vocabulary_size, bias=False)
-        self.squash = nn.Tanh()
-        # `scale` has the type of the activations. On the CPU kernels, the embedding keeps its own.
+        # `scale` has the type of the activations.
         for name, values in ("scale", [float(config.embedding_scale)]), ("end_ids", config.end_ids):
             self.register_buffer(name, torch.tensor(values, device="cpu"), persistent=False)
 
@@ -183,10 +148,10 @@ class LanguageModel(nn.Module):
             hidden = layer.finish(hidden, attended)
         return hidden
 
-    def logits(self, hidden: Tensor, output: Callable[[Tensor], Tensor] | None = None) -> Tensor:
-        logits = (output or self.output)(self.norm(hidden))
+    def logits(self, hidden: Tensor) -> Tensor:
+        logits = self.output(self.norm(hidden))
         if cap := self.config.logit_cap:
-            logits = self.squash(logits.div_(cap)).mul_(cap)
+            logits = logits.div_(cap).tanh_().mul_(cap)
         best_end_first(logits, self.end_ids)
         return logits
 

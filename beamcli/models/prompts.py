@@ -1,33 +1,24 @@
-"""Running a language model: its prompts are read once, and all their beams attend to them.
+"""Running a language model in torch: its prompts are read once, and all their beams attend to them.
 
-A batch's prompts lie in one read-only cache: first the start that they have in common, then the
-rest of each. The outputs have a pool of slots, as in slots.py. A prompt's last token is left for
-the first step, where it takes the start token's place.
+The outputs have a pool of slots, as in slots.py.
 
 Shapes: B prompts, K beams, N rows, T output tokens, L layers, G groups of heads, P and M slots,
 E head width, V vocabulary.
 """
 
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate
-from threading import Lock
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from beamcli.kernels.arrays import as_tensor
-from beamcli.kernels.plain import KEY_BLOCK, Context, Kernels
+from beamcli.kernels.plain import Context, Kernels
 from beamcli.models.language_model import LanguageModel
+from beamcli.models.prompt_layout import PromptCaches, Row
 from beamcli.models.slots import Buckets, FixedAncestry
 from beamcli.models.steppers import TensorStepper, padded
-from beamcli.models.stepping import Numbers, Rows, common_length, running_the_model
-
-
-def _in_blocks(count: int) -> int:
-    return -(-count // KEY_BLOCK) * KEY_BLOCK
+from beamcli.models.stepping import Rows, running_the_model
 
 
 def _new_cache(model: LanguageModel, slots: int) -> Tensor:
@@ -40,44 +31,31 @@ def _rows_at_once(tensor: Tensor) -> int:
     return 384 if tensor.is_cpu else 4096  # a CPU's activations then stay in its cache
 
 
-class PromptReader:
-    """It keeps the last batch's common start, which the next batch is likely to have too."""
-
-    def __init__(self, model: LanguageModel) -> None:
-        self._model, self._lock = model, Lock()
-        self._kept: tuple[list[int], Tensor] = [], _new_cache(model, 0)
+class PromptReader(PromptCaches):
+    def __init__(self, model: LanguageModel, kernels: Kernels) -> None:
+        super().__init__(_rows_at_once(model.scale))
+        self._model, self._kernels = model, kernels
 
     @running_the_model()
-    def read(self, prompts: Sequence[list[int]], kernels: Kernels) -> "Prompts":
-        shared = common_length([ids[:-1] for ids in prompts])
-        rests = [ids[shared:-1] for ids in prompts]
-        *starts, size = accumulate(map(_in_blocks, map(len, rests)), initial=_in_blocks(shared))
-        cache, start = _new_cache(self._model, size), prompts[0][:shared]
-        # A lone prompt is all start, and no other batch should wait for it.
-        with self._lock if len(prompts) > 1 else nullcontext():
-            kept_ids, kept = self._kept
-            known = common_length([start, kept_ids])
-            cache[:, :, :, : _in_blocks(known)] = kept[:, :, :, : _in_blocks(known)]
-            self._fill(cache, kernels, [(start[at], 0, 0, at) for at in range(known, shared)])
-            if known < shared:
-                self._kept = start, cache
-        runs = list(zip(starts, rests, strict=True))
-        rows = [(token, shared, first, at) for first, ids in runs for at, token in enumerate(ids)]
-        self._fill(cache, kernels, rows)
-        spans = torch.tensor(
-            [(shared, first, len(ids)) for first, ids in runs], device=cache.device
+    def read(self, prompts: Sequence[list[int]]) -> "Prompts":
+        cache, spans = self._cached(prompts)
+        columns = spans, [ids[-1] for ids in prompts]
+        return Prompts(
+            self._model,
+            self._kernels,
+            cache,
+            *(torch.tensor(c, device=cache.device) for c in columns),
         )
-        last_tokens = spans.new_tensor([ids[-1] for ids in prompts])
-        return Prompts(self._model, kernels, cache, spans, last_tokens)
 
-    def _fill(self, cache: Tensor, kernels: Kernels, rows: list[tuple[int, int, int, int]]) -> None:
-        """A row is a token, the shared length, its run's first slot, and its place in the run."""
-        for first in range(0, len(rows), size := _rows_at_once(cache)):
-            columns = torch.tensor(rows[first : first + size], device=cache.device).unbind(1)
-            self._fill_piece(cache, kernels, *columns)
+    def _new_cache(self, slots: int, known: int, kept: Tensor) -> Tensor:
+        cache = _new_cache(self._model, slots)
+        if known:
+            cache[:, :, :, :known] = kept[:, :, :, :known]
+        return cache
 
-    def _fill_piece(self, cache: Tensor, kernels: Kernels, *columns: Tensor) -> None:
-        (tokens, shared, starts, places), config = columns, self._model.config
+    def _fill(self, cache: Tensor, rows: Sequence[Row]) -> None:
+        tokens, shared, starts, places = torch.tensor(rows, device=cache.device).unbind(1)
+        config, kernels = self._model.config, self._kernels
         spans = torch.stack([shared, starts, places + 1, torch.zeros_like(places)], 1)
         context, slots = Context(spans, spans[:, :0]), starts + places
 
@@ -101,7 +79,6 @@ class Prompts:
     cache: Tensor  # [L,2,G,P,E], in the kernels' own layout
     spans: Tensor  # [B,3]: the shared length, and the first slot and the length of the rest
     last_tokens: Tensor  # [B]
-    output: Callable[[Tensor], Numbers] | None = None  # in place of the model's output layer
 
     def select(self, places: Sequence[int]) -> "Prompts":
         rows = self.spans.new_tensor(places)
@@ -131,11 +108,7 @@ class Prompts:
 
         tokens = tokens.where(positions > 0, self.last_tokens[owners])
         hidden = self.model(tokens, spans[:, 0] + spans[:, 2] + positions, attend)
-        return self.model.logits(hidden, self.output and self._previewed)
-
-    def _previewed(self, states: Tensor) -> Tensor:
-        assert self.output
-        return as_tensor(self.output(states.contiguous()))
+        return self.model.logits(hidden)
 
     @running_the_model()
     def teacher_force(self, sequences: Sequence[list[int]]) -> list[float]:

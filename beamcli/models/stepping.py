@@ -55,8 +55,3 @@ def running_the_model() -> Iterator[None]:
         raise
     except Exception as error:  # a model is a program, and may raise anything
         raise RunError(f"the model failed: {last_line(error)}") from error
-
-
-def common_length(lists: Sequence[list[int]]) -> int:
-    first, last = min(lists, default=[]), max(lists, default=[])  # all others lie between these
-    return next((at for at, token in enumerate(first) if token != last[at]), len(first))

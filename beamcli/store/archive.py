@@ -17,7 +17,7 @@ from safetensors import SafetensorError
 
 from beamcli.errors import ModelError, last_line
 from beamcli.io.files import check_writable, replacing
-from beamcli.models.config import TransformerConfig
+from beamcli.models.config import LanguageConfig, TransformerConfig
 from beamcli.store import library
 from beamcli.store.metadata import (
     BUILT_IN,
@@ -106,7 +106,7 @@ class Archive:
 
     def _rebuild(self, weights: dict[str, Tensor]) -> nn.Module:
         """A built-in architecture runs as the current, fastest code."""
-        from beamcli.models.language_model import LanguageConfig, build_language_model
+        from beamcli.models.language_model import build_language_model
         from beamcli.models.transformer import build_transformer
 
         with self._blaming("its weights and config disagree"):

@@ -203,7 +203,7 @@ def run_checks(archive: Archive) -> Iterator[tuple[str, str | None]]:
         return
     if isinstance(model, LanguageModel):  # our own code, so only its weights are in doubt
         tokens = [[archive.metadata.start_id] * 2]
-        (logprob,) = PromptReader(model).read(tokens, Kernels()).teacher_force(tokens)
+        (logprob,) = PromptReader(model, Kernels()).read(tokens).teacher_force(tokens)
         is_sound = math.isfinite(logprob)
         yield "steps", None if is_sound else "its logits hold NaN; check its weights"
         return

@@ -10,10 +10,10 @@ from pathlib import Path
 import pytest
 import torch
 
-from beamcli.kernels.cpu import CpuKernels
 from beamcli.kernels.libraries import usable_libraries
 from beamcli.kernels.library import Library
 from tests.kernels.cases import generator_of
+from tests.kernels.on_tensors import CpuKernels
 
 
 @pytest.mark.slow

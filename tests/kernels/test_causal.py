@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from beamcli.engine.device import checked_gpu_kernels
-from beamcli.kernels.cpu import CpuKernels
 from beamcli.kernels.libraries import usable_libraries
 from beamcli.kernels.library import Library
 from beamcli.kernels.plain import Context, Kernels
+from tests.kernels.on_tensors import CpuKernels
 
 LIBRARIES = {path.name.partition("-")[0]: path for path in usable_libraries()}
 

@@ -8,11 +8,10 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from beamcli.kernels.cpu import CpuKernels, PackedWeights
 from beamcli.kernels.libraries import usable_libraries
 from beamcli.kernels.library import Library
-from beamcli.kernels.plain import Kernels
 from tests.kernels.cases import generator_of, logits_cases
+from tests.kernels.on_tensors import CpuKernels, PackedWeights
 
 LIBRARIES = usable_libraries()
 sizes = st.integers(1, 70)
@@ -112,14 +111,6 @@ def test_bfloat16_weights_lose_no_bit_of_an_input_in_any_company(kernels, rows, 
     assert_close(found, (hidden.double() @ weight.double().T + bias).float(), atol=4e-5, rtol=0)
     assert torch.equal(packed.multiply(hidden[-1]), found[-1])
     assert torch.equal(kernels.pack(torch.eye(depth), None, False).multiply(hidden), hidden)
-
-
-@given(rows=sizes, length=st.integers(0, 5), capacity=st.integers(1, 90))
-def test_ancestries(kernels, rows, length, capacity):
-    generator = torch.Generator().manual_seed(rows)
-    old = torch.randint(capacity, (7, length), generator=generator)
-    case = old, torch.randint(7, (rows,), generator=generator), capacity
-    assert_close(kernels.extend_ancestry(*case), Kernels().extend_ancestry(*case))
 
 
 @pytest.mark.parametrize("depth", [512, 517, 16384])

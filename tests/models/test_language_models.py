@@ -12,8 +12,7 @@ from safetensors import safe_open
 import beamcli
 from beamcli import DecodeOptions, ScoreOptions
 from beamcli.engine.capture import Recorder
-from beamcli.kernels.cpu import kernels_of
-from beamcli.kernels.library import cpu_library
+from beamcli.kernels.arrays import as_tensor
 from beamcli.kernels.plain import Kernels
 from beamcli.models.prompts import PromptReader
 from beamcli.models.stepping import Rows
@@ -62,15 +61,17 @@ def read_ids(checkpoint, line, **options):
     return model.source_encoder(DecodeOptions(**options)).encode(line, 1).ids
 
 
-@pytest.mark.parametrize("kernels", [Kernels(), kernels_of(cpu_library())], ids=["plain", "c"])
+@pytest.mark.parametrize("kernels", ["plain", "c"])
 @pytest.mark.slow_except("llama-c", "gemma2-c", "gemma2-plain", "gpt2-c")
 def test_logits_equal_those_of_transformers(checkpoint, kernels):
     model = checkpoint.decoder.members[0].load_module()
     prompts = checkpoint.tokenizer(LINES).input_ids
-    read, rows = PromptReader(model).read(prompts, kernels), torch.arange(len(prompts))
+    (compiled,) = checkpoint.decoder.pipeline.scheduler.backend.models
+    reader = compiled if kernels == "c" else PromptReader(model, Kernels())
+    read, rows = reader.read(prompts), torch.arange(len(prompts))
     stepper, written = read.stepper(normalise=False), []
     for position, token in enumerate([0, *range(20, 30)]):
-        found = stepper.step(Rows(rows, rows * 0, rows, rows).reading(token, position))
+        found = as_tensor(stepper.step(Rows(rows, rows * 0, rows, rows).reading(token, position)))
         written += [token] * bool(position)
         for prompt, logits in zip(prompts, found, strict=True) if position in (0, 10) else ():
             expected = checkpoint.model(torch.tensor([prompt + written])).logits[0, -1]

@@ -4,7 +4,7 @@ import torch
 from beamcli.kernels.arrays import as_tensor
 from beamcli.kernels.libraries import usable_libraries
 from beamcli.kernels.library import Library
-from beamcli.models.compiled import CompiledTransformer
+from beamcli.models.compiled_transformer import CompiledTransformer
 from beamcli.models.contract import start_stepper
 from beamcli.models.packing import packed_model
 from beamcli.models.stepping import Rows

@@ -4,27 +4,11 @@
 // The prompts' keys are stored in blocks of [width,BLOCK], so a score needs no sum across lanes.
 // Every sum runs in the order of the row's keys. So its result depends on no other row, nor on how
 // much of its prompt is shared.
-#include <stdbool.h>
+#include "causal.h"
+
 #include <stdlib.h>
 
-#include "simd.h"
-
-enum { BLOCK = 32, TILE = 6, PARTS = REGISTERS / 8, FETCHED = 64 };
-
-typedef struct { int64_t shared, start, count, written; } Span;
-
-// The arguments of `attend_causal` in kernels/plain.py, with their sizes.
-typedef struct {
-    int64_t rows, heads, groups, width, prompt_capacity, output_capacity, length, window;
-    const float *query;
-    int64_t query_stride;
-    const float *prompts, *outputs;
-    const Span *spans;
-    const int64_t *slots;
-    float scale, cap, *output;
-    int64_t longest;  // of the rows' keys, and room for a block that reaches past them
-    bool failed;
-} Causal;
+enum { TILE = 6, PARTS = REGISTERS / 8, FETCHED = 64 };
 
 // Up to TILE queries of one group of heads, whose rows have the same prompt.
 typedef struct {
@@ -187,18 +171,4 @@ EXPORT void attend_causal(Causal *task) {
         if (room > task->longest) task->longest = room;
     }
     share_out(task->rows * task->heads, 2 * task->longest * task->width, attend_queries, task);
-}
-
-// As `extend_ancestry` in kernels/plain.py. `is_used` [capacity] is zeros. -> whether all fit
-EXPORT bool extend_ancestry(int64_t rows, int64_t length, const int64_t *old, const int64_t *parents,
-                            int64_t capacity, bool *is_used, int64_t *extended) {
-    for (int64_t row = 0; row < rows; row++)
-        for (int64_t at = 0; at < length; at++)
-            is_used[extended[row * (length + 1) + at] = old[parents[row] * length + at]] = true;
-    for (int64_t row = 0, slot = 0; row < rows; row++, slot++) {
-        while (slot < capacity && is_used[slot]) slot++;
-        if (slot >= capacity) return false;
-        extended[row * (length + 1) + length] = slot;
-    }
-    return true;
 }

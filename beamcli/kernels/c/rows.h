@@ -9,7 +9,7 @@ typedef struct {
     float *store;
     int64_t capacity, length;
     int64_t position;      // of the row itself among those keys
-    const int32_t *slots;  // [length], or null for the first ones
+    const int64_t *slots;  // [length], or null for the first ones
 } Keys;
 
 typedef struct {

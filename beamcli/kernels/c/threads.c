@@ -24,7 +24,6 @@ typedef struct __attribute__((aligned(128))) {
 static Helper helpers[MOST_HELPERS];
 static _Atomic int helper_count, starting_process, process;
 static _Thread_local int64_t threads;
-static int32_t (*torchs_loop)(int64_t begin, int64_t end, int64_t grain, Work work, void *task);
 
 INLINE void relax(void) {
 #if defined(__x86_64__)
@@ -58,8 +57,7 @@ static void *help(void *untyped) {
     }
 }
 
-// How many threads the calling thread's loops may use. 0 leaves them to torch's threads, if
-// `use_torch` has named those, so that two pools do not fight for the cores.
+// How many threads the calling thread's loops may use
 EXPORT void use_threads(int64_t count, int64_t cores) {
     threads = count;
     int own = getpid();
@@ -73,11 +71,8 @@ EXPORT void use_threads(int64_t count, int64_t cores) {
     starting_process = 0;
 }
 
-EXPORT void use_torch(void *loop) { torchs_loop = loop; }
-
 void share_out(int64_t count, int64_t work_of_each, Work work, void *task) {
     int64_t grain = pieces(LEAST_WORK, work_of_each + 1);
-    if (!threads && torchs_loop) return (void)torchs_loop(0, count, grain, work, task);
     Job job = {work, task, count, least(threads, pieces(count, grain))};
     if (job.parts < 2) return work(0, count, task);
     Helper *asked[job.parts];

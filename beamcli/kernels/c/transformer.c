@@ -2,13 +2,11 @@
 // given outputs, in one call each. No row is padding, and each has its own sentence and position.
 //
 // Shapes: N rows, L layers, H heads, M slots, E head width, D width.
-#include <stdlib.h>
 #include <string.h>
 
+#include "caches.h"
 #include "product.h"
-#include "rows.h"
 
-typedef struct { const float *weight, *bias; } Scaling;  // of a normalisation, if `weight` is set
 typedef struct { Scaling norm; const Layer *projection, *output; } Sublayer;
 
 typedef struct {
@@ -26,15 +24,6 @@ typedef struct {
     const Layer *const *source_projections;  // [L]
 } Transformer;
 
-// A sentence as the decoder knows it. Each of its rows writes its keys and values to a free slot of
-// the cache, and lists the slots of its ancestors, so nothing moves when beams change places.
-typedef struct {
-    Keys source;
-    int64_t capacity;
-    float *cache;       // [L,2,H,M,E]
-    int32_t *ancestry;  // [rows of the last step,position+1]
-} Sentence;
-
 // Rows on their way through a stack, and their scratch
 typedef struct {
     const Transformer *model;
@@ -44,8 +33,6 @@ typedef struct {
     float *weights;  // the last layer's on the source, [N,H,weight_stride], if they are wanted
     int64_t weight_stride;
 } Pass;
-
-enum { DONE, NO_EMBEDDING, NO_MEMORY };
 
 INLINE int64_t attended(const Transformer *model) { return model->heads * model->head_width; }
 
@@ -198,42 +185,6 @@ EXPORT int64_t read_outputs(const Transformer *model, Sentence *const *sentences
     return run_decoder(&pass, tokens, false, states);
 }
 
-static bool grow_cache(const Transformer *model, Sentence *sentence, int64_t rows) {
-    // An odd number of slots, or the heads would compete for the same lines of the processor's cache
-    int64_t capacity = (sentence->capacity * 3 / 2 + 2 * sentence->source.length + 8 * rows) | 1;
-    int64_t runs = model->decoder.layers * 2 * model->heads, width = model->head_width;
-    float *cache = aligned_alloc(64, pieces(runs * capacity * width, 16) * 64);
-    if (!cache) return false;
-    for (int64_t run = 0; run < runs && sentence->cache; run++)
-        memcpy(cache + run * capacity * width, sentence->cache + run * sentence->capacity * width,
-               sentence->capacity * width * sizeof(float));
-    free(sentence->cache);
-    sentence->cache = cache, sentence->capacity = capacity;
-    return true;
-}
-
-// Gives each of a sentence's rows its parent's slots, and then one that no row needs.
-static bool extend_sentence(const Transformer *model, Sentence *sentence, int64_t rows, int64_t position,
-                            const int64_t *parents, Keys *keys) {
-    int64_t length = position + 1, room = sentence->capacity + rows, slot = -1;
-    int32_t *ancestry = calloc(rows * length * sizeof(int32_t) + room, 1);
-    if (!ancestry) return false;
-    bool *is_used = (bool *)(ancestry + rows * length);
-    for (int64_t row = 0; row < rows; row++)
-        for (int64_t at = 0; at < position; at++)
-            is_used[ancestry[row * length + at] = sentence->ancestry[parents[row] * position + at]] = true;
-    for (int64_t row = 0; row < rows; row++) {
-        while (is_used[++slot]) continue;
-        ancestry[row * length + position] = slot;
-    }
-    free(sentence->ancestry);
-    sentence->ancestry = ancestry;
-    if (slot >= sentence->capacity && !grow_cache(model, sentence, rows)) return false;
-    for (int64_t row = 0; row < rows; row++)
-        keys[row] = (Keys){sentence->cache, sentence->capacity, length, position, ancestry + row * length};
-    return true;
-}
-
 // One step of the `Rows` of models/stepping.py.
 EXPORT int64_t decode(const Transformer *model, Sentence *const *sentences, int64_t rows,
                       const int64_t *tokens, const int64_t *parents, const int64_t *owners,
@@ -244,14 +195,14 @@ EXPORT int64_t decode(const Transformer *model, Sentence *const *sentences, int6
     for (int64_t first = 0, end = 0; first < rows; first = end) {
         Sentence *sentence = sentences[owners[first]];
         while (end < rows && owners[end] == owners[first]) pass.source[end++] = sentence->source;
-        if (!extend_sentence(model, sentence, end - first, positions[first], parents + first, pass.own + first))
+        int64_t runs = model->decoder.layers * 2 * model->heads, length = positions[first] + 1;
+        if (!extend_sentence(sentence, runs, model->head_width, end - first, length - 1, parents + first))
             return NO_MEMORY;
+        for (int64_t row = first; row < end; row++)
+            pass.own[row] = (Keys){sentence->cache, sentence->capacity, length, length - 1,
+                                   sentence->ancestry + (row - first) * length};
     }
     return run_decoder(&pass, tokens, true, states);
-}
-
-EXPORT void free_caches(Sentence *sentences, int64_t count) {
-    for (int64_t at = 0; at < count; at++) free(sentences[at].cache), free(sentences[at].ancestry);
 }
 
 // [count,D] -> [D]

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from beamcli.errors import ModelError
-from beamcli.models.language_model import LanguageConfig, LanguageModel, build_language_model
+from beamcli.models.config import LanguageConfig
+from beamcli.models.language_model import LanguageModel, build_language_model
 from beamcli.store.convert.weights import Renamer, activation
 from beamcli.store.library import GENERATES
 

@@ -14,7 +14,7 @@ from threading import Event
 import pytest
 
 import beamcli
-from beamcli.engine.interface import Capabilities
+from beamcli.engine.interface import Capabilities, Priority
 from beamcli.engine.remote.fleet import Fleet, WorkerLost
 from beamcli.engine.remote.worker import StartOrder, Worker
 from tests.cli.test_long_jobs import BEAMCLI, sentences
@@ -102,8 +102,8 @@ class EmptyPlan:
 
 def answer_of(fates):
     with closing(Fleet(Doomed(fates), [], "auto")) as scheduler:
-        (future,) = scheduler.submit(EmptyPlan(), [["a source"]], Event())
-        return future.result()
+        (future,) = scheduler.submit(EmptyPlan(), ["a source"], Event(), Priority.USUAL)
+        return [future.result()]
 
 
 def test_waiting_for_a_worker_has_an_end(monkeypatch):

@@ -1,18 +1,26 @@
-"""The C kernels, called on float32 tensors, for a language model."""
+"""The C kernels one by one, called on tensors, so that each can be held to torch."""
 
 import ctypes
-from functools import cache
-from threading import Lock
+from ctypes import c_bool, c_float, c_int64, c_void_p
 
 import torch
 from torch import Tensor
 
-from beamcli.kernels import structs
-from beamcli.kernels.arrays import new_memory
-from beamcli.kernels.library import ACTIVATIONS, Library, Linear
-from beamcli.kernels.plain import KEY_BLOCK, Context, Kernels
+from beamcli.kernels.library import ACTIVATIONS, Linear
+from beamcli.kernels.plain import Context, Kernels
+from beamcli.kernels.structs import _struct
+from beamcli.models.prompt_layout import KEY_BLOCK
 
-_REGION = 32 << 20  # bytes
+Causal = _struct(
+    (c_int64, "rows heads groups width prompt_capacity output_capacity length window"),
+    (c_void_p, "query"),
+    (c_int64, "query_stride"),
+    (c_void_p, "prompts outputs spans slots"),
+    (c_float, "scale cap"),
+    (c_void_p, "output"),
+    (c_int64, "longest"),
+    (c_bool, "failed"),
+)
 
 
 def address(tensor: Tensor | None, dtype: torch.dtype = torch.float32) -> int | None:
@@ -35,23 +43,12 @@ class PackedWeights(Linear):
 
 
 class CpuKernels(Kernels):
-    def __init__(self, library: Library) -> None:
-        self.library, self._free, self._lock = library, memoryview(b""), Lock()
-        library.use_torch(ctypes.CDLL(torch._C.__file__).torch_parallel_for)
+    def __init__(self, library):
+        self.library, self._inner = library, ctypes.CDLL(str(library.path))
+        self._inner.normalise.argtypes = c_int64, c_int64, *[c_void_p] * 3, c_float, c_void_p
 
-    def pack(
-        self, weight: Tensor, bias: Tensor | None, int8: bool, precise: bool = False
-    ) -> PackedWeights:
-        packed = self.library.packed(weight, bias, int8, precise, self._take)
-        return PackedWeights(self.library, packed)
-
-    def _take(self, size: int) -> memoryview:
-        """Each step reads all weights, which is quicker from regions that can have huge pages."""
-        size += -size % 64
-        with self._lock:
-            free = self._free if size <= len(self._free) else new_memory(max(size, _REGION))
-            self._free = free[size:]
-        return free[:size]
+    def pack(self, weight, bias, int8, precise=False):
+        return PackedWeights(self.library, self.library.packed(weight, bias, int8, precise))
 
     def activate(self, name: str, hidden: Tensor) -> Tensor:
         hidden, width = hidden.contiguous(), hidden.size(-1)
@@ -60,15 +57,6 @@ class CpuKernels(Kernels):
         self.library.activate(kind, hidden.numel() // width, width, False, *addresses)
         return output
 
-    def extend_ancestry(self, ancestry: Tensor, parents: Tensor, capacity: int) -> Tensor | None:
-        rows, length = len(parents), ancestry.size(1)
-        extended, scratch = parents.new_empty(rows, length + 1), (ctypes.c_bool * capacity)()
-        old = address(ancestry, torch.long), address(parents, torch.long)
-        fits = self.library.extend_ancestry(
-            rows, length, *old, capacity, scratch, extended.data_ptr()
-        )
-        return extended if fits else None
-
     def normalise(
         self, hidden: Tensor, weight: Tensor, bias: Tensor | None, epsilon: float
     ) -> Tensor:
@@ -76,7 +64,7 @@ class CpuKernels(Kernels):
         hidden, width = hidden.contiguous(), hidden.size(-1)
         output = torch.empty_like(hidden)
         addresses = map(address, (hidden, weight, bias))
-        self.library.normalise(
+        self._inner.normalise(
             hidden.numel() // width, width, *addresses, epsilon, output.data_ptr()
         )
         return output
@@ -100,13 +88,13 @@ class CpuKernels(Kernels):
         (rows, heads, width), (_, groups, capacity, _) = query.shape, prompts.shape
         assert query.dtype == torch.float32
         output = query.new_empty((rows, heads * width))
-        task = structs.Causal(
+        task = Causal(
             *(rows, heads, groups, width, capacity, outputs.size(2), context.slots.size(1), window),
             *(query.data_ptr(), query.stride(0), address(prompts), address(outputs)),
             *(address(part, torch.long) for part in context),
             *(scale, cap, output.data_ptr()),
         )
-        self.library.attend_causal(task)
+        self._inner.attend_causal(ctypes.byref(task))
         if task.failed:
             raise MemoryError
         return output
@@ -114,8 +102,3 @@ class CpuKernels(Kernels):
     def log_softmax(self, logits: Tensor) -> Tensor:
         self.library.log_softmax(*logits.shape, address(logits))
         return logits
-
-
-@cache
-def kernels_of(library: Library) -> CpuKernels:
-    return CpuKernels(library)
