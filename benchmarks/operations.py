@@ -59,9 +59,10 @@ def main() -> None:
     ):
         os.environ["BEAMCLI_CACHE"] = f"{folder}/cache"
         write_checkpoint(Path(folder), 64, 6, 300)
-        decoder: Any = beamcli.load(folder, device="cpu", threads=1)
-        backend, module = decoder.pipeline.scheduler.backend, decoder.members[0].load_module()
-        backend.models, backend.tensors.graphs = [module], Graphs(module, lambda: kernels, counter)
+        with patch("beamcli.engine.backend.cpu_library", lambda: None):
+            decoder: Any = beamcli.load(folder, device="cpu", threads=1)
+        backend = decoder.pipeline.scheduler.backend
+        backend.tensors.graphs = Graphs(backend.models[0], lambda: kernels, counter)
         strategy: Any
         for strategy in "beam", "diverse":
             list(

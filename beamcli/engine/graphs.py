@@ -46,6 +46,11 @@ class _Graph(Run):
                 self._replay()
 
 
+def _longest_cap(sentences: Sentences) -> int:
+    """The one value that starting a graph reads from the device."""
+    return int(sentences.caps.max())
+
+
 class Graphs:
     """For one thread at a time."""
 
@@ -96,7 +101,7 @@ class Graphs:
     ) -> _Graph:
         """The graph for this batch's size, set to the start of its search."""
         batch, length = sentences.text_mask.shape
-        steps = int(sentences.caps.max()) + len(settings.lead_ids)
+        steps = _longest_cap(sentences) + len(settings.lead_ids)
         # Attention skips the padding, so few and generous sizes cost little but memory.
         least = _LEAST_TOKENS * (4 if batch * settings.beam <= _FEW_ROWS else 1)
         lengths = (

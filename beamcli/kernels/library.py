@@ -10,7 +10,6 @@ from beamcli.kernels.arrays import Array, Scratch, address_of, new_memory
 from beamcli.kernels.libraries import usable_libraries
 
 ACTIVATIONS = ("relu", "gelu", "gelu_tanh", "silu", "tanh")
-_PAIRS = 3  # the format of product.h that has 16-bit inputs on any processor
 _HEADER = 64  # bytes
 _POINTERS = ("panels", "scales", "bias")
 
@@ -46,7 +45,7 @@ class Library:
         weight = weight.float().contiguous()
         run = -(-4 * len(weight) // _HEADER) * _HEADER  # of the scales, and of the bias
         offsets = _HEADER + 2 * run, _HEADER * int8, (_HEADER + run) * (bias is not None)
-        header = structs.Layer(*weight.shape, *offsets, _PAIRS * (int8 and precise))
+        header = structs.Layer(*weight.shape, *offsets, self.precise_format() * (int8 and precise))
         if not int8:
             header.format = self.narrowest_format(
                 weight.data_ptr(), weight.numel(), has_sparse_inputs

@@ -114,6 +114,7 @@ SHORT_CALLS: dict[str, list[Any]] = {
     "use_threads": [None, _N, _N],
     "use_amx": [None, c_bool],
     "ask_for_amx": [c_bool],
+    "precise_format": [c_int32],
     "packed_bytes": [_N, POINTER(Layer)],
     "scratch_floats": [_N, POINTER(Layer), _N],
     "pass_floats": [_N, _MODEL, _N],

@@ -58,6 +58,15 @@ def test_a_precise_layer_keeps_small_inputs_beside_an_outlier(kernels):
     assert found.item() == pytest.approx(2, abs=0.05)
 
 
+@given(rows=sizes, depth=st.integers(1, 300), columns=sizes)
+def test_a_precise_layer_has_16_bits_of_its_inputs_in_any_company(kernels, rows, depth, columns):
+    random = generator_of(rows)
+    hidden, weight = random(rows, depth), random(columns, depth).sign()
+    found = (packed := kernels.pack(weight, None, True, precise=True)).multiply(hidden)
+    assert_close(found, hidden @ weight.T, atol=5e-3, rtol=0)
+    assert torch.equal(packed.multiply(hidden[-1]), found[-1])
+
+
 def test_an_int8_outlier_blurs_only_its_block(kernels):
     random = generator_of(0)
     hidden, weight = random(3, 512), random(40, 512).sign()

@@ -3,6 +3,8 @@
 // Each block of an input row is rounded to 8 bits by a scale of its own, so an outlier blurs only
 // its neighbours. A block's sum is an exact integer, and the blocks are added in order. So AMX,
 // which takes over for many rows, gives the same bits.
+#include <string.h>
+
 #include "product.h"
 
 bool has_amx;
@@ -18,6 +20,9 @@ typedef struct { float scale; int32_t excess; } Block;
 
 INLINE int64_t chunks_of(const Layer *layer) { return pieces(layer->depth, CHUNK); }
 INLINE int64_t blocks_of(const Layer *layer) { return pieces(layer->depth, BLOCK); }
+
+// The packed rows for each row of the input. `product->rows` counts the packed ones.
+INLINE int64_t parts_of(const Product *product) { return product->layer->format == SPLIT ? 2 : 1; }
 
 // The packed input is [groups,chunks,GROUP,CHUNK] bytes, and then [rows,blocks] of Block.
 INLINE int8_t *row_bytes(const Product *product, int64_t row) {
@@ -44,26 +49,34 @@ void pack_quads(const Layer *layer, const float *row, int64_t column, float scal
     }
 }
 
+static void round_row(const Product *product, float *row, int64_t index) {
+    int64_t depth = product->layer->depth, padded = chunks_of(product->layer) * CHUNK;
+    int8_t *to = row_bytes(product, index);
+    Block *block = row_blocks(product, index);
+    for (int64_t start = 0; start < depth; start += BLOCK, block++) {
+        float largest, total;
+        measure(row + start, least(BLOCK, depth - start), &largest, &total);
+        float scale = largest / 127 + 0 * total;  // keeps a NaN
+        ints sum = 0;
+        for (int64_t at = start; at < least(start + BLOCK, padded); at += LANES) {
+            ints values = nearest(row + at, depth - at, scale);
+            *(__m128i *)(to + at / CHUNK * GROUP * CHUNK + at % CHUNK) =
+                _mm512_cvtepi32_epi8((__m512i)values);
+            sum += values;
+            if (product->layer->format == SPLIT)
+                store(row + at, depth - at, load(row + at, depth - at, 0) - __builtin_convertvector(values, floats) * scale);
+        }
+        *block = (Block){scale, -128 * _mm512_reduce_add_epi32((__m512i)sum)};
+    }
+}
+
 static void round_rows(int64_t begin, int64_t end, void *task) {
     const Product *product = task;
-    int64_t depth = product->layer->depth, padded = chunks_of(product->layer) * CHUNK;
+    int64_t depth = product->layer->depth;
     for (int64_t index = begin; index < end; index++) {
-        const float *row = product->input + index * depth;
-        int8_t *to = row_bytes(product, index);
-        Block *block = row_blocks(product, index);
-        for (int64_t start = 0; start < depth; start += BLOCK, block++) {
-            float largest, total;
-            measure(row + start, least(BLOCK, depth - start), &largest, &total);
-            float scale = largest / 127 + 0 * total;  // keeps a NaN
-            ints sum = 0;
-            for (int64_t at = start; at < least(start + BLOCK, padded); at += LANES) {
-                ints values = nearest(row + at, depth - at, scale);
-                *(__m128i *)(to + at / CHUNK * GROUP * CHUNK + at % CHUNK) =
-                    _mm512_cvtepi32_epi8((__m512i)values);
-                sum += values;
-            }
-            *block = (Block){scale, -128 * _mm512_reduce_add_epi32((__m512i)sum)};
-        }
+        float row[depth];  // what is left of it to round
+        memcpy(row, product->input + index * depth, sizeof row);
+        for (int64_t part = 0; part < parts_of(product); part++) round_row(product, row, index * parts_of(product) + part);
     }
 }
 
@@ -125,27 +138,30 @@ static void by_tiles(const Product *product, int64_t top, int64_t left, const ch
     const int8_t *inputs = row_bytes(product, top);
     ints sums[blocks][GROUP][2] __attribute__((aligned(64)));
     int64_t height = least(GROUP, product->rows - top);
-    for (int64_t at = 0; at < 2 * height; at++)
-        __builtin_prefetch(product->output + (top + at / 2) * product->layer->columns + left + at % 2 * LANES, 1, 2);
+    int64_t parts = parts_of(product);
+    for (int64_t at = 0; at < 2 * height / parts; at++)
+        __builtin_prefetch(product->output + (top / parts + at / 2) * product->layer->columns + left + at % 2 * LANES, 1, 2);
     // A block's sums are stored while the next block is multiplied, so that nothing waits for them.
     for (int64_t block = 0; block <= blocks; block++) {
         if (block % 2) { TILE_BLOCK(0, 1, 4) TILE_SUMS(2, 3, block - 1) }
         else { TILE_BLOCK(2, 3, 5) if (block) TILE_SUMS(0, 1, block - 1) }
     }
-    for (int64_t row = 0; row < height; row++) {
-        const Block *own = row_blocks(product, top + row);
+    for (int64_t first = 0; first < height; first += parts) {
         Sums totals[1][2] = {0};
-        for (int64_t block = 0; block < blocks; block++)
-            UNROLL for (int half = 0; half < 2; half++)
-                totals[0][half].real = add_block(
-                    totals[0][half].real, sums[block][row][half] + own[block].excess, own[block].scale);
-        write_sums(product, totals, top + row, left, 1, QUADS);
+        for (int64_t row = first; row < first + parts; row++) {
+            const Block *own = row_blocks(product, top + row);
+            for (int64_t block = 0; block < blocks; block++)
+                UNROLL for (int half = 0; half < 2; half++)
+                    totals[0][half].real = add_block(
+                        totals[0][half].real, sums[block][row][half] + own[block].excess, own[block].scale);
+        }
+        write_sums(product, totals, (top + first) >> (parts - 1), left, 1, QUADS);
     }
 }
 
 static void multiply_panels_of_quads(int64_t begin, int64_t end, void *task) {
     const Product *product = task;
-    bool uses_amx = has_amx && product->rows >= LEAST_FOR_AMX;
+    bool uses_amx = parts_of(product) > 1 || (has_amx && product->rows >= LEAST_FOR_AMX);
     int64_t size = panel_bytes(product->layer), step = uses_amx ? GROUP : HEIGHT;
     int64_t parts = pieces(product->rows * product->layer->depth, CACHED_BYTES);
     int64_t steps = pieces(pieces(product->rows, step), parts), lines = pieces(PANEL, steps);
@@ -168,7 +184,9 @@ static void multiply_panels_of_quads(int64_t begin, int64_t end, void *task) {
 
 void multiply_quads(Product *product) {
     const Layer *layer = product->layer;
-    share_out(product->rows, 2 * layer->depth, round_rows, product);
+    int64_t rows = product->rows;
+    product->rows *= parts_of(product);
+    share_out(rows, 2 * layer->depth, round_rows, product);
     int64_t work_of_each = product->rows * PANEL * layer->depth;
     share_out(pieces(layer->columns, PANEL), work_of_each, multiply_panels_of_quads, product);
 }

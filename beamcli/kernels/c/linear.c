@@ -37,7 +37,7 @@ static void pack_panels(int64_t begin, int64_t end, void *task) {
         measure(row, depth, &largest, &total);
         float scale = largest / 127;
         if (column < layer->columns) layer->scales[column] = scale + 0 * total;  // keeps a NaN
-        if (INTEGERS == QUADS && format_of(layer) == QUADS) {
+        if (has_quads(layer)) {
             pack_quads(layer, row, column, scale);
             continue;
         }
@@ -136,6 +136,9 @@ EXPORT Format narrowest_format(const Word *weights, int64_t count, bool has_spar
     return !low_bits ? BFLOAT16 : !inexact ? FLOAT16 : FLOATS;
 }
 
+// For an int8 layer that is to keep 16 bits of its inputs
+EXPORT Format precise_format(void) { return INTEGERS == QUADS && has_amx ? SPLIT : PAIRS; }
+
 EXPORT int64_t packed_bytes(const Layer *layer) {
     return pieces(layer->columns, PANEL) * panel_bytes(layer);
 }
@@ -155,7 +158,7 @@ EXPORT void linear(const Layer *layer, int64_t rows, const float *input, float *
                    float *output) {
     Product product = {layer, rows, input, scratch + rows, scratch, output};
     if (rows == 0) return;
-    if (INTEGERS == QUADS && format_of(layer) == QUADS) return multiply_quads(&product);
+    if (has_quads(layer)) return multiply_quads(&product);
     if (INTEGERS == QUADS && format_of(layer) == TILES) return multiply_tiles(&product);
     if (is_sparse(&product)) return multiply_sparse(&product);
     share_out(pieces(rows, TILE), TILE * layer->depth, pack_tiles, &product);

@@ -20,6 +20,7 @@ typedef enum {
     PAIRS,   // [panels,depth/2,PANEL,2] bytes
     QUADS,   // [panels,depth/4,PANEL,4] bytes, with the depth in whole chunks
     TILES,   // [panels,depth/32,2,16,LANES,2] in bfloat16, for tiles.c
+    SPLIT,   // as QUADS, but each input row becomes two: its 8 bits, and 8 more for what those lack
 } Format;
 
 #if defined(__F16C__) || defined(__aarch64__)
@@ -45,7 +46,7 @@ typedef struct {
     void *panels;
     float *scales;      // [columns], for 8-bit weights alone
     const float *bias;  // [columns], or null
-    Format format;      // with scales, any but PAIRS stands for INTEGERS
+    Format format;      // with scales, any but PAIRS and SPLIT stands for INTEGERS
 } Layer;
 
 typedef struct {
@@ -87,7 +88,7 @@ INLINE void start_tiles(void) {
 #endif
 
 INLINE Format format_of(const Layer *layer) {
-    return layer->scales && layer->format != PAIRS ? INTEGERS : layer->format;
+    return layer->scales && layer->format != PAIRS && layer->format != SPLIT ? INTEGERS : layer->format;
 }
 
 // Calls `function` with the layer's format as a constant, so that each gets code of its own.
@@ -97,12 +98,16 @@ INLINE Format format_of(const Layer *layer) {
     else if (HAS_FLOAT16 && format_of((product)->layer) == FLOAT16) function(product, __VA_ARGS__, FLOAT16); \
     else function(product, __VA_ARGS__, PAIRS)
 
+INLINE bool has_quads(const Layer *layer) {
+    return INTEGERS == QUADS && (format_of(layer) == QUADS || format_of(layer) == SPLIT);
+}
+
 INLINE int64_t words_of(const Layer *layer) {
     return layer->scales ? pieces(layer->depth, 2) : layer->depth;
 }
 
 INLINE int64_t panel_bytes(const Layer *layer) {
-    if (format_of(layer) == QUADS) return pieces(layer->depth, CHUNK) * CHUNK * PANEL;
+    if (has_quads(layer)) return pieces(layer->depth, CHUNK) * CHUNK * PANEL;
     if (format_of(layer) == TILES) return pieces(layer->depth, 32) * 32 * PANEL * 2;
     return words_of(layer) * PANEL * (format_of(layer) == FLOATS ? 4 : 2);
 }
