@@ -2,7 +2,8 @@
 
 python -m benchmarks.operations
 
-Views and allocations launch nothing, so they are not counted. A Triton kernel counts as one.
+Views, allocations and copies of a tensor onto itself launch nothing, so they are not counted.
+A Triton kernel counts as one.
 """
 
 import os
@@ -27,7 +28,13 @@ class Counter(TorchDispatchMode, Recorder):
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         result = function(*args, **kwargs or {})
-        is_idle = function.is_view or "empty" in function.__name__ or not function._schema.returns
+        is_own_copy = function.__name__.startswith("copy_") and args[0].is_set_to(args[1])
+        is_idle = (
+            is_own_copy
+            or function.is_view
+            or "empty" in function.__name__
+            or not function._schema.returns
+        )
         self.count += not is_idle and not isinstance(result, bool)
         return result
 

@@ -30,7 +30,7 @@ class Candidates(NamedTuple):
     def first(self, count: int) -> "Candidates":
         return Candidates(*(tensor[:, :count] for tensor in self))
 
-    def keep(self, sentences: Tensor) -> "Candidates":
+    def keep(self, sentences: Tensor | slice) -> "Candidates":
         return Candidates(*(tensor[sentences] for tensor in self))
 
     def without(self, dropped: Tensor) -> "Candidates":

@@ -43,7 +43,7 @@ class Ranker:
     def observe(self, step: Step) -> Tensor:
         """Take in a step. -> whether each group may stop"""
         self._add_finished(step)
-        rows = step.sentences.rows
+        rows = step.rows
         counts, exhausted = self._pool.counts[rows], step.survivors.totals[:, 0].isneginf()
         if self._beam == 1:  # greedy, whatever the rule
             return (counts > 0) | exhausted
@@ -74,15 +74,16 @@ class Ranker:
 
     def _add_finished(self, step: Step) -> None:
         bonus = self._bonus.earn(step, self._expected)
-        if len(step.ending) or self._watch:
+        if len(step.ended.totals) or self._watch:
             scores = (
                 self._method.score(step.top.totals, step.length, self._expected[:, None]) + bonus
             )
             if self._watch:
                 self._watch(scores, bonus)
             scores = scores.where(step.ends, -math.inf)[step.ending]
-            if not len(rows := step.sentences.rows[step.ending]):
+            if not len(scores):
                 return
+            rows = step.ending if isinstance(step.rows, slice) else step.rows[step.ending]
             # The lists of several groups are merged by score, so none of them has a winner.
             fixed = self.decided[rows] & (self._groups == 1)
             keys = self._spelling.keys(step.ended.ids, step.length) if self._spelling else None
@@ -90,7 +91,7 @@ class Ranker:
 
     def _rule_fires(self, step: Step) -> Tensor:
         """Whether the stop rule holds after this step. It never looks at the list's size."""
-        rows = step.sentences.rows
+        rows = step.rows
         match self._stop:
             case "exact":
                 return self._bound(step, step.sentences.caps) <= self._pool.scores[rows, 0]

@@ -16,6 +16,9 @@ from beamcli.results import Hypothesis
 from beamcli.search.candidates import Candidates
 
 
+Places = Tensor | slice  # fixed shapes always mean all rows, and a slice costs no operation
+
+
 class Sentences(NamedTuple):
     """The sentences that are still being searched."""
 
@@ -49,7 +52,7 @@ class Sentences(NamedTuple):
         """Each as many times as it has groups."""
         return Sentences.start(*(tensor.repeat_interleave(groups, 0) for tensor in self[1:]))
 
-    def keep(self, sentences: Tensor | slice) -> "Sentences":
+    def keep(self, sentences: Places) -> "Sentences":
         return Sentences(*(tensor[sentences] for tensor in self))
 
 
@@ -80,7 +83,7 @@ class Beams(NamedTuple):
             grown(self.token_logprobs, chosen.token_logprobs),
         )
 
-    def keep(self, sentences: Tensor | slice) -> "Beams":
+    def keep(self, sentences: Places) -> "Beams":
         return Beams(*(tensor[sentences] for tensor in self))
 
 
@@ -92,7 +95,8 @@ class Step(NamedTuple):
     sentences: Sentences
     top: Candidates  # the best K
     ends: Tensor  # [B,K]: which of them finish
-    ending: Tensor  # the sentences in which any may
+    rows: Places  # the sentences' own, in the whole batch
+    ending: Places  # the sentences in which any may
     ended: Beams  # those sentences' top candidates, as whole hypotheses
     survivors: Candidates
     attention: Callable[[], Tensor]  # -> [B,K,S], of the beams that the step extended
@@ -115,7 +119,7 @@ class FinishedPool:
 
     def add(
         self,
-        rows: Tensor,
+        rows: Places,
         ended: Beams,
         length: Tensor,
         scores: Tensor,
@@ -144,12 +148,12 @@ class FinishedPool:
         ):
             kept[rows] = entries(torch.cat([kept[rows], new], 1), order)
 
-    def _without_repeats(self, rows: Tensor, keys: Tensor, scores: Tensor, fixed: Tensor) -> Tensor:
+    def _without_repeats(self, rows: Places, keys: Tensor, scores: Tensor, fixed: Tensor) -> Tensor:
         """Strikes the repeats among the kept scores, and gives the new scores without theirs."""
         size, groups = self.scores.size(1), self._groups
-        shape = len(rows) // groups, -1
+        shape = len(scores) // groups, -1
         merged = torch.cat([self.scores[rows], scores], 1)
-        is_kept = torch.arange(merged.size(1), device=rows.device) < size
+        is_kept = torch.arange(merged.size(1), device=scores.device) < size
         priority = merged.clone()
         priority[:, 0].masked_fill_(fixed, math.inf)
         # At a tie a kept one wins, or two groups could take a text from each other for ever.
@@ -180,7 +184,8 @@ class FinishedPool:
 
 def entries(tensor: Tensor, columns: Tensor) -> Tensor:
     """tensor [B,K,...] at each sentence's own columns [B,C] -> [B,C,...]"""
-    return tensor[torch.arange(len(tensor), device=tensor.device)[:, None], columns]
+    rest = tensor.shape[2:]
+    return tensor.gather(1, columns[(..., *[None] * len(rest))].expand(-1, -1, *rest))
 
 
 def last_tokens(prefixes: Tensor, position: Tensor, count: int) -> tuple[Tensor, Tensor]:

@@ -24,7 +24,7 @@ from beamcli.search.candidates import Candidates
 from beamcli.search.layout import Layout
 from beamcli.search.ranker import Ranker
 from beamcli.search.settings import Ranking, Searched, SearchSettings
-from beamcli.search.state import Beams, Sentences, Step
+from beamcli.search.state import Beams, Places, Sentences, Step
 from beamcli.search.steering import Steering
 from beamcli.search.strategies import Frontier, Strategy
 from beamcli.search.tracer import Tracer
@@ -96,13 +96,15 @@ class Search:
         A sentence that is done has no beams, so further steps change nothing for it.
         """
         groups, sentences, row_of = self._settings.groups, self._sentences, layout.row_of()
-        originals = sentences.rows[::groups] // groups  # [B], in the whole batch
+        rows: Places = slice(None) if self._settings.fixed_shapes else sentences.rows
+        originals = rows if isinstance(rows, slice) else rows[::groups] // groups  # [B]
+        batch = len(sentences.rows) // groups
         logits = logprobs if self._settings.reads_logits else None
         logprobs = logprobs if logits is None else logits.log_softmax(1)
         # One NaN or infinite logit spreads over its whole row.
         broken = logprobs[:, 0].isnan()[row_of] & self._live.totals.isfinite()
-        self._failed[originals] |= broken.view(len(originals), -1).any(1)
-        best_finished = self._best_finished[sentences.rows]
+        self._failed[originals] |= broken.view(batch, -1).any(1)
+        best_finished = self._best_finished[rows]
         scores, held_back = self._steering.restrict(
             logprobs, logits, sentences, self._live, row_of, self.position
         )
@@ -123,11 +125,13 @@ class Search:
             self._tracer.offered if self._tracer else None,
         )
         candidates = self._strategy.choose(frontier)
-        step = self._settle(candidates, lambda: attention()[row_of], held_back)
+        step = self._settle(candidates, rows, lambda: attention()[row_of], held_back)
         ended_totals = step.top.totals.where(step.ends, -math.inf).amax(1)
-        self._best_finished[sentences.rows] = best_finished.maximum(ended_totals)
-        finished = step.ends.reshape(len(originals), -1).sum(1)
-        self._finished_by_step[originals, self.position] += finished
+        self._best_finished[rows] = best_finished.maximum(ended_totals)
+        finished = step.ends.reshape(batch, -1).sum(1, keepdim=True)
+        self._finished_by_step[originals] = self._finished_by_step[originals].index_add_(
+            1, self.position, finished
+        )
 
         complete = torch.stack([ranker.observe(step) for ranker in self._rankers]).all(0)
         complete = complete.view(-1, groups) | self._failed[originals, None]
@@ -169,14 +173,18 @@ class Search:
         return found
 
     def _settle(
-        self, candidates: Candidates, attention: Callable[[], Tensor], held_back: Tensor | None
+        self,
+        candidates: Candidates,
+        rows: Places,
+        attention: Callable[[], Tensor],
+        held_back: Tensor | None,
     ) -> Step:
         """An end token among a group's top K candidates finishes, and the best K others survive."""
         size = self._settings.group_size
         ends = self._steering.ends(candidates, self._sentences, self.position)
         top, survivors = candidates.first(size), candidates.without(ends).packed()
         if self._settings.fixed_shapes:
-            ending, width = self._sentences.rows, size
+            ending, width = rows, size
         else:
             # The groups of a sentence are compared for repeated texts, so they come together.
             together = self._settings.groups if self._settings.spelling else 1
@@ -189,6 +197,7 @@ class Search:
             sentences=self._sentences,
             top=top,
             ends=ends[:, :size],
+            rows=rows,
             ending=ending,
             ended=self._live.keep(ending).extend(top.keep(ending), self.position),
             survivors=survivors.first(width),

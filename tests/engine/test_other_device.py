@@ -45,6 +45,7 @@ def on_meta(transformer, monkeypatch):
     monkeypatch.setattr(tensors, "CudaRecorder", lambda device: Watching())
     monkeypatch.setattr(tensors, "checked_gpu_kernels", lambda *place: Kernels())
     monkeypatch.setattr(tensors.Tensors, "free_bytes", lambda self: 10**9)
+    monkeypatch.setattr(torch.Tensor, "is_set_to", lambda *tensors: False, raising=False)
     monkeypatch.setattr(graphs, "_longest_cap", lambda sentences: 12)
     with beamcli.load(transformer, device="cuda", dtype="float32") as decoder:
         yield decoder
