@@ -36,6 +36,7 @@ from beamcli.store.description import describe
 from beamcli.store.export import export as export_archive
 from beamcli.store.export import live_archive
 from beamcli.store.locate import is_checkpoint, open_archive
+from beamcli.store.packed import remove_damaged
 from beamcli.store.recommended import recommendation
 
 if TYPE_CHECKING:
@@ -122,7 +123,14 @@ def info(
     model: Name = DEFAULT_MODEL, *, check: bool = False, tokenizer: str | None = None
 ) -> dict[str, Any]:
     """What `info -f json` prints. `check` runs the model, and adds its "checks"."""
-    return _safe_after_fork(lambda: describe(open_archive(os.fspath(model), tokenizer), check))
+
+    def described() -> dict[str, Any]:
+        archive = open_archive(os.fspath(model), tokenizer)
+        if check:
+            remove_damaged(archive)
+        return describe(archive, check)
+
+    return _safe_after_fork(described)
 
 
 class Decoder:

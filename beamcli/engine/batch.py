@@ -15,7 +15,7 @@ from beamcli.engine.backend import Backend
 from beamcli.engine.forcing import chunks, scored
 from beamcli.engine.interface import Outcome, Plan
 from beamcli.errors import RunError
-from beamcli.models.compiled import CompiledSources
+from beamcli.models.compiled import CompiledSources, CompiledStepper
 from beamcli.models.stepping import Encoding
 from beamcli.results import Hypothesis
 from beamcli.search.compiled import CompiledSearch, Sentence
@@ -84,6 +84,8 @@ class Batch:
         while len(answers) < len(self.sources):
             yield run
             for place, searched in run.search.finished():
+                if isinstance(run.stepper, CompiledStepper):
+                    run.stepper.release(place)
                 if place < len(self.sources):  # a CUDA graph is padded
                     answers[place] = searched if all(searched.lists) else self._no_output()
                     report(place, answers[place])

@@ -18,6 +18,7 @@ from itertools import chain
 from threading import Event, Lock
 from time import monotonic
 from typing import Any, NamedTuple
+from weakref import WeakSet
 
 from beamcli.engine.backend import Backend
 from beamcli.engine.batch import Batch, Steps
@@ -80,7 +81,11 @@ class _Task:
         for request in self.requests:
             if not request.answer.done():
                 request.answer.set_exception(error)
-        self.answered = len(self.requests)
+        self.drop()
+
+    def drop(self) -> None:
+        """Its batch refers back to it, so the caches would wait for the garbage collector."""
+        self.answered, self.steps, self.run = len(self.requests), None, None
 
 
 class Scheduler:
@@ -88,7 +93,13 @@ class Scheduler:
 
     def __init__(self, backend: Backend) -> None:
         self.backend, self.capabilities = backend, backend.capabilities
-        self._process, self._lock = 0, Lock()
+        self._start_afresh()
+        _schedulers.add(self)
+
+    def _start_afresh(self) -> None:
+        self._lock, self._busy = Lock(), 0  # the workers that are running
+        self._waiting = deque[_Task](), deque[_Task]()
+        self._pool: ThreadPoolExecutor | None = None
         self._too_large = math.inf  # the size of a task that ran out of memory
 
     def submit(
@@ -102,27 +113,25 @@ class Scheduler:
         requests = [_Request(source, abandoned, Future()) for source in sources]
         tasks = self._tasks(plan, requests, work)
         with self._lock:
-            if self._process != os.getpid():  # a fork has none of its parent's threads
-                self._process, self._busy = os.getpid(), 0
-                self._waiting = deque[_Task](), deque[_Task]()
-                self._pool = ThreadPoolExecutor(self.backend.workers, "beamcli")
+            self._pool = self._pool or ThreadPoolExecutor(self.backend.workers, "beamcli")
             if not self._busy:
                 self._too_large = math.inf  # the shortage may have passed
             if priority is Priority.URGENT:
-                self._waiting[_URGENT].extend(t for t in tasks if not self._is_taken_along(t))
-            elif priority is Priority.OVERDUE:
+                tasks = [task for task in tasks if not self._is_taken_along(task)]
+            for _ in range(min(len(tasks), self.backend.workers - self._busy)):
+                self._pool.submit(self._work)  # it raises once the program has begun to exit
+                self._busy += 1
+            if priority is Priority.OVERDUE:
                 self._waiting[_BULK].extendleft(reversed(tasks))
             else:
-                self._waiting[_BULK].extend(tasks)
-            for _ in range(min(len(tasks), self.backend.workers - self._busy)):
-                self._busy += 1
-                self._pool.submit(self._work)
+                self._waiting[_URGENT if priority is Priority.URGENT else _BULK].extend(tasks)
         return [request.answer for request in requests]
 
     def close(self) -> None:
-        if self._process == os.getpid():
-            self._pool.shutdown()
-            self._process = 0
+        with self._lock:
+            pool, self._pool = self._pool, None
+        if pool:
+            pool.shutdown()
 
     def _tasks(self, plan: Plan, requests: list[_Request], work: Work | None) -> list[_Task]:
         backend, sources = self.backend, [request.source for request in requests]
@@ -179,12 +188,15 @@ class Scheduler:
         if running and not self.backend.takes_turns:
             return []
         # A task that cannot join another of its plan waits, and so grows.
-        apart, admitted = {task.plan for task in running if not task.joins}, list[_Task]()
-        room = 1.001 - sum(task.room_taken for task in running) if running else math.inf
-        for task in (task for task in waiting if task.plan not in apart):
-            if task.room_taken > room or (admitted and not task.joins):
+        apart = {task.plan for task in running if not task.joins}
+        ready = (task for task in waiting if task.plan not in apart)
+        room = 1.001 - sum(task.room_taken for task in running)
+        if not (first := next(ready, None)) or (running and first.room_taken > room):
+            return []
+        admitted, room = [first], min(room, 1 / _PIECES) - first.room_taken
+        for task in ready if first.joins else ():
+            if not task.joins or (room := room - task.room_taken) < 0:
                 break
-            room = (room if admitted else min(room, 1 / _PIECES) * task.joins) - task.room_taken
             admitted.append(task)
         for task in admitted:
             waiting.remove(task)
@@ -236,22 +248,36 @@ class Scheduler:
     ) -> None:
         """Halve the task until it fits in memory, or the sentence at fault stands alone."""
         too_large = is_out_of_memory(error)
-        if isinstance(error, PluginError) or not (too_large or isinstance(error, RunError)):
+        if is_shared:  # the fault may be another task's
+            self._retry(task, waiting)
+        elif isinstance(error, PluginError) or not (too_large or isinstance(error, RunError)):
             task.fail(error)
-        elif is_shared or len(task.requests) > 1:
+        elif len(task.requests) > 1:
             self._too_large = min(task.size, self._too_large) if too_large else self._too_large
             self._retry(task, waiting)
         else:
             task.report(0, RunError(_DOES_NOT_FIT if too_large else last_line(error)))
+            task.drop()
 
     def _retry(self, task: _Task, waiting: deque[_Task]) -> None:
         left = [request for request in task.requests if not request.answer.done()]
         halves = filter(None, [left[len(left) // 2 :], left[: len(left) // 2]])
-        task.answered, task.steps, task.run = len(task.requests), None, None
+        task.drop()
         with self._lock:
             waiting.extendleft(
                 replace(task, requests=half, load=1 / len(half), joins=False) for half in halves
             )
+
+
+def _after_fork() -> None:
+    """A child has none of its parent's threads, of which one may have held a lock."""
+    for scheduler in _schedulers:
+        scheduler._start_afresh()
+
+
+_schedulers = WeakSet[Scheduler]()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
 
 
 def _by_step(tasks: list[_Task]) -> list[list[_Task]]:

@@ -154,5 +154,9 @@ class CompiledStepper:
             model.library.log_softmax(*logits.shape, logits.data_ptr())
         return logits
 
+    def release(self, place: int) -> None:
+        """The cache of a sentence that has ended."""
+        self._sources.model.library.free_cache(self._sentences.values()[place])
+
     def attention(self) -> Numbers:
         return as_tensor(self._weights).mean(1)

@@ -1,5 +1,6 @@
 """Sentences join and leave a running step, and none of them notices."""
 
+import gc
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -103,6 +104,32 @@ def test_a_sentence_that_fails_in_a_shared_step_fails_alone(decoder):
     assert ["embeddings" in str(answer.result()) for answer in answers] == [False, True] * 9
 
 
+def test_closing_beside_other_callers_loses_no_line(alone):
+    decoder = beamcli.load(device="cpu", threads=2)
+    with ThreadPoolExecutor(4) as pool:
+        answers = [pool.submit(lambda: next(decoder.decode(LINES[:1]))) for _ in range(60)]
+        while not answers[-1].done():
+            decoder.close()
+    assert all(answer.result() == alone[0][0] for answer in answers)
+
+
+def test_an_abandoned_search_frees_its_caches_at_once():
+    def steppers():
+        return sum(type(each) is CompiledStepper for each in gc.get_objects())
+
+    gc.collect()
+    gc.disable()
+    try:
+        before = steppers()
+        with beamcli.load(device="cpu", threads=1) as decoder:
+            results = decoder.decode_windows([LINES[:1], LINES[:5] * 99], read_ahead=True)
+            next(results)
+            results.close()
+        assert steppers() == before
+    finally:
+        gc.enable()
+
+
 @pytest.mark.slow
 def test_the_second_run_of_a_built_in_model_imports_no_torch(tmp_path):
     program = """import sys, beamcli
@@ -127,5 +154,8 @@ def test_a_damaged_or_unusable_cache_changes_no_result(alone, tmp_path, monkeypa
         path.write_bytes(damaged)
         check()
         assert path.read_bytes() == whole
+    path.write_bytes(whole[:999] + bytes(10**6) + whole[999 + 10**6 :])
+    beamcli.info(check=True)
+    check()
     monkeypatch.setenv("BEAMCLI_CACHE", str(path))  # which is no folder
     check()
