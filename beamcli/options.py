@@ -292,7 +292,7 @@ class DecodeOptions(Options):
         "stop", "At a bad line, stop, or skip it with a blank output and a warning.",
         FILES, changes_output=False)
     batch_size: int | None = option(
-        None, "The most sentences that a thread searches at a time. Default: chosen by their length.",
+        None, "The most sentences that a thread searches at once. Default: by their length.",
         SPEED, changes_output=False)
     # fmt: on
 

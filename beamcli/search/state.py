@@ -15,7 +15,6 @@ from torch.nn.functional import pad
 from beamcli.results import Hypothesis
 from beamcli.search.candidates import Candidates
 
-
 Places = Tensor | slice  # fixed shapes always mean all rows, and a slice costs no operation
 
 
