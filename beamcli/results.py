@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+READ_WITH = {"template": str, "chat": bool, "system": str}
 END_STEPS = 3  # the finished hypotheses whose step is noted
 
 
@@ -75,6 +76,8 @@ class Result:
     warnings: tuple[str, ...] = ()  # signs that the winner has lost something, as short codes
     match: Match | None = None  # the translation memory's best, if it has a near one
     repairs: tuple[str, ...] = ()  # the codes of the checks that only its first output failed
+    # Those of the options in READ_WITH that it was decoded with, so that it can be scored alike
+    read_with: Mapping[str, Any] = field(default_factory=dict, hash=False)
 
     @property
     def text(self) -> str:

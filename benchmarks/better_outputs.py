@@ -21,9 +21,16 @@ from benchmarks.real_text import Run, quality, texts, timed
 
 TEN: dict[str, Any] = {"beam": 10, "n_best": 10}
 LISTS: dict[str, dict[str, Any]] = {
-    "beam search": {},
-    "diverse": {"strategy": "diverse", "diversity_strength": 1.5},
+    "beam search": {"plain": True},
+    "diverse": {"strategy": "diverse", "diversity_strength": 1.5, "plain": True},
+    "default strength": {
+        "strategy": "diverse",
+        "margin": 1,
+        "distinct": True,
+        "exclude_source": True,
+    },
     "recommended": {
+        "plain": True,
         "strategy": "diverse",
         "diversity_strength": 1.5,
         "margin": 0.4,
@@ -52,8 +59,8 @@ def memory(decoder: Decoder, run: Run, references: list[str], path: Path) -> Non
 
 def lists(decoder: Decoder, run: Run, references: list[str]) -> None:
     """An entry is bad if it is a copy, or is far from both the reference and the best output."""
-    lines, options = run[0], replace(run[1], plain=True)
-    best = texts(list(decoder.decode(lines, replace(options, prune=1))))
+    lines, options = run
+    best = texts(list(decoder.decode(lines, replace(options, plain=True, prune=1))))
     for name, changes in LISTS.items():
         results = decoder.decode(lines, replace(options, **TEN | changes))
         found = [[hypothesis.text for hypothesis in result.hypotheses] for result in results]

@@ -13,7 +13,7 @@ from beamcli.errors import InputError
 from beamcli.explanation.reference import judged, read_reference
 from beamcli.explanation.report import Explanation, Searched
 from beamcli.options import DecodeInput, DecodeOptions
-from beamcli.pipeline.front_end import FrontEnd, Line
+from beamcli.pipeline.front_end import FrontEnd, Line, Ranked
 from beamcli.pipeline.relevance import with_recommended
 from beamcli.results import Result
 from beamcli.text.sources import Source
@@ -38,7 +38,7 @@ class _Traced(FrontEnd):
     def read(self, item: Any, line_id: int) -> Line:
         return self._inner.read(item, line_id)
 
-    def rank(self, sources: Sequence[Source], outcomes: Sequence[Outcome]) -> Sequence[Outcome]:
+    def rank(self, sources: Sequence[Source], outcomes: Sequence[Outcome]) -> Ranked:
         return self._inner.rank(sources, outcomes)
 
     def complete(self, line: Line, outcomes: list[Outcome] | None) -> None:

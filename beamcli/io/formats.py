@@ -53,6 +53,8 @@ def as_record(result: Result) -> dict[str, Any]:
         "expected_length": None if expected is None else rounded(expected),
         "hypotheses": [_hypothesis_record(found, result.source) for found in result.hypotheses],
     }
+    if result.read_with:
+        record["read_with"] = dict(result.read_with)
     if result.truncated:
         record["truncated"] = True
     if result.error is not None:
@@ -64,7 +66,7 @@ def as_record(result: Result) -> dict[str, Any]:
     if match := result.match:
         record["match"] = vars(match) | {"similarity": rounded(match.similarity)}
     for key, value in result.extra.items():
-        while key in record or key in ("truncated", "error"):
+        while key in record or key in ("truncated", "error", "read_with"):
             key = f"input_{key}"
         record[key] = value
     return record

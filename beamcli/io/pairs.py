@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from beamcli.errors import InputError
 from beamcli.io.nbest.records import Entry, Line, NBestList, composed
-from beamcli.results import Part, Result
+from beamcli.results import READ_WITH, Part, Result
 
 Pair = tuple[str, str | Iterable[str]] | Result
 
@@ -33,6 +33,7 @@ class Request:
     truncated: bool = False
     skipped: str | None = None  # why `decode` gave it no outputs
     error: InputError | None = None  # its line cannot be read, but the next ones can
+    read_with: tuple[tuple[str, Any], ...] = ()  # as in its `Result`
 
 
 def checksum(source: str, text: str) -> str:
@@ -46,7 +47,8 @@ def from_pair(place: int, pair: Pair) -> Request:
             Target(h.text, h.ids, h.finished, h.group, parts=h.parts) for h in pair.hypotheses
         )
         decoded = pair.prompt, pair.vocabulary, pair.truncated, pair.error
-        return Request(pair.id, place + 1, pair.source, targets, *decoded)
+        read_with = tuple(pair.read_with.items())
+        return Request(pair.id, place + 1, pair.source, targets, *decoded, read_with=read_with)
     if isinstance(pair, tuple | list) and len(pair) == 2 and isinstance(pair[1], Iterable):
         source, texts = pair[0], [pair[1]] if isinstance(pair[1], str) else list(pair[1])
         if all(isinstance(text, str) for text in (source, *texts)):
@@ -113,7 +115,7 @@ def from_list(found: NBestList, source: str | None) -> Request:
                 return Part(text, length)
         raise InputError('its "parts" are not of the kind that decode writes', found.line)
 
-    record = found.parsed
+    record, given = found.parsed, field(found.parsed, "read_with", dict, {})
     return Request(
         id=found.id,
         line=found.line,
@@ -123,4 +125,5 @@ def from_list(found: NBestList, source: str | None) -> Request:
         vocabulary=field(record, "vocabulary", str),
         truncated=field(record, "truncated", bool, False),
         skipped=field(record, "error", str),
+        read_with=tuple((name, field(given, name, kind)) for name, kind in READ_WITH.items()),
     )

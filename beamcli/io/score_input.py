@@ -130,4 +130,4 @@ def _up_to_a_fault(items: Iterable[Item]) -> Iterator[list[Item]]:
 def without_ids(request: Request) -> Request:
     """For a model other than the one that decoded it."""
     targets = tuple(target._replace(ids=None, parts=()) for target in request.targets)
-    return replace(request, targets=targets, prompt=None, vocabulary=None)
+    return replace(request, targets=targets, prompt=None, vocabulary=None, read_with=())

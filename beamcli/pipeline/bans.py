@@ -162,7 +162,7 @@ def gather_bans(model: TextModel, options: DecodeOptions) -> BanBuilder | None:
     for word in words:
         builder.add_word(word)
         # Tokens that are parts of a character have no text, and so no edge so far.
-        ids = model.tokenizer.encode(f" {word}")
+        ids = model.literal.encode(f" {word}")
         if model.targets.text(ids) == word and not builder.strikes(ids):
             builder.add_sequence(ids)
     for ids in sequences:

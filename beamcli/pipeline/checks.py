@@ -39,7 +39,7 @@ class Checks:
     def __init__(self, model: TextModel, options: DecodeOptions, treatment: Treatment) -> None:
         self._losses, self._treatment, metadata = model.losses, treatment, model.metadata
         self._unknown_id, self._ratio = metadata.unknown_id, metadata.length_ratio or 1.0
-        self._tokenizer = model.tokenizer.source
+        self._tokenizer, self._excludes_source = model.tokenizer.source, options.exclude_source
         self._reads_text = options.input_as == "text" and metadata.modality == "text"
         self._end_id, self._is_language_model = metadata.end_id, metadata.is_language_model
 
@@ -61,6 +61,8 @@ class Checks:
             yield "capped"
         if _is_loop(source.sentence_ids, output):
             yield "loop"
+        if self._excludes_source and not output.text and not self._treatment.translates_text:
+            yield "short"
         # A summary or an answer is rightly short, and may rightly copy.
         if not self._treatment.translates_text:
             return

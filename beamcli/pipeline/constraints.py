@@ -51,7 +51,7 @@ class Constraints:
             self.rules.append(self.choices.rule())
         # A language model's text always follows other text: a prefix its prompt, a term a word.
         self._continuations: list[Tokenizer] = []
-        if (after_prompt := model.output_tokenizer(options)) is not model.tokenizer:
+        if (after_prompt := model.output_tokenizer(options)) is not model.literal:
             self._continuations = [after_prompt, Continuation(model.tokenizer, "a")]
         self._term_ids = lru_cache(4096)(self._spell_term)
         if self._glossary:
@@ -82,15 +82,16 @@ class Constraints:
         choices = list(dict.fromkeys(filter(None, [*choices, *((ids,) for ids in source.terms)])))
         terms, places = tuple(chain(*choices)), accumulate(map(len, choices), initial=0)
         heads = tuple(head for head, choice in zip(places, choices, strict=False) for _ in choice)
-        prefix = (
-            unicodedata.normalize("NFC", line.prefix or "").strip(" ")
-            if self._continuations
-            else one_spacing(line.prefix or "")
-        )
+        prefix = unicodedata.normalize("NFC", line.prefix or "")
+        if not self._continuations:  # its tokenizer keeps no other spacing
+            prefix = one_spacing(prefix) + " " * prefix[-1:].isspace()
+        # A space belongs to the token after it.
+        follows_a_space = prefix.endswith(" ") and bool(prefix := prefix[:-1])
         prefix_ids = self._spell("the prefix", prefix, False) if prefix else ()
         source = replace(
             source,
             prefix=prefix_ids,
+            variant=source.variant._replace(follows_a_space=follows_a_space),
             terms=terms,
             heads=heads,
             expected_length=line.expected_length,
@@ -120,7 +121,8 @@ class Constraints:
         is_text = options.input_as == "text"
         text = source.text if is_text else model.targets.text(source.sentence_ids)
         ids = model.output_tokenizer(options).encode(text.strip())
-        copies = [(model.spelling.key(ids), model.metadata.end_id)]
+        # Nothing at all would be no better than the copy.
+        copies = [(model.spelling.key(text), model.metadata.end_id) for text in (ids, [])]
         if options.beam == options.group_count:
             # A lone beam that could not end would write filler, so it must leave at the last word.
             pieces = [model.targets.added_texts[token] for token in ids]

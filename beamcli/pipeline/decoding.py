@@ -6,12 +6,12 @@ from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from beamcli.engine.interface import Capabilities, Outcome, Plan
-from beamcli.errors import InputError, UsageError
+from beamcli.errors import InputError, RunError, UsageError
 from beamcli.options import DecodeInput, DecodeOptions
 from beamcli.pipeline.attempts import Attempt, Reader, Setting, Task
 from beamcli.pipeline.checks import Checks, Faults, in_order
 from beamcli.pipeline.constraints import Constraints
-from beamcli.pipeline.front_end import FrontEnd, Line
+from beamcli.pipeline.front_end import FrontEnd, Line, Ranked
 from beamcli.pipeline.letters import Letters
 from beamcli.pipeline.model import TextModel
 from beamcli.pipeline.passages import Passage
@@ -55,6 +55,7 @@ class Decoding(FrontEnd):
             prompt=model.prompt(options),
             vocabulary=model.tokenizer.fingerprint,
             hypotheses=(EMPTY_HYPOTHESIS,),
+            read_with=model.read_with(options),
         )
 
     def _setting(self, prompt: str) -> Setting:
@@ -87,7 +88,7 @@ class Decoding(FrontEnd):
             line.error = InputError(error.message, line.number)
         return line
 
-    def rank(self, sources: Sequence[Source], outcomes: Sequence[Outcome]) -> Sequence[Outcome]:
+    def rank(self, sources: Sequence[Source], outcomes: Sequence[Outcome]) -> Ranked:
         if sources[0].targets:  # they were only scored
             return outcomes
         pools = [list(map(self._with_text, outcome.hypotheses)) for outcome in outcomes]
@@ -95,8 +96,10 @@ class Decoding(FrontEnd):
             if text := source.stored_output:  # with whatever the vocabulary cannot spell
                 pool[:] = [replace(pool[0], text=text, finished=True)]
         lists = select([source.text for source in sources], pools, self._reranker, self._options)
-        pairs = zip(outcomes, lists, strict=True)
-        return [outcome._replace(hypotheses=chosen) for outcome, chosen in pairs]
+        return [
+            chosen if isinstance(chosen, RunError) else outcome._replace(hypotheses=chosen)
+            for outcome, chosen in zip(outcomes, lists, strict=True)
+        ]
 
     def _with_text(self, found: Hypothesis) -> Hypothesis:
         search, choices, is_text = (

@@ -6,9 +6,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from beamcli.engine.interface import Outcome, Plan
-from beamcli.errors import BeamcliError
+from beamcli.errors import BeamcliError, RunError
 from beamcli.results import Result
 from beamcli.text.sources import Source
+
+Ranked = Sequence[Outcome | RunError]
 
 
 @dataclass
@@ -40,7 +42,7 @@ class FrontEnd(ABC):
     def read(self, item: Any, line_id: int) -> Line:
         """A bad item gives a line with an error."""
 
-    def rank(self, sources: Sequence[Source], outcomes: Sequence[Outcome]) -> Sequence[Outcome]:
+    def rank(self, sources: Sequence[Source], outcomes: Sequence[Outcome]) -> Ranked:
         """One batch's lists, as the user is to get them."""
         return outcomes
 

@@ -13,6 +13,8 @@ from beamcli.declaration import as_flags, flag_name, without
 from beamcli.errors import ModelError, UsageError
 from beamcli.options import LANGUAGE_MODEL_CAP, DecodeOptions
 from beamcli.pipeline.media import MediaEncoder
+from beamcli.results import READ_WITH
+from beamcli.search.rules import AfterPrefix
 from beamcli.search.spelling import Spelling
 from beamcli.store.metadata import Metadata
 from beamcli.text.languages import Languages, closest_code, languages_in, name_of, short_code
@@ -29,7 +31,7 @@ from beamcli.text.templates import (
     unescaped,
 )
 from beamcli.text.tidying import NOT_TEXT
-from beamcli.text.tokenizers import Tokenizer, spelt
+from beamcli.text.tokenizers import Literal, Tokenizer, spelt
 
 log = logging.getLogger(__name__)
 
@@ -66,8 +68,9 @@ class TextModel:
             max_source_length=min(member.max_source_length for member in each),
             max_target_length=min(member.max_target_length for member in each),
         )
-        self.targets = TargetDecoder(self.tokenizer, first.silent_ids, first.is_language_model)
-        self.losses = Losses(self.tokenizer.source)
+        self.literal = Literal(self.tokenizer, first.silent_ids)  # for users' text
+        self.targets = TargetDecoder(self.literal, first.silent_ids, first.is_language_model)
+        self.losses = Losses(self.literal.source)
         # As in opus-mt-en-de, whose files do not say what it translates
         named = _PAIR_IN_NAME.search(first.name) or _PAIR_IN_NAME.search(first_name)
         self.named_pair: Languages = (named[1], named[2]) if named else (None, None)
@@ -86,6 +89,18 @@ class TextModel:
     def markup_ids(self) -> frozenset[int]:
         texts = enumerate(self.targets.added_texts)
         return frozenset(token for token, text in texts if SYNTAX.search(text))
+
+    @cached_property
+    def space_after_prefix(self) -> AfterPrefix:
+        import numpy as np  # too slow an import for every run
+
+        is_spaced = np.array([text.startswith(" ") for text in self.targets.added_texts])
+        return AfterPrefix(~is_spaced if is_spaced.any() else is_spaced)
+
+    def read_with(self, options: DecodeOptions) -> dict[str, Any]:
+        """The options besides the prompt that decide what the model reads, as far as given."""
+        given = ((name, getattr(options, name)) for name in READ_WITH)
+        return {name: value for name, value in given if value is not None}
 
     def prompt(self, options: DecodeOptions) -> str:
         """The user's, or else the one that the model lists for the languages that are asked for."""
@@ -199,7 +214,9 @@ class TextModel:
         normalise = self.losses.with_plain_typography if is_plain else str
         arguments = tokenizer, prompt, before, after, marks, limit, options.truncate, normalise
         if template is None:
-            return SourceEncoder(*arguments)
+            return SourceEncoder(
+                *arguments, special_ids=metadata.silent_ids * (options.input_as == "text")
+            )
         start_id = metadata.start_id if metadata.is_language_model else None
         return TemplateEncoder(template, start_id, *arguments)
 
@@ -207,9 +224,9 @@ class TextModel:
         """For text that a user gives as an output."""
         if self.metadata.modality != "text":
             last = self.metadata.config.get("prompt_end")
-            return Continuation(self.tokenizer, last) if last else self.tokenizer
+            return Continuation(self.tokenizer, last) if last else self.literal
         if not self.metadata.is_language_model or not (template := self.template(options)):
-            return self.tokenizer
+            return self.literal
         filled = template.frame.replace(
             SOURCE, "a" if has_source else self.prompt(options).rstrip(" ")
         )

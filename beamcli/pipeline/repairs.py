@@ -4,12 +4,18 @@ from beamcli.errors import InputError
 from beamcli.pipeline.attempts import Attempt, Reader, Task
 from beamcli.pipeline.checks import Faults
 from beamcli.pipeline.grounding import checked_for_invention
+from beamcli.pipeline.lists import filled
 from beamcli.pipeline.remedies import GRAVE, REMEDIES, copied_words
 from beamcli.pipeline.reranking import shortlist
 from beamcli.pipeline.rounds import Rounds
 
 
 def repaired(reader: Reader, task: Task) -> Rounds[Attempt]:
+    best = yield from _with_its_best_output(reader, task)
+    return (yield from filled(reader, best)) if reader.setting.treatment.fills_lists else best
+
+
+def _with_its_best_output(reader: Reader, task: Task) -> Rounds[Attempt]:
     first = yield from reader.attempt(task)
     if "hallucination" in reader.setting.treatment.repairs:
         first = yield from checked_for_invention(reader, first)

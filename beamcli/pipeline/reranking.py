@@ -1,14 +1,14 @@
 """From a search's pool of hypotheses to the list that a user gets."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import Any
 
 from beamcli.errors import RunError
 from beamcli.options import DecodeOptions
-from beamcli.plugins import describe, instantiate, is_plugin, resolve, running_plugins
+from beamcli.plugins import PluginError, describe, instantiate, is_plugin, resolve, running_plugins
 from beamcli.results import EMPTY_HYPOTHESIS, Hypothesis
 
 Pools = list[list[Hypothesis]]
@@ -39,28 +39,45 @@ _made_once = cache(instantiate)  # it may load a model, and a sweep asks for eac
 
 def select(
     sources: list[str], pools: Pools, reranker: Reranker | None, options: DecodeOptions
-) -> Pools:
+) -> list[list[Hypothesis] | RunError]:
     if options.exclude_source:  # the length cap or a prefix can overrule the search's own rule
         pools = [_without_copies(*pair) for pair in zip(sources, pools, strict=True)]
-    if reranker is not None:
+    ranked = pools if reranker is None else _reranked(sources, pools, reranker, options)
+    return [pool if isinstance(pool, RunError) else shortlist(pool, options) for pool in ranked]
+
+
+def _reranked(
+    sources: list[str], pools: Pools, reranker: Reranker, options: DecodeOptions
+) -> Sequence[list[Hypothesis] | RunError]:
+    """If it fails, it is asked for each half, so that only the lines at fault are lost."""
+    try:
         with running_plugins():
             answer = reranker(sources, list(map(list, pools)))
-        try:
-            pools = [_rescored(*pair) for pair in zip(pools, answer, strict=True)]
-        except (TypeError, ValueError) as error:
-            problem = f"{describe(options.select)} must give a finite number for each hypothesis"
-            raise RunError(f"{problem}, in a list for each source ({error})") from error
-    return [shortlist(pool, options) for pool in pools]
+            answer = list(answer) if isinstance(answer, Iterator) else answer
+        return [_rescored(*pair) for pair in zip(pools, answer, strict=True)]
+    except PluginError as error:
+        failure = error.message
+    except (TypeError, ValueError) as error:
+        problem = f"{describe(options.select)} must give a finite number for each hypothesis"
+        failure = f"{problem}, in a list for each source ({error})"
+    if not (half := len(sources) // 2):
+        return [RunError(failure)]
+    parts = slice(half), slice(half, None)
+    return [pool for at in parts for pool in _reranked(sources[at], pools[at], reranker, options)]
 
 
 def shortlist(pool: list[Hypothesis], options: DecodeOptions) -> list[Hypothesis]:
+    return eligible(pool, options)[: options.n_best]
+
+
+def eligible(pool: list[Hypothesis], options: DecodeOptions) -> list[Hypothesis]:
     if options.distinct:  # after reranking, where a repeated text rightly has more votes
         pool = _distinct(pool)
     if options.margin is not None:
         means = [found.logprob / max(found.length, 1) for found in pool]
         floor = means[0] - options.margin
         pool = [found for found, mean in zip(pool, means, strict=True) if mean >= floor]
-    return pool[: options.n_best]
+    return pool
 
 
 def by_consensus(sources: list[str], pools: Pools) -> list[list[float]]:

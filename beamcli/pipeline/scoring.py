@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import lru_cache
 from itertools import islice
+from typing import Any
 
 from beamcli.engine.interface import Capabilities
 from beamcli.errors import InputError, UsageError
@@ -31,12 +32,12 @@ class Scoring(FrontEnd):
         )
         self.plan = replace(make_plan(options, model, engine), rows=SCORING_ROWS)
         self._texts, self._encoders = model.target_decoder(options), lru_cache(16)(self._prepare)
-        self._encoders(model.prompt(options), False, True)
+        self._encoders(model.prompt(options), False, True, ())
 
     def _prepare(
-        self, prompt: str, is_cut: bool, has_source: bool
+        self, prompt: str, is_cut: bool, has_source: bool, read_with: tuple[tuple[str, Any], ...]
     ) -> tuple[SourceEncoder, TargetEncoder]:
-        options = self._model.with_prompt(self._options, prompt)
+        options = replace(self._model.with_prompt(self._options, prompt), **dict(read_with))
         if not (
             has_source or prompt or options.template or options.chat or options.system is not None
         ):
@@ -53,6 +54,7 @@ class Scoring(FrontEnd):
         prompt = self._model.prompt(self._options)
         if self._options.prompt is None and request.prompt is not None:
             prompt = request.prompt
+        own = {name: value for name, value in request.read_with if value is not None}
         blank = Result(
             id=request.id,
             source=NOT_TEXT.sub("\ufffd", request.source),
@@ -60,6 +62,7 @@ class Scoring(FrontEnd):
             vocabulary=self._model.tokenizer.fingerprint,
             hypotheses=(EMPTY_HYPOTHESIS,) * len(targets),
             error=request.skipped,
+            read_with=own | self._model.read_with(self._options),
         )
         line = Line(request.line, blank, error=request.error)
         has_text = request.source.strip() or any(t.text.strip() or t.ids for t in targets)
@@ -73,7 +76,8 @@ class Scoring(FrontEnd):
 
     def _scored(self, line: Line, request: Request, prompt: str) -> Rounds[Result]:
         """A target that was decoded in parts is scored in those, each under its own source."""
-        encoder, encoding = self._encoders(prompt, request.truncated, bool(request.source.strip()))
+        read_with, has_source = tuple(line.result.read_with.items()), bool(request.source.strip())
+        encoder, encoding = self._encoders(prompt, request.truncated, has_source, read_with)
         sources, targets = dict[str, Source](), dict[str, list[list[int]]]()
         places: list[list[tuple[str, int, bool]]] = []  # each part's source, rank there and cut
         for target in request.targets:

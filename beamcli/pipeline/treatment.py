@@ -87,6 +87,12 @@ class Treatment:
             codes |= {"unknown-output", "number", "copy", "short"}
         return frozenset(codes | ({"hallucination"} if self.translates_text else set()))
 
+    @cached_property
+    def fills_lists(self) -> bool:
+        options = self._options
+        is_list = options.distinct and options.n_best > 1 and options.select == "best"
+        return is_list and options.strategy == "diverse" and bool(self.repairs)
+
     def _unless_given(self, given: bool | None) -> bool:
         if given is not None:
             return given

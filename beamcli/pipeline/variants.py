@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import cached_property, lru_cache
 
 from beamcli.engine.interface import Plan
+from beamcli.options import DecodeOptions
 from beamcli.pipeline.model import TextModel
 from beamcli.search.matches import Matches
 from beamcli.search.rules import Guards, MinLength, NoRepeatNgram, Rule
@@ -13,6 +14,7 @@ from beamcli.text.sources import Source, Variant
 # Targets are scored in batches the size of this beam's: large enough for efficient products, and
 # small enough that little is padding and the workers finish together.
 SCORING_ROWS = 14
+_OF_ANY_STRATEGY = ("min_length", "max_length", "batch_size")  # and read by the engine
 
 
 class Variants:
@@ -49,6 +51,10 @@ class Variants:
             rules = [rule for rule in rules if not isinstance(rule, MinLength)]
             rules += [MinLength(least)] if least else []
         rules += [NoRepeatNgram(variant.no_repeat_ngram)] if variant.no_repeat_ngram else []
+        rules += [self._model.space_after_prefix] if variant.follows_a_space else []
+        if variant.is_beam_search:
+            options = DecodeOptions(**{name: getattr(options, name) for name in _OF_ANY_STRATEGY})
+            search = replace(search, groups=1, spelling=self._model.spelling)
         rules += [Matches()] * has_matches + [Guards()] * has_guards
         forbidden = set(search.forbidden_ids)
         forbidden |= self._model.markup_ids if variant.avoids_markup else set()

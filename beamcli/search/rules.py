@@ -293,6 +293,17 @@ class StopTexts(Tabled):
         return Compiled("stop-texts", self._arrays[0].shape[1:], self._arrays)
 
 
+class AfterPrefix(Tabled, HardRule):
+    """Its table [V] marks the tokens that may not be the first after a sentence's prefix."""
+
+    def forbidden(self, step: RuleStep) -> Tensor:
+        is_next = (step.sentences.prefixes != NO_TOKEN).sum(1, keepdim=True) == step.position
+        return is_next & self._tables[0].bool()
+
+    def _compiled(self) -> Compiled:
+        return Compiled("after-prefix", self._arrays[0].shape, self._arrays)
+
+
 @dataclass(frozen=True)
 class Guards(HardRule):
     """A sentence's guard (a, b) lets token a come once, and only after b if b is a token."""

@@ -22,6 +22,7 @@ from beamcli.search.terms import Terms
 # A beam of 1 has no spare hypothesis in which to try a term. It starts one when the model rates
 # that within so many nats of its own choice.
 _LONE_MARGIN = 3.0
+_LEAST_MASK = 5  # so many zeros and ones are no list of ids
 
 
 class _Rows(NamedTuple):
@@ -78,9 +79,7 @@ class Steering:
 
         scores.index_fill_(1, self._forbidden, -math.inf)
         hard = [
-            (rule, _tensor_from(rule, rule.forbidden(step)))
-            for rule, step in steps
-            if isinstance(rule, HardRule)
+            (rule, _forbidden_by(rule, step)) for rule, step in steps if isinstance(rule, HardRule)
         ]
         held_back = None
         if self.terms is None:
@@ -210,6 +209,21 @@ def _tensor_from(rule: Rule, answer: object) -> Tensor:
     if not isinstance(answer, Tensor):
         raise TypeError(f"{type(rule).__name__} returned {type(answer).__name__}, not a tensor")
     return answer
+
+
+def _forbidden_by(rule: HardRule, step: RuleStep) -> Tensor:
+    answer = _tensor_from(rule, rule.forbidden(step))
+    if answer.dtype == torch.bool or type(rule).__module__.startswith("beamcli."):
+        return answer
+    is_wide = answer.dim() and answer.size(-1) >= _LEAST_MASK
+    if (answer.is_floating_point() and answer.numel()) or (
+        is_wide and (answer == answer.bool()).all()
+    ):
+        raise TypeError(
+            f"{type(rule).__name__} returned a mask of numbers, or floats; return token ids as "
+            "integers, or make it a mask with .bool()"
+        )
+    return answer.long()
 
 
 def _adjusted(scores: Tensor, steps: list[tuple[Rule, RuleStep]]) -> Tensor:

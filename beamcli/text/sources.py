@@ -1,14 +1,14 @@
 """From an input line to the token ids that the encoder reads."""
 
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from beamcli.errors import InputError, UsageError
 from beamcli.results import Match
 from beamcli.text.tidying import MAX_LINE_CHARACTERS, NOT_TEXT, NOT_TEXT_ADVICE
-from beamcli.text.tokenizers import Tokenizer
+from beamcli.text.tokenizers import Literal, Tokenizer
 
 
 class Media(NamedTuple):
@@ -22,6 +22,8 @@ class Variant(NamedTuple):
 
     avoids_markup: bool = False  # so that it invents no placeholder or tag
     avoids_unknown: bool = False
+    is_beam_search: bool = False  # for distinct outputs, in place of a diverse one
+    follows_a_space: bool = False  # its prefix ends in one, so the next token must begin with it
     no_repeat_ngram: int | None = None
     prune: float | None = None
     limits: tuple[int | None, int | None] | None = None  # in place of the least and most tokens
@@ -81,10 +83,13 @@ class SourceEncoder:
         limit: int,
         truncate: bool,
         normalise: Callable[[str], str] = str,
+        special_ids: Iterable[
+            int
+        ] = (),  # whose names are only text in a line, unlike in the prompt
     ) -> None:
         if NOT_TEXT.search(prompt):
             raise UsageError("--prompt is not valid text; check your terminal's encoding")
-        self._tokenizer = tokenizer
+        self._tokenizer, self._literal = tokenizer, Literal(tokenizer, special_ids)
         self._prompt = unicodedata.normalize("NFC", prompt)
         self._before, self._after, self._marks = before, after, marks
         self._limit = limit
@@ -114,6 +119,9 @@ class SourceEncoder:
         # Encoded together, as in training: a token may span the join.
         ids = self._tokenizer.encode(self._prompt + sentence) if self._prompt else line_ids
         is_marked = bool(line_ids) and line_ids[0] in self._marks
+        if self._literal.has_names(sentence, line_ids[is_marked:]):
+            line_ids, is_marked = self._tokenizer.encode_plain(sentence), False
+            ids = self._tokenizer.encode(self._prompt.rstrip()) + line_ids
         ids = [mark for mark in self._before if not (is_marked and mark in self._marks)] + ids
         count = len(ids) + len(self._after)
         if not count:

@@ -267,6 +267,9 @@ class TokenizerPair(Tokenizer):
     def encode(self, text: str) -> list[int]:
         return self._target.encode(text)
 
+    def encode_plain(self, text: str) -> list[int]:
+        return self._target.encode_plain(text)
+
     def decode(self, ids: Sequence[int]) -> str:
         return self._target.decode(ids)
 
@@ -286,6 +289,43 @@ def _packed(tokenizer: Tokenizer) -> tuple[str, str]:
 
 def _unpacked(file_name: str, data: str) -> Tokenizer:
     return TOKENIZERS[file_name](base64.b64decode(data))
+
+
+class Literal(Tokenizer):
+    """For a user's text, in which the name of one of these special tokens is only text."""
+
+    def __init__(self, tokenizer: Tokenizer, special_ids: Iterable[int]) -> None:
+        super().__init__(tokenizer.data)
+        self._tokenizer, self._special_ids = tokenizer, frozenset(special_ids)
+
+    @cached_property
+    def source(self) -> "Literal":
+        return Literal(self._tokenizer.source, self._special_ids)
+
+    @cached_property
+    def size(self) -> int:
+        return self._tokenizer.size
+
+    @cached_property
+    def _pieces(self) -> list[str]:
+        return self._tokenizer.pieces()
+
+    def has_names(self, text: str, ids: Iterable[int]) -> bool:
+        """Whether some of these, its tokens, are special ones that it names."""
+        return any(self._pieces[token] in text for token in self._special_ids.intersection(ids))
+
+    def encode(self, text: str) -> list[int]:
+        ids = self._tokenizer.encode(text)
+        return self._tokenizer.encode_plain(text) if self.has_names(text, ids) else ids
+
+    def encode_all(self, texts: Sequence[str]) -> list[list[int]]:
+        return self._tokenizer.encode_all(texts)
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return self._tokenizer.decode(ids)
+
+    def pieces(self) -> list[str]:
+        return self._pieces
 
 
 class _Tokenised(Tokenizer):

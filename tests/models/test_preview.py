@@ -39,7 +39,10 @@ def test_no_cache_thread_or_neighbour_changes_an_output(monkeypatch, tmp_path):
     assert found[0] == found[1] == found[2] != full
     assert [result.text for result in found[0]] == [result.text for result in full]
     steered = beamcli.DecodeInput("Hello.", prefix="Guten")
-    assert list(decoder.decode([*lines, steered], options))[:2] == found[0]
+    *others, own = decoder.decode([*lines, steered], options)
+    assert others == found[0]
+    exact = next(beamcli.load(device="cpu", dtype="int8").decode([steered], options))
+    assert own.hypotheses == exact.hypotheses
 
     (path,) = tmp_path.glob("b/*-preview-*")
     whole = path.read_bytes()

@@ -98,6 +98,9 @@ static void apply(Row row, const Rule *rule) {
     int64_t number = rule->numbers[0];
     if (rule->kind == MIN_LENGTH && row.length + 1 < number) strike(row, row.search->settings->end_id);
     if (rule->kind == NOT_FIRST && row.length == 0) strike(row, number);
+    if (rule->kind == AFTER_PREFIX && row.length == row.search->prefix.count)
+        for (int64_t token = 0; token < number; token++)
+            if (((const bool *)rule->tables[0])[token]) strike(row, token);
     if (rule->kind == GUARDS) strike_guarded(row, row.search->guards);
     if (rule->kind == BANS) strike_bans(row, rule);
     if (rule->kind == CHOICES) strike_all_but_choices(row, rule);
