@@ -244,7 +244,7 @@ class DecodeOptions(Options):
     rule: Sequence[str | Any] | None = option(
         None, "Your own rule on the next token, as pkg.module:Name. Repeat the flag for more.",
         STEERING, metavar="NAME", takes_objects=True)
-    file_encoding: str = "utf-8"  # of the files above; commands take it from --encoding
+    file_encoding: str = "utf-8"  # of the files above, unless they state their own. It has no flag
     prompt: str | None = option(
         None, 'Text to put before each source, such as "translate English to German: " for T5.',
         MODEL)

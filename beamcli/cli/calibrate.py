@@ -51,7 +51,6 @@ def calibrate(
     sources, references = read_parallel(source, ref, encoding, long_sources=True)
     check_output(output, in_use)
     settings: Any = search | where | {"max_lines": max_lines, "tokenize": tokenize}
-    settings["encoding"] = encoding
     with call.progress() as bar, lines_of(input_name(source)):
         report = beamcli.calibrate(
             model, sources, references, output, **settings, progress=bar.update

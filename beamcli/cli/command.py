@@ -22,10 +22,14 @@ from beamcli.cli.progress import ProgressBar
 from beamcli.cli.reporting import on_terminal, reporting
 from beamcli.declaration import GENERAL, GROUPS, flag_name, given_files
 from beamcli.errors import UsageError
+from beamcli.io.locks import claimed
+from beamcli.io.output import InUse, refuse_overwriting
 from beamcli.options import DEFAULT_MODEL, MODEL_VARIABLE, DecodeOptions, ModelOptions
 from beamcli.store.metadata import EXPORTED_VERSION
 
 _FEW = 15  # options that need no groups
+_READ = {"config": "config file", "tokenizer": "tokenizer"}
+_WRITTEN = ("output", "junit", "plot", "html", "answers")
 
 
 class Call:
@@ -69,11 +73,20 @@ class Call:
             gc.unfreeze()  # or their bindings report leaks at exit
         return self._context.with_resource(decoder)
 
-    def with_files(self, options: DecodeOptions, encoding: str) -> DecodeOptions:
-        """In the input's encoding, and with a copy of each pipe, which can be read only once."""
+    def guard(self, outputs: Collection[str]) -> None:
+        """No output may replace a file that only the command line knows. `outputs` are claimed."""
+        given = self._context.params
+        in_use: InUse = {Path(given[name]): role for name, role in _READ.items() if given.get(name)}
+        for name in _WRITTEN:
+            if given.get(name) or name == "output":
+                refuse_overwriting(given.get(name), in_use)
+        paths = (given[name] for name in outputs if given.get(name))
+        for path in {os.path.realpath(path): path for path in paths}.values():
+            self._context.with_resource(claimed(path))
+
+    def with_files(self, options: DecodeOptions) -> DecodeOptions:
+        """With a copy of each pipe, which can be read only once."""
         changes: dict[str, Any] = {}
-        if options.glossary or options.ban_file or options.translation_memory:
-            changes["file_encoding"] = encoding
         for name, path in given_files(options).items():
             if Path(path).is_fifo():
                 folder = self._context.with_resource(TemporaryDirectory(prefix="beamcli-"))
@@ -108,6 +121,8 @@ def as_command(function: Callable[..., None]) -> Callable[..., None]:
             singles = {
                 entry.name: given[entry.name] for entry in declared if entry.name not in records
             }
+            # A job claims its own output, since Python can run it too.
+            call.guard([name for name in _WRITTEN if name != "output" or name in singles])
             function(call, **records, **singles)
 
     first = inspect.Parameter("context", inspect.Parameter.KEYWORD_ONLY, annotation=Context)
@@ -120,11 +135,6 @@ def as_command(function: Callable[..., None]) -> Callable[..., None]:
 
 class Command(TyperCommand):
     """Its --help has the options in groups, and its epilog's lines as examples."""
-
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        # --config is read before the other flags have their values, but needs --encoding.
-        ctx.meta["typed"] = self.make_parser(ctx).parse_args(list(args))[0]
-        return super().parse_args(ctx, args)
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
         parameters = self.get_params(ctx)

@@ -10,8 +10,8 @@ from typer import BadParameter, Context, Option
 from beamcli.cli.reporting import reporting
 from beamcli.declaration import GENERAL
 from beamcli.errors import UsageError
-from beamcli.io.lines import check_encoding
-from beamcli.text.tidying import NOT_TEXT, NOT_TEXT_ADVICE
+from beamcli.io.encodings import SAVE_AS_UTF8, stated_encoding
+from beamcli.text.tidying import NOT_TEXT
 
 _MAX_BYTES = 1 << 20
 # A sweep of the one setting that a file pins for all commands.
@@ -24,7 +24,7 @@ def _load(context: Context, path: Path | None) -> Path | None:
     if path is not None:
         with reporting(quiet=False):
             try:
-                document = _read(path, context.meta["typed"].get("encoding", "utf-8"))
+                document = _read(path)
                 context.default_map = _defaults(context, document, path.parent)
             except UsageError as error:
                 raise UsageError(f"{path}: {error}") from None
@@ -37,25 +37,22 @@ Config = Annotated[
 ]
 
 
-def _read(path: Path, encoding: str) -> dict[str, Any]:
+def _read(path: Path) -> dict[str, Any]:
     import tomllib
 
-    check_encoding(encoding)
     try:
         with path.open("rb") as file:
             data = file.read(_MAX_BYTES + 1)
         if len(data) > _MAX_BYTES:
             raise UsageError("is over the limit of 1 MiB for a config file")
-        # --encoding may be meant for the corpus alone, beside a config in TOML's own UTF-8.
-        is_utf8 = not NOT_TEXT.search(data.decode("utf-8", "surrogateescape"))
-        text = data.decode("utf-8" if is_utf8 else encoding)
+        text = data.decode(stated_encoding(data) or "utf-8")
         if NOT_TEXT.search(text):
             raise UnicodeError
         return tomllib.loads(text.removeprefix("\ufeff"))
     except OSError as error:
         raise UsageError(f"cannot be read: {error.strerror}") from error
     except UnicodeError:
-        raise UsageError(NOT_TEXT_ADVICE) from None
+        raise UsageError(SAVE_AS_UTF8) from None
     except (ValueError, RecursionError) as error:
         raise UsageError(f"is not valid TOML: {error}") from None
 

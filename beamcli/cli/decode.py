@@ -26,7 +26,7 @@ def decode(
     call: Call, job: DecodeJob, where: ModelOptions, options: DecodeOptions, config: Config = None
 ) -> None:
     """Decode sentences, one per line, and print their outputs in the same order."""
-    decoder, options = settled_search(call, where, options, job.encoding, job.check)
+    decoder, options = settled_search(call, where, options, job.check)
     with call.progress(not (is_standard(job.file) and os.isatty(0))) as bar:  # not over typing
         decode_file(decoder, job, options, bar)
 
@@ -35,11 +35,10 @@ def settled_search(
     call: Call,
     where: ModelOptions,
     options: DecodeOptions,
-    encoding: str,
     check: Callable[[], object] = lambda: None,
 ) -> tuple[Decoder, DecodeOptions]:
     """Load the model, and apply --recommended and --fast. What needs no model is checked first."""
-    options = call.with_files(options, encoding)
+    options = call.with_files(options)
     if not options.recommended:  # which may choose the strategy
         options = only_relevant(options, options.method, call.pinned)
     check()

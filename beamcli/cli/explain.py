@@ -32,13 +32,13 @@ def explain(
     format: Literal["tree", "json"] = option(
         "tree", "The output format.", FILES, names=("--format", "-f")
     ),
-    encoding: str = flags.ENCODING,
+    encoding: str = flags.IDLE_ENCODING,
     config: Config = None,
 ) -> None:
     """Show one sentence's search step by step, and why it chose its output."""
     if html is not None and is_standard(html):
         raise UsageError("--html needs a file, since the tree goes to stdout")
-    decoder, options = settled_search(call, where, options, encoding)
+    decoder, options = settled_search(call, where, options)
     in_use = files_read(decoder, options)
     if decoder.pipeline.model.metadata.modality != "text":
         in_use[Path(source)] = "input"

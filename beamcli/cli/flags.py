@@ -26,6 +26,9 @@ from beamcli.search.methods import METHODS
 
 # The flags that several commands have outside any record
 INPUT, OUTPUT, ENCODING = (same_option(Job, name) for name in ("file", "output", "encoding"))
+IDLE_ENCODING = option(
+    "utf-8", "Has no effect, since this command has no input file.", FILES, metavar="NAME"
+)
 REFERENCES = "A file with a reference for each source. Repeat the flag for several references."
 TOKENIZE = option(
     DEFAULT_TOKENIZE, "sacrebleu's tokenizer for BLEU, such as zh, intl or char.", metavar="NAME"

@@ -52,6 +52,7 @@ def score(
     check_choice("--format with --summary", job.format, get_args(ReportFormat))
     format, job = cast(ReportFormat, job.format or "table"), without(job, ["format", "resume"])
     in_use = job.check()
+    call.guard(["output"])
     gate = gating.start(call, gates, ScoreSummary, in_use, job.output)
     decoder = call.load(where)
     check_output(job.output, in_use := in_use | files_read(decoder, options))

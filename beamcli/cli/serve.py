@@ -17,9 +17,9 @@ def serve(
     server: ServerOptions,
     where: ModelOptions,
     options: Annotated[DecodeOptions, Flags(DecodeOptions, but=["on_error"])],
-    encoding: str = flags.ENCODING,
+    encoding: str = flags.IDLE_ENCODING,
     config: Config = None,
 ) -> None:
     """Keep a model loaded behind an HTTP API and a web page. Search flags set its defaults."""
     with listen(server) as listener:  # before the wait for the model
-        serve_on(listener, server, *settled_search(call, where, options, encoding))
+        serve_on(listener, server, *settled_search(call, where, options))

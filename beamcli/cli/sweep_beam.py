@@ -64,7 +64,7 @@ def sweep_beam(
 ) -> None:
     """Compare quality, length, diversity and speed over beams, methods and strategies."""
     grid, decoder = Grid.of(lists, call.pinned), None  # so that bad lists are refused at once
-    options, metrics = call.with_files(options, encoding), list(metric or ())
+    options, metrics = call.with_files(options), list(metric or ())
     if "rouge" not in metrics and any(limit.startswith("min_rouge") for limit in gates.limits):
         metrics.append("rouge")
     settle = partial(settled, given=call.given, pinned=call.pinned, is_gated=bool(gates))

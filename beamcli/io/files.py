@@ -25,6 +25,19 @@ def content_hash(path: str | os.PathLike[str]) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()[:12]
 
 
+class ListedFiles:
+    """A running hash of the files that an input's lines name. It is empty until one is added."""
+
+    def __init__(self) -> None:
+        self.hash = ""
+
+    def add(self, path: str) -> None:
+        content = "unreadable"
+        with suppress(OSError):  # its reader says what is wrong
+            content = content_hash(path) if os.path.isfile(path) else content
+        self.hash = hashlib.sha256(f"{self.hash} {content}".encode()).hexdigest()[:16]
+
+
 def version(path: str) -> object:
     """Changes when the file does."""
     with suppress(OSError):  # its reader says what is wrong

@@ -1,55 +1,74 @@
 """The files that steer a search: a glossary, and a list of banned words."""
 
+import logging
 import os
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 
+from beamcli.io.columns import find_columns
 from beamcli.io.inputs import InputFile
+from beamcli.io.sheets import is_csv, read_rows, unquoted
+from beamcli.text.languages import Languages
 from beamcli.text.words import boundaries, one_spacing
 
+log = logging.getLogger(__name__)
+
 MAX_ENTRIES, MAX_ALTERNATIVES = 1_000_000, 32
-_QUOTED = re.compile(r'"((?:[^"]|"")*)"')  # as a spreadsheet saves a cell
+_TITLES = {"choice", "label", "option", "class", "category", "ban", "banned word", "word", "term"}
 
 
 def read_words(path: str | os.PathLike[str], encoding: str) -> list[str]:
-    return [_cell(line) for _, line in entries(InputFile(path, encoding))]
+    file, words = InputFile(path, encoding, is_input=False), list[str]()
+    for number, cells in read_rows(file, MAX_ENTRIES):
+        if len(filled := list(filter(None, cells))) > 1:
+            raise file.error(
+                f"has {len(filled)} columns, but this list takes one entry on each line; save "
+                "only the column that you mean",
+                number,
+            )
+        words.append(_text(file, filled[0]))
+    if len(words) > 1 and _TITLES & {words[0].lower(), words[0].lower().removesuffix("s")}:
+        log.warning("%s: %r counts as an entry; delete it if it is a header", file.name, words[0])
+    return words
 
 
-def _cell(text: str) -> str:
-    return one_spacing(unquoted(text))
+def _text(file: InputFile, cell: str) -> str:
+    return one_spacing(cell if is_csv(file) else unquoted(cell))
 
 
-def unquoted(cell: str) -> str:
-    quoted = _QUOTED.fullmatch(cell.strip())
-    return quoted[1].replace('""', '"') if quoted else cell
-
-
-def entries(file: InputFile, limit: int = MAX_ENTRIES) -> Iterator[tuple[int, str]]:
-    """The lines that are not blank, with their numbers."""
-    for number, line in enumerate(file.lines(), 1):
-        if number > limit:
-            raise file.error(f"is over the limit of {limit:,} lines", None)
-        if "\r" in line:
-            raise file.error("has a lone carriage return; save it with LF or CRLF ends", number)
-        if line.strip():
-            yield number, line
+def _entries(file: InputFile, languages: Languages) -> Iterator[tuple[int, str, str]]:
+    rows = read_rows(file, MAX_ENTRIES)
+    columns = find_columns(file, rows, languages)
+    for number, cells in (row for row in rows if row[1] != columns.header):
+        source, target = (_text(file, cell) for cell in columns.of(cells))
+        if not (source and target):
+            raise file.error(
+                "an entry is a source term, one tab, and its target term. Only a file whose name "
+                "ends in .csv is read as CSV",
+                number,
+            )
+        if len(cells) > len(columns.header or range(columns.target + 1)):  # a note, or a target?
+            raise file.error(
+                f"has {len(cells)} columns; give each target its own line, or name the columns in "
+                "a first row such as source, target, note",
+                number,
+            )
+        yield number, source, target
 
 
 class Glossary:
     """Lines of source term<TAB>target term. A source term on several lines has alternatives."""
 
-    def __init__(self, path: str | os.PathLike[str], encoding: str) -> None:
-        file = InputFile(path, encoding)
+    def __init__(
+        self, path: str | os.PathLike[str], encoding: str, languages: Languages = (None, None)
+    ) -> None:
+        file = InputFile(path, encoding, is_input=False)
+        self._may_be_swapped = True  # until a source term is found
         self.name, self.lines = file.name, dict[str, int]()  # where each target is first
         # By the source in lower case, then in its own
         self._targets: dict[str, dict[str, tuple[str, ...]]] = defaultdict(dict)
         lengths: dict[str, set[int]] = defaultdict(set)
-        for number, line in entries(file):
-            fields = [_cell(field) for field in line.rstrip().split("\t")]
-            if len(fields) != 2 or not all(fields):
-                raise file.error("an entry is a source term, one tab, and its target term", number)
-            source, target = fields
+        for number, source, target in _entries(file, languages):
             self.lines.setdefault(target, number)
             by_case = self._targets[key := source.lower()]
             if target not in (known := by_case.get(source, ())):
@@ -70,4 +89,17 @@ class Glossary:
                     terms.append(by_case.get(text[start:end], next(iter(by_case.values()))))
                     taken = end
                     break
+        if self._may_be_swapped:
+            self._may_be_swapped = not (terms or self._warn_of_target(text, list(places)))
         return terms
+
+    def _warn_of_target(self, text: str, places: list[int]) -> bool:
+        spans = (text[start:end] for n, start in enumerate(places) for end in places[n : n + 8])
+        if found := next((span for span in spans if len(span) > 2 and span in self.lines), None):
+            log.warning(
+                "%s: the input has the target term %r, and so far no source term. If the columns "
+                "are swapped, put the source terms first",
+                self.name,
+                found,
+            )
+        return bool(found)

@@ -10,7 +10,8 @@ from itertools import count
 
 from beamcli.declaration import Name
 from beamcli.errors import InputError
-from beamcli.io.lines import check_encoding, open_file, read_windows
+from beamcli.io.encodings import DECLARATIONS, SAVE_AS_UTF8, check_encoding
+from beamcli.io.lines import open_file, read_windows
 from beamcli.io.nbest.read import ListFormat, read_lists
 from beamcli.io.nbest.records import (
     MAX_RECORD_CHARACTERS,
@@ -20,7 +21,7 @@ from beamcli.io.nbest.records import (
     composed,
     numbered_lines,
 )
-from beamcli.text.tidying import MAX_LINE_CHARACTERS
+from beamcli.text.tidying import MAX_LINE_CHARACTERS, NOT_TEXT_ADVICE
 
 File = Name | BufferedIOBase
 STDIN = 0
@@ -53,8 +54,13 @@ def path_or_stdin(path: Name | None) -> File:
 class InputFile:
     """A path or a buffered binary stream, read once and hashed on the way."""
 
-    def __init__(self, file: File, encoding: str) -> None:
+    def __init__(self, file: File, encoding: str, kind: str = "", is_input: bool = True) -> None:
+        """A file of some `kind`s can declare its encoding. --encoding helps only an input."""
         check_encoding(encoding)
+        self._declaration = DECLARATIONS.get(kind)
+        self._advice = NOT_TEXT_ADVICE if is_input else SAVE_AS_UTF8
+        if self._declaration:
+            self._advice += ". If the file declares a charset, that must be the right one"
         self._file, self._encoding = file, encoding
         self._hash = hashlib.sha256(b"[")
         self.name = _name(file)
@@ -93,7 +99,9 @@ class InputFile:
     @contextmanager
     def _reading(self, limit: int) -> Iterator[Iterator[Line]]:
         with self._opened() as stream:
-            yield map(self._hashed, numbered_lines(stream, self._encoding, limit))
+            yield map(
+                self._hashed, numbered_lines(stream, self._encoding, limit, self._declaration)
+            )
 
     @contextmanager
     def _opened(self) -> Iterator[BufferedIOBase]:
@@ -108,7 +116,8 @@ class InputFile:
         except OSError as error:
             raise InputError(f"cannot read {self.name}: {error.strerror}") from error
         except InputError as error:
-            raise self.error(error.message, error.line) from None
+            message = self._advice if error.message == NOT_TEXT_ADVICE else error.message
+            raise self.error(message, error.line) from None
 
     def _hashed(self, line: Line) -> Line:
         comma = "" if line.number == 1 else ", "

@@ -12,7 +12,8 @@ from io import BufferedIOBase, StringIO
 from itertools import chain, islice
 from typing import TypeVar
 
-from beamcli.errors import InputError, UsageError
+from beamcli.errors import InputError
+from beamcli.io.encodings import MARKS, Declaration, stated_encoding
 from beamcli.text.tidying import MAX_LINE_CHARACTERS
 
 Item = TypeVar("Item")
@@ -25,13 +26,6 @@ _COMPRESSED = re.compile(
 # Marking a bad byte, where "strict" would raise, keeps the fault on its own line.
 _MARK = "beamcli.mark"
 codecs.register_error(_MARK, lambda error: ("\udcff", error.end))  # type: ignore[attr-defined]
-
-
-def check_encoding(encoding: str) -> None:
-    try:
-        "a".encode(encoding)
-    except (LookupError, UnicodeError):
-        raise UsageError(f"--encoding {encoding!r} is unknown; try utf-16 or cp1252") from None
 
 
 def open_file(path: str | os.PathLike[str]) -> BufferedIOBase:
@@ -51,10 +45,13 @@ def count_lines(stream: BufferedIOBase, encoding: str) -> int:
 
 
 def read_lines(
-    stream: BufferedIOBase, encoding: str, limit: int = MAX_LINE_CHARACTERS
+    stream: BufferedIOBase,
+    encoding: str,
+    limit: int = MAX_LINE_CHARACTERS,
+    declaration: Declaration | None = None,
 ) -> Iterator[str]:
     """A line of over `limit` characters may come cut, but always still over the limit."""
-    return chain.from_iterable(_arrivals(stream, encoding, limit))
+    return chain.from_iterable(_arrivals(stream, encoding, limit, declaration))
 
 
 def read_windows(
@@ -91,12 +88,15 @@ def windows(lines: Iterable[Item], size: int) -> Iterator[list[Item]]:
 
 
 def _arrivals(
-    stream: BufferedIOBase, encoding: str, limit: int = MAX_LINE_CHARACTERS
+    stream: BufferedIOBase,
+    encoding: str,
+    limit: int = MAX_LINE_CHARACTERS,
+    declaration: Declaration | None = None,
 ) -> Iterator[list[str]]:
     """The lines that each read completes. Of an over-long line, only enough to show that it is."""
     pending = StringIO(newline="")  # joining at each read would be quadratic in a long line
     dropping = False
-    for text in _read_text(stream, encoding):
+    for text in _read_text(stream, encoding, declaration):
         if dropping:
             _, newline, text = text.partition("\n")
             dropping = not newline
@@ -112,10 +112,16 @@ def _arrivals(
         yield [pending.getvalue()]
 
 
-def _read_text(stream: BufferedIOBase, encoding: str) -> Iterator[str]:
-    decoder = codecs.getincrementaldecoder(encoding)(_MARK)
+def _read_text(
+    stream: BufferedIOBase, encoding: str, declaration: Declaration | None
+) -> Iterator[str]:
+    """`encoding` is for a file that states none."""
     try:
-        chunk = stream.read1(_CHUNK)
+        chunk = stream.read(_CHUNK) if declaration else stream.read1(_CHUNK)
+        while chunk and any(mark.startswith(chunk) for mark in MARKS) and (more := stream.read1(4)):
+            chunk += more  # a pipe may bring a mark in pieces
+        encoding = stated_encoding(chunk, declaration) or encoding
+        decoder = codecs.getincrementaldecoder(encoding)(_MARK)
         if packed := _COMPRESSED.match(chunk):
             raise InputError(
                 f"the input is {packed.lastgroup} data, not text; decompress it first, as `zcat` "

@@ -11,6 +11,7 @@ from beamcli.text.tidying import MAX_LINE_CHARACTERS
 
 MAX_PIXELS = 64_000_000
 _MOST_SAMPLES = 100_000_000  # of all channels, within the window
+_UNKNOWN_LENGTH = 2**63 - 1  # as libsndfile gives it, for a FLAC that was written to a pipe
 
 
 @contextmanager
@@ -32,16 +33,23 @@ def read_audio(path: str, rate: int, window: float) -> tuple[Any, float]:
     import soundfile
     import soxr
 
-    with _reading(path, "an audio file"), soundfile.SoundFile(path) as file:
+    class Stream(soundfile.SoundFile):  # type: ignore[misc]
+        def seekable(self) -> bool:
+            return False  # or it seeks after each read, which fails in a file of unknown length
+
+    with _reading(path, "an audio file"), Stream(path) as file:
         frames = min(file.frames, int(window * file.samplerate))
         if frames * file.channels > _MOST_SAMPLES:
             raise InputError(f"{path} is over the limit of {_MOST_SAMPLES:,} samples")
         samples = file.read(frames, "float32", always_2d=True).mean(1)
+        total = file.frames
+        if total == _UNKNOWN_LENGTH:
+            total = len(samples) + sum(iter(lambda: len(file.read(1 << 16, "int16")), 0))
         if not len(samples) or not np.isfinite(samples).all():
             raise InputError(f"{path} has no samples, or some that are not numbers")
         if file.samplerate != rate:
             samples = soxr.resample(samples, file.samplerate, rate)
-        return samples, file.frames / file.samplerate
+        return samples, total / file.samplerate
 
 
 def read_image(path: str) -> Any:

@@ -14,7 +14,8 @@ from pathlib import Path
 from beamcli.declaration import Name
 from beamcli.errors import RunError, UsageError
 from beamcli.io.files import check_writable, replacing
-from beamcli.io.inputs import STDIN, is_standard
+from beamcli.io.inputs import STDIN, is_file, is_standard
+from beamcli.io.locks import lock
 
 InUse = dict[Path | int, str]  # the files that must not be overwritten, each with its role
 _STDOUT = 1
@@ -24,13 +25,18 @@ _ATOMIC = getattr(select, "PIPE_BUF", 512)  # a pipe takes so many bytes whole, 
 class Output:
     """UTF-8 whatever the locale, and unbuffered: a reader may be waiting for the answer."""
 
-    def __init__(self, stream: FileIO, name: str, is_ours: bool) -> None:
+    def __init__(self, stream: FileIO, name: str, is_ours: bool, replaces: bool = False) -> None:
+        """If it `replaces` a file's content, that stays until there is something in its place."""
         self.stream, self._name, self._is_ours = stream, name, is_ours
         self._is_file = stat.S_ISREG(os.fstat(stream.fileno()).st_mode)
         self.is_terminal = stream.isatty()
+        self._is_stale = replaces and self._is_file
 
     def write(self, text: str) -> bytes:
         """-> the bytes that it became"""
+        if self._is_stale and not text:
+            return b""
+        self.drop_old_content()
         data = text.encode()
         if self._name.endswith(".gz"):  # a gzip file may be several, one after another
             data = gzip.compress(data, 6, mtime=0)
@@ -47,6 +53,11 @@ class Output:
                     self.stream.truncate(start)
             raise RunError(f"cannot write {self._name}: {error.strerror}") from error
         return data
+
+    def drop_old_content(self) -> None:
+        if self._is_stale:
+            self.stream.truncate(0)
+            self._is_stale = False
 
     def _write_all(self, data: bytes) -> None:
         rest = memoryview(data)
@@ -86,10 +97,10 @@ def check_output(path: Name | None, in_use: InUse) -> None:
     """Before long work, and without touching the file: a run that fails leaves the old one."""
     if path and not is_standard(path) and (os.path.isdir(path) or not os.path.exists(path)):
         check_writable(Path(path))
-    _refuse_overwriting(path, in_use)
+    refuse_overwriting(path, in_use)
 
 
-def _refuse_overwriting(path: Name | None, in_use: InUse) -> None:
+def refuse_overwriting(path: Name | None, in_use: InUse) -> None:
     name, target = _output_file(path)
     for other, role in in_use.items():
         if _same_regular_file(target, other):
@@ -102,15 +113,18 @@ def _output_file(path: Name | None) -> tuple[str, str | int]:
 
 @contextmanager
 def open_output(path: Name | None, in_use: InUse, mode: str = "w") -> Iterator[Output]:
-    _refuse_overwriting(path, in_use)
+    refuse_overwriting(path, in_use)
     name, target = _output_file(path)
     try:
-        stream = FileIO(target, mode, closefd=target != _STDOUT, opener=_open_locked)
+        stream = FileIO(target, mode, closefd=target != _STDOUT, opener=_open_unemptied)
     except OSError as error:
         raise UsageError(f"cannot write {name}: {error.strerror}") from error
     with stream:
-        sink = Output(stream, name, is_ours=target != _STDOUT)
+        if (is_ours := target != _STDOUT) and is_file(path):
+            lock(stream.fileno(), name)
+        sink = Output(stream, name, is_ours, replaces=is_ours and mode == "w")
         yield sink
+        sink.drop_old_content()
         if name.endswith(".gz") and os.fstat(stream.fileno()).st_size == 0:
             sink.write("")  # a file of no bytes is not gzip
 
@@ -131,27 +145,8 @@ def open_whole(path: Name | None, in_use: InUse) -> Iterator[Output]:
             shutil.copymode(target, partial)
 
 
-def _open_locked(path: str, flags: int) -> int:
-    """A file that another job is writing is refused before it is emptied."""
-    descriptor = os.open(path, flags & ~os.O_TRUNC, 0o666)
-    if stat.S_ISREG(os.fstat(descriptor).st_mode):
-        if _is_locked(descriptor):
-            os.close(descriptor)
-            raise UsageError(f"another job is writing {path}")
-        if flags & os.O_TRUNC:
-            os.ftruncate(descriptor, 0)
-    return descriptor
-
-
-def _is_locked(descriptor: int) -> bool:
-    """If it is not, this process holds the lock until it closes the file."""
-    try:
-        import fcntl
-
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except (ImportError, OSError) as error:  # Windows and some network file systems have no locks
-        return isinstance(error, BlockingIOError)
-    return False
+def _open_unemptied(path: str, flags: int) -> int:
+    return os.open(path, flags & ~os.O_TRUNC, 0o666)
 
 
 def _same_regular_file(first: str | int, second: Path | int) -> bool:

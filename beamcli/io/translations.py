@@ -1,18 +1,22 @@
-"""Reading a translation memory: pairs of a source and its translation, from TSV, TMX or PO."""
+"""Reading a translation memory: pairs of a source and its translation, from a table, TMX or PO."""
 
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from xml.etree import ElementTree
 
 from beamcli.errors import InputError
+from beamcli.io.columns import find_columns
 from beamcli.io.documents.catalogue import Catalogue
 from beamcli.io.documents.document import Translation
-from beamcli.io.glossary import entries, unquoted
 from beamcli.io.inputs import InputFile, open_input
-from beamcli.text.languages import short_code
+from beamcli.io.sheets import is_csv, read_rows, unquoted
+from beamcli.text.languages import Languages, short_code
 
 MAX_PAIRS = 2_000_000
+_SEPARATOR = re.compile("[,;]")
+_QUOTE = re.compile("[\"'\u00ab\u00bb\u2018-\u201e\u2014\u300c]")
 _LANGUAGE = "{http://www.w3.org/XML/1998/namespace}lang"
 
 
@@ -20,38 +24,56 @@ def read_translations(
     path: str | os.PathLike[str], encoding: str, languages: tuple[str | None, str | None]
 ) -> list[Translation]:
     """In the file's order. `languages` are the source's and the target's, if they are known."""
-    file, suffix = (
-        InputFile(path, encoding),
-        Path(os.fspath(path).lower().removesuffix(".gz")).suffix,
-    )
+    suffix = Path(os.fspath(path).lower().removesuffix(".gz")).suffix
+    is_po = suffix in (".po", ".pot")
+    file = InputFile(path, encoding, "po" if is_po else "", is_input=False)
     if suffix == ".tmx":
         return list(_tmx(file, *languages))
-    return _po(file) if suffix in (".po", ".pot") else _tsv(file)
+    return _po(file) if is_po else _table(file, languages)
 
 
-def _tsv(file: InputFile) -> list[Translation]:
-    rows = list(_rows(file))
-    # A sentence may be a quotation, so a spreadsheet's marks show only by being doubled, or by
-    # standing around every cell of several rows.
-    quotes_all = len(rows) > 1 and all(unquoted(cell) != cell for row in rows for cell in row)
-
-    def text(cell: str) -> str:
-        return unquoted(cell).strip() if quotes_all or '""' in cell else cell
-
-    pairs = (Translation(text(source), text(target)) for source, target in rows)
-    return [pair for pair in pairs if pair.source and pair.target]  # a quoted cell may be empty
-
-
-def _rows(file: InputFile) -> Iterator[tuple[str, str]]:
-    for number, line in entries(file, MAX_PAIRS):
-        fields = [field.strip() for field in line.rstrip().split("\t")]
-        if len(fields) != 2 or not all(fields):
+def _table(file: InputFile, languages: Languages) -> list[Translation]:
+    rows = read_rows(file, MAX_PAIRS)
+    columns = find_columns(file, rows, languages)
+    for number, cells in rows:
+        if len(cells) < 2:
             raise file.error(
                 "a row is a source, one tab, and its translation. Only a file whose name ends in "
-                ".tmx or .po is read as TMX or PO",
+                ".csv, .tmx or .po is read as CSV, TMX or PO",
                 number,
             )
-        yield fields[0], fields[1]
+        if is_csv(file) and len(cells) > len(columns.header or range(columns.target + 1)):
+            raise file.error(  # the cells may be the halves of one sentence
+                f"has {len(cells)} columns; put quotes around a cell with a comma, or name the "
+                "columns in a first row such as source, target, note",
+                number,
+            )
+    pairs = [columns.of(cells) for _, cells in rows]
+    if not is_csv(file):
+        pairs = _without_quotes(pairs)
+    return [
+        Translation(*pair)
+        for pair, (_, cells) in zip(pairs, rows, strict=True)
+        if all(pair) and cells != columns.header
+    ]
+
+
+def _without_quotes(pairs: list[tuple[str, str]]) -> list[tuple[str, str]]:
+    """A sentence may be a quotation, so a spreadsheet's marks must show that they are its own."""
+    quotes_all = len(pairs) > 1 and all(unquoted(c) != c for pair in pairs for c in pair if c)
+    # Excel quotes each cell with a comma, whereas a quotation is one in both languages.
+    quotes_commas = any(
+        _SEPARATOR.search(cell) and unquoted(cell) != cell and not _QUOTE.match(other)
+        for pair in pairs
+        for cell, other in (pair, pair[::-1])
+        if cell.startswith('"')
+    )
+
+    def text(cell: str) -> str:
+        is_wrapped = '""' in cell or "\n" in cell or (quotes_commas and _SEPARATOR.search(cell))
+        return unquoted(cell) if quotes_all or is_wrapped else cell
+
+    return [(text(source), text(target)) for source, target in pairs]
 
 
 def _po(file: InputFile) -> list[Translation]:

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Generator, Iterable, Iterator
-from dataclasses import replace
 from functools import cached_property
 from io import BufferedIOBase
 from pathlib import Path
@@ -13,12 +12,13 @@ from beamcli.io.formats import FORMATS, Format
 from beamcli.io.inputs import InputFile, input_name, is_file, open_input
 from beamcli.io.jsonl_input import read_input
 from beamcli.io.lines import count_lines, is_regular_file, read_windows
+from beamcli.io.locks import claimed
 from beamcli.io.media import read_text
 from beamcli.io.nbest.records import MAX_RECORD_CHARACTERS
 from beamcli.io.output import check_output
 from beamcli.jobs.diagnosis import Diagnosis
 from beamcli.jobs.document import decode_document
-from beamcli.jobs.ledger import is_plain_by_default
+from beamcli.jobs.ledger import as_begun, forget_deleted
 from beamcli.jobs.long_job import LongJob, files_read
 from beamcli.jobs.options import DOCUMENTS, DecodeJob
 from beamcli.options import DecodeInput, DecodeOptions
@@ -36,17 +36,18 @@ def decode_file(
 ) -> None:
     """Write the outputs of the job's input. Warnings go to the logger "beamcli"."""
     options, in_use = options or DecodeOptions(), job.check()
-    if job.resume and options.plain is None and is_plain_by_default(Path(str(job.output))):
-        options = replace(options, plain=True)
+    if job.resume:
+        options = as_begun(options, Path(str(job.output)))
     decoding = decoder.pipeline.decoding(options)  # before the output is touched
     if decoding.treatment.translates_text and not options.plain:
         (job := job.by_extension()).check()
     progress = progress or Progress()
     with lines_of(input_name(job.file)):
         if job.input_format in DOCUMENTS:
-            return decode_document(
-                decoder, job, options, progress, in_use | files_read(decoder, options)
-            )
+            with claimed(job.output):
+                forget_deleted(job.output)
+                in_use |= files_read(decoder, options)
+                return decode_document(decoder, job, options, progress, in_use)
         with open_input(job.file) as stream:
             _Decoding(decoder, job, options, stream, progress).write(in_use)
 
@@ -104,6 +105,14 @@ class _Decoding(LongJob[str]):
             return DecodeInput(read_text(path, self._job.encoding), extra={"path": path})
         except InputError as error:
             return error
+
+    def listed_file(self, record: str) -> str | None:
+        if not (self._reads_media or self._names_texts):
+            return None
+        if not self._is_json:
+            return tidy(record, is_path=True).strip()
+        item = read_input(record)
+        return item.source.strip() if isinstance(item, DecodeInput) else None
 
     def render(self, record: str, result: Result, is_first: bool) -> str:
         return self._format(result, self._options.n_best)

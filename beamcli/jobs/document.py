@@ -94,7 +94,8 @@ def _source_of(passage: Passage, memory: "Memory | None") -> str:
 def _read(job: DecodeJob) -> Document:
     module, name = DOCUMENTS[str(job.input_format)]
     kind = getattr(import_module(f"beamcli.io.documents.{module}"), name)
-    file, lines, size = InputFile(path_or_stdin(job.file), job.encoding), [], 0
+    file = InputFile(path_or_stdin(job.file), job.encoding, str(job.input_format))
+    lines, size = [], 0
     for number, line in enumerate(file.lines(), 1):
         if "\r" in line:
             raise InputError("has a lone carriage return; save it with LF or CRLF ends", number)

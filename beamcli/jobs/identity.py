@@ -10,6 +10,8 @@ from beamcli.io.files import content_hash
 
 # Stored beside an identity. Without it, a checkpoint's hash is that of its TorchScript conversion.
 HASH_MARK = {"hash_version": 2}
+LISTED = "listed file"  # the key of a hash of the files that the input names
+_NOT_FLAGS = ("input", "model", "command", LISTED)
 
 
 def identity(decoder: Decoder, *records: Options, **others: Any) -> dict[str, Any]:
@@ -34,11 +36,13 @@ def changes(
     is_same_model: Callable[[], bool],
 ) -> list[str]:
     """What differs, as a message names it. `is_same_model` is asked if only the hash does."""
-    names = sorted({*saved, *current} - set(ignored))
+    # Earlier releases kept no hash of listed files, and read glossaries in the input's encoding.
+    unknown = ({LISTED} - saved.keys()) | ({"file_encoding"} - current.keys())
+    names = sorted({*saved, *current} - {*ignored, *unknown})
     changed = [name for name in names if saved.get(name) != current.get(name)]
     if changed == ["model"] and is_same_model():
         return []
-    return [name if name in ("input", "model", "command") else flag_name(name) for name in changed]
+    return [name if name in _NOT_FLAGS else flag_name(name) for name in changed]
 
 
 def had_hash(

@@ -1,6 +1,7 @@
 """`--resume`: the file beside an output that says how far its job has come."""
 
 import json
+import logging
 import os
 import re
 import zlib
@@ -12,10 +13,15 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from beamcli.declaration import Name
 from beamcli.errors import RunError, UsageError
 from beamcli.io.lines import open_file
+from beamcli.io.locks import claimed
 from beamcli.io.versioned import reading_versioned
 from beamcli.jobs.identity import HASH_MARK
+from beamcli.options import DecodeOptions
+
+log = logging.getLogger(__name__)
 
 _FIGURE = re.compile(rb"(-?\d+\.\d+(?:e-\d+)?)")
 FORMAT_VERSION = 2
@@ -32,6 +38,7 @@ class Mark:
     size: int = 0
     output_crc: int = 0
     finished: bool = False
+    listed_hash: str = ""  # of the files that these records name; earlier releases kept none
 
 
 class Ledger:
@@ -61,19 +68,20 @@ class Ledger:
     def finish(self, written: bytes) -> None:
         """`written` is what ends the output: an empty .gz is not without bytes."""
         self.mark = replace(self.mark, finished=True)
-        self.advance(0, self.mark.input_hash, written)
+        self.advance(0, self.mark.input_hash, self.mark.listed_hash, written)
 
     def allow_mending(self) -> None:
         """After a bad line. The mark's own hash still guards the records that are done."""
         self._identity.pop("input", None)
         self._save()
 
-    def advance(self, records: int, input_hash: str, written: bytes) -> None:
+    def advance(self, records: int, input_hash: str, listed_hash: str, written: bytes) -> None:
         mark = self.mark
         self.mark = replace(
             mark,
             records=mark.records + records,
             input_hash=input_hash,
+            listed_hash=listed_hash,
             size=mark.size + len(written),
             output_crc=zlib.crc32(written, mark.output_crc),
         )
@@ -159,14 +167,49 @@ def _upgraded(stored: dict[str, Any]) -> dict[str, Any]:
     return stored | {"job": job}
 
 
-def is_plain_by_default(output: Path) -> bool:
-    """Whether the job in this output goes on as --plain. A `Ledger` reports any damage."""
+def _state_of(output: Path) -> dict[str, Any]:
+    """Empty if there is none. A `Ledger` reports any damage."""
     with (
         suppress(OSError, UsageError),
         reading_versioned(ledger_path(output), FORMAT_VERSION, "", UsageError) as stored,
     ):
-        return output.stat().st_size > 0 and bool(_upgraded(stored).get(_PLAIN_MARK))
-    return False
+        return _upgraded(stored) | {"mark": Mark(**stored["mark"])}
+    return {}
+
+
+def _has_content(output: Path) -> bool:
+    return output.is_file() and output.stat().st_size > 0
+
+
+def as_begun(options: DecodeOptions, output: Path) -> DecodeOptions:
+    """With what an earlier release implied, when it began the job in this output."""
+    stored = _state_of(output) if _has_content(output) else {}
+    if options.plain is None and stored.get(_PLAIN_MARK):
+        options = replace(options, plain=True)
+    encoding = stored.get("job", {}).get("file_encoding")
+    if encoding and options.file_encoding == "utf-8":
+        log.info("the glossary and other lists are read as %s, as when the job began", encoding)
+        options = replace(options, file_encoding=encoding)
+    return options
+
+
+def refuse_half_done(output: Path) -> None:
+    """For a run without --resume, which would throw the work away."""
+    if _has_content(output) and ledger_path(output).exists():
+        mark = _state_of(output).get("mark")
+        if not (mark and mark.finished):
+            with claimed(output):  # which tells if the job is still running
+                raise UsageError(
+                    f"{output} holds a job that is not finished. Add --resume to go on with it, "
+                    f"or delete {output} to start afresh"
+                )
+
+
+def forget_deleted(output: Name | None) -> None:
+    """The state of a deleted output would make the next one in its place look half done."""
+    if output and not _has_content(Path(output)) and _state_of(Path(output)):
+        with suppress(OSError):
+            ledger_path(Path(output)).unlink()
 
 
 def ledger_path(output: Path) -> Path:

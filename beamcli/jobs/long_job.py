@@ -6,7 +6,7 @@ import logging
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -15,11 +15,12 @@ from typing import ClassVar, Generic, TypeVar
 from beamcli.api import Decoder
 from beamcli.declaration import Options, flags_of, given_files
 from beamcli.errors import InputError
-from beamcli.io.files import content_hash
+from beamcli.io.files import ListedFiles, content_hash
 from beamcli.io.inputs import is_file
+from beamcli.io.locks import claimed
 from beamcli.io.output import InUse, Output, check_output, open_output
 from beamcli.jobs.identity import changes, had_hash, identity
-from beamcli.jobs.ledger import Ledger, ledger_path
+from beamcli.jobs.ledger import Ledger, forget_deleted, ledger_path
 from beamcli.jobs.options import Job
 from beamcli.progress import Progress
 from beamcli.results import Result
@@ -51,6 +52,8 @@ class LongJob(ABC, Generic[Record]):
     ) -> None:
         self._decoder, self._job, self._options, self._progress = decoder, job, options, progress
         self._first, self._hash = 0, hashlib.sha256()  # of the records that `_windows` has left
+        self._listed = ListedFiles()
+        self._reads_media = decoder.pipeline.model.metadata.modality != "text"
         if job.part:
             (index, parts), count = job.part, self.count()
             self._shared_out = count
@@ -73,6 +76,10 @@ class LongJob(ABC, Generic[Record]):
 
     @abstractmethod
     def last_warnings(self) -> list[str]: ...
+
+    @abstractmethod
+    def listed_file(self, record: Record) -> str | None:
+        """The file that the record names, if the model reads one."""
 
     def essence(self, record: Record) -> object:
         """What of a record must not change before a job is resumed, as JSON values."""
@@ -103,7 +110,12 @@ class LongJob(ABC, Generic[Record]):
         if job.resume:
             check_output(ledger_path(Path(str(job.output))), in_use)
         is_begun = is_file(job.output)
-        with open_output(job.output, in_use, "a+" if job.resume else "w") as self.sink:
+        with ExitStack() as opened:
+            with claimed(job.output):  # only until the file itself is locked
+                mode = "a+" if job.resume else "w"
+                self.sink = opened.enter_context(open_output(job.output, in_use, mode))
+            if not job.resume:
+                forget_deleted(job.output)
             ledger = self._resume(self.sink, is_begun) if job.resume else None
             done = self._first
             try:
@@ -112,7 +124,8 @@ class LongJob(ABC, Generic[Record]):
                         written = self.sink.write(self._text(window, results, done))
                         done += len(results)
                         if ledger and len(results) == len(window):
-                            ledger.advance(len(window), self._digest(window), written)
+                            input_hash = self._digest(window)
+                            ledger.advance(len(window), input_hash, self._listed.hash, written)
             except InputError:
                 if ledger:
                     ledger.allow_mending()
@@ -159,6 +172,8 @@ class LongJob(ABC, Generic[Record]):
         if done:
             if self._skip(done) != ledger.mark.input_hash:
                 raise ledger.refusal("the input changed since it was begun")
+            if ledger.mark.listed_hash not in ("", self._listed.hash):
+                raise ledger.refusal("a file that the input lists changed since it was read")
             state = "was finished" if ledger.mark.finished else "is resuming"
             log.info("%s %s after %s records", self._job.output, state, f"{done:,}")
         ledger.begin()
@@ -178,6 +193,8 @@ class LongJob(ABC, Generic[Record]):
     def _digest(self, records: list[Record]) -> str:
         for record in records:
             self._hash.update(json.dumps(self.essence(record)).encode())
+            if path := self.listed_file(record):
+                self._listed.add(path)
         return self._hash.hexdigest()[:16]
 
 

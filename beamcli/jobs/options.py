@@ -8,11 +8,12 @@ from typing import Any, Literal
 
 from beamcli.declaration import FILES, Name, Options, check_choice, option
 from beamcli.errors import UsageError
+from beamcli.io.encodings import check_encoding
 from beamcli.io.formats import LINE_FORMATS
 from beamcli.io.inputs import is_file, is_standard, open_input
-from beamcli.io.lines import check_encoding
 from beamcli.io.output import InUse, files_in_use
 from beamcli.io.score_input import ScoreFormat
+from beamcli.jobs.ledger import refuse_half_done
 
 # Each with its module in io/documents, and its class
 DOCUMENTS = {
@@ -46,7 +47,8 @@ class Job(Options):
         None, "Do only the I-th of N equal parts of the input, counting from 1.", FILES,
         metavar="I/N")
     encoding: str = option(
-        "utf-8", "The encoding of the input files. Output is always UTF-8.", FILES, metavar="NAME")
+        "utf-8", "The encoding of the input, unless it states its own. Glossaries and the like are "
+        "UTF-8, and so is all output.", FILES, metavar="NAME")
     # fmt: on
 
     @property
@@ -74,6 +76,8 @@ class Job(Options):
         is_new = not is_standard(self.output) and not os.path.exists(str(self.output))
         if self.resume and not (is_new or is_file(self.output)):
             raise UsageError("--resume needs -o with a regular file")
+        if not self.resume and is_file(self.output):
+            refuse_half_done(Path(str(self.output)))
         if self.part and not all(map(is_file, self.inputs)):
             raise UsageError("--shard reads its input twice, so give a regular file by name")
         return in_use

@@ -69,6 +69,9 @@ class _Scoring(LongJob[Request]):
     def count(self) -> int:
         return sum(map(len, _read(self._job, self._decoder)[1]))
 
+    def listed_file(self, record: Request) -> str | None:
+        return record.source.strip() if self._reads_media else None
+
     def essence(self, record: Request) -> object:
         return record.id, record.source, [(target.text, target.ids) for target in record.targets]
 

@@ -25,6 +25,7 @@ from beamcli.store.metadata import MEMORY
 from beamcli.text.habits import Habits
 from beamcli.text.masking import placeholders
 from beamcli.text.matching import WORD, SentenceIndex, words_of
+from beamcli.text.sides import Sides
 from beamcli.text.sources import Source
 from beamcli.text.words import one_spacing
 
@@ -49,6 +50,7 @@ class _Pairs:
             if context is not None:
                 self._in_context[one_spacing(source)][context] = target
         self.sources = list(dict.fromkeys(chain(self._usual, self._in_context)))
+        self.sides = Sides(translations)
         self.index = SentenceIndex(self.sources)
         self.habits = Habits(
             self.sources, partial(_any_target, self._usual, self._in_context), self.index
@@ -148,6 +150,11 @@ class Memory:
     ) -> Source:
         """`as_written` gives a stored text as the model would read or write it for this source."""
         pairs, words, tokens = self._pairs, set(words_of(text)), list[tuple[int, int, float]]()
+        if pairs.sides.look_swapped(text):
+            self._model.warn_once(
+                f"the input's words are in the translations of {self._options.translation_memory}, "
+                "and not in its sources. If its columns are swapped, put the sources first"
+            )
         nearest = pairs.index.nearest(one_spacing(text), _MOST_MATCHES, self._threshold)
         matches = [
             Match(pairs.sources[place], target, min(similarity, _NEAREST))

@@ -16,9 +16,11 @@ from beamcli.io.documents.accelerators import Accelerators
 from beamcli.io.documents.document import Passage, Translation
 from beamcli.io.documents.plurals import Plurals
 
-_STRING_LINE = re.compile(
-    r'\s*(?:msg(?:ctxt|id|id_plural|str(?:\[\d+\])?)\s+)?"(?:[^"\\]|\\.)*"\s*'
-)
+_KEYWORD, _STRING = r"msg(?:ctxt|id_plural|id|str(?:\[\d+\])?)", r'"((?:[^"\\]|\\.)*)"'
+_STRING_LINE = re.compile(rf"\s*(#[~|]+\s*)?({_KEYWORD})?((?:\s*{_STRING})*)\s*")
+# A gap between columns goes to the model as a separator, which is kept and ends a sentence.
+_GAP, _SEPARATOR = re.compile(r"(?<=\S) {2,}(?=\S)"), "\x1c"
+_SLIP = re.compile(r"[^\W\d_]+ .*[a-z,]  [a-z]")  # two spaces in the middle of a sentence
 # polib would turn these into text, so a private character takes their backslash's place.
 _BACKSLASH, _RARE_ESCAPE = "\ue000", r"(?:a|(?:[0-7]{1,3}|x[0-9a-fA-F]{2})(?:\[[\d;]*m)?)"
 _SHAPE = 'an entry has lines like msgid "Hello" and msgstr ""'
@@ -29,6 +31,7 @@ class Catalogue:
 
     def __init__(self, lines: list[str]) -> None:
         self._lines = lines
+        lines = list(map(_in_usual_form, lines))
         _check_syntax(lines)
         try:  # its splitlines would also break at these, inside a string
             text = re.sub("[\v\f\x1c-\x1e\x85\u2028\u2029]", " ", "\n".join(lines))
@@ -66,7 +69,7 @@ class Catalogue:
             [re.sub(r'^((?:msgstr )?".*Content-Type:.*charset=)[\w-]+', r"\g<1>UTF-8", line)]
             for line in self._lines
         ]
-        remaining = iter(translations)
+        remaining = (text and text.replace(_SEPARATOR, " ") for text in translations)
         for entry in self._empty:
             found = [(text, next(remaining)) for text in _texts(entry)]
             counted = {form: next(remaining) for form in self._plurals.counted(entry.msgid_plural)}
@@ -78,8 +81,8 @@ class Catalogue:
     def _passage(self, entry: Any, text: str) -> Passage:
         line, accelerator = self._find(entry, "msgid") + 1, self._accelerators.of(text)
         if accelerator:
-            return Passage(line, accelerator.label, entry.msgctxt, original=text)
-        return Passage(line, text, entry.msgctxt)
+            return Passage(line, _with_separators(accelerator.label), entry.msgctxt, original=text)
+        return Passage(line, _with_separators(text), entry.msgctxt)
 
     def _translations_of(self, entry: Any) -> Iterator[Translation]:
         forms = [text for _, text in sorted(entry.msgstr_plural.items())] or [entry.msgstr]
@@ -139,6 +142,23 @@ class Catalogue:
 
 def _texts(entry: Any) -> list[str]:
     return [entry.msgid, entry.msgid_plural] if entry.msgid_plural else [entry.msgid]
+
+
+def _with_separators(text: str) -> str:
+    def separator(gap: re.Match[str]) -> str:
+        start = text.rfind("\n", 0, gap.start()) + 1
+        is_slip = len(gap[0]) == 2 and _SLIP.fullmatch(text, start, gap.end() + 1)
+        return gap[0] if is_slip else _SEPARATOR * len(gap[0])
+
+    return _GAP.sub(separator, text)
+
+
+def _in_usual_form(line: str) -> str:
+    """gettext takes any number of strings after a keyword, and polib exactly one."""
+    if not (found := _STRING_LINE.fullmatch(line)) or not (found[2] or found[3]):
+        return line
+    text = "".join(re.findall(_STRING, found[3]))
+    return " ".join(filter(None, [(found[1] or "").strip(), found[2], f'"{text}"']))
 
 
 def _check_syntax(lines: list[str]) -> None:

@@ -7,6 +7,7 @@ from io import BufferedIOBase
 from typing import Any, NamedTuple
 
 from beamcli.errors import InputError
+from beamcli.io.encodings import Declaration
 from beamcli.io.lines import read_lines
 from beamcli.text.tidying import NOT_TEXT, NOT_TEXT_ADVICE
 
@@ -46,9 +47,12 @@ class NBestList:
 
 
 def numbered_lines(
-    stream: BufferedIOBase, encoding: str, limit: int = MAX_RECORD_CHARACTERS
+    stream: BufferedIOBase,
+    encoding: str,
+    limit: int = MAX_RECORD_CHARACTERS,
+    declaration: Declaration | None = None,
 ) -> Iterator[Line]:
-    for number, text in enumerate(read_lines(stream, encoding, limit), 1):
+    for number, text in enumerate(read_lines(stream, encoding, limit, declaration), 1):
         yield checked(bare_line(number, text), limit)
 
 
