@@ -14,8 +14,8 @@ _ROLES = {
     **dict.fromkeys(("target", "tgt", "trg", "translation", "translated", "msgstr"), "target"),
     **dict.fromkeys(("ziel", "zieltext", "übersetzung", "traduction", "traducción"), "target"),
 }
-_NOUNS = {"term", "text", "sentence", "segment", "word", "phrase", "string", "language", "begriff"}
-_CODE = re.compile(r"(?i)([a-z]{2,3})([-_](?:[a-z]{2}|[a-z]{4}|\d{3}))*")
+_NOUNS = {"term", "text", "sentence", "segment", "word", "phrase", "string", "begriff"}
+_CODE = re.compile(r"[a-z]{2}([-_](?:[a-z]{2}|han[st]|latn|cyrl|419))+|[a-z]{3}_[a-z]{4}")
 _WORD = re.compile(r"[^\W\d_]+")
 _LEAST_SPEAKERS = 200_000  # among the names of rarer languages are many ordinary words
 _SAMPLE = 1000  # rows
@@ -37,13 +37,19 @@ def find_columns(file: InputFile, rows: list[Row], languages: Languages) -> Colu
         return Columns(0, 1)
     number, first = rows[0]
     titles = [unquoted(cell).lower() for cell in first]
-    roles = list(map(_role, titles))
     # A bare code may be a word, as in the entry "it", "es". Beside "en" it is hardly one.
     languages = short_code(languages[0]), short_code(languages[1])
+    languages = languages if languages[0] != languages[1] else (None, None)
     is_open = "en" in titles and not all(languages)
     expected = {*languages, *(title for title in titles if is_open and len(title) == 2)}
-    named = [_language(title, expected) for title in titles] if len(titles) > 1 else []
+    named = [_language(title, expected) for title in titles]
+    roles = list(map(_role, titles, named))
     present = list(dict.fromkeys(filter(None, named)))
+    second = rows[1][1] if len(rows) > 1 and rows[1][1] != first else []
+    if len(present) > 1 and any(
+        n and a == b for n, a, b in zip(named, first, second, strict=False)
+    ):
+        raise file.error("has a language in each row; keep only the two columns of text", number)
     if len(present) > 1:
         source, target = languages
         for code in filter(None, languages):
@@ -63,29 +69,36 @@ def find_columns(file: InputFile, rows: list[Row], languages: Languages) -> Colu
     return Columns(places[0], places[1]) if len(places) > 1 else Columns(0, 1)
 
 
-def _role(title: str) -> str | None:
-    """As in "Source text" and "target_term", but not "source code"."""
-    words = [word.removesuffix("s") for word in _WORD.findall(title.partition("(")[0])]
-    others = [word for word in words if word not in _NOUNS]
-    if words and not others:
-        return None if "language" in words else "source"
-    return _ROLES.get(others[0]) if len(others) == 1 and "language" not in words else None
+def _words(title: str) -> list[str]:
+    """Those that tell one column from another."""
+    return [word for word in _WORD.findall(title) if word.removesuffix("s") not in _NOUNS]
+
+
+def _role(title: str, language: str | None) -> str | None:
+    """As in "Source text", "target_de" and "Term", but not "source code"."""
+    words = _words(title.partition("(")[0])
+    if not words:
+        return "source" if _WORD.search(title) else None
+    return _ROLES.get(words[0].removesuffix("s")) if language or len(words) == 1 else None
 
 
 def _language(title: str, expected: Collection[str | None]) -> str | None:
     """As in "German", "Deutsch (Schweiz)", "de-DE" and "Target (de)"."""
     outer, _, inner = (part.strip(" )") for part in title.partition("("))
-    name = inner if _role(outer) else outer
-    if code := _CODE.fullmatch(name):
-        found = short_code(name)
-        return found if code[2] or found in expected else None
-    words = [word for word in _WORD.findall(name) if word not in _NOUNS]
+    words = [word for word in _words(outer) if word not in _ROLES] or _words(inner)[:1]
+    if _CODE.fullmatch(outer):
+        return short_code(outer)
     if len(words) != 1:
         return None
+    if len(name := words[0]) <= 3 and name.isascii():
+        return found if (found := short_code(name)) in expected else None
     import langcodes  # too slow an import for every run
 
     with suppress(LookupError):
-        language = langcodes.find(words[0])
-        if language.speaking_population() >= _LEAST_SPEAKERS:
+        language = langcodes.get(langcodes.find(name).language or "und")
+        # It also finds a word that only begins like a name, or is one in a rare language.
+        spellings = {"en", "de", "fr", "es", language.language, *expected} - {None}
+        names = (language.language_name(str(code)).lower() for code in spellings)
+        if language.speaking_population() >= _LEAST_SPEAKERS and name in names:
             return short_code(str(language))
     return None

@@ -11,6 +11,7 @@ from beamcli.io.glossary import Glossary
 from beamcli.options import DecodeInput, DecodeOptions
 from beamcli.pipeline.bans import gather_bans
 from beamcli.pipeline.model import TextModel
+from beamcli.pipeline.treatment import Treatment
 from beamcli.search.rules import NotFirst, rules_of
 from beamcli.search.spelling import NoCopy
 from beamcli.text.sources import Source
@@ -32,7 +33,7 @@ class Constraints:
         self._glossary, self._reported = None, set[str]()
         if options.glossary is not None:
             self._glossary = Glossary(
-                options.glossary, options.file_encoding, model.language_codes(options)
+                options.glossary, options.file_encoding, Treatment(model, options).languages
             )
         self._bans = gather_bans(model, options)
         self.rules = rules_of(options, lambda: model.targets.added_texts)

@@ -91,7 +91,8 @@ class Memory:
         metadata, path = model.metadata, str(options.translation_memory)
         if metadata.modality != "text":
             raise UsageError("--translation-memory matches text, and this model reads none")
-        languages = model.language_codes(options)
+        codes, implied = model.language_codes(options), treatment.languages
+        languages = codes[0] or implied[0], codes[1] or implied[1]
         key = path, version(path), options.file_encoding, languages
         self._pairs = _in_use[key] = _in_use.get(key) or _Pairs(
             read_translations(path, options.file_encoding, languages)

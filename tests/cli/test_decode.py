@@ -106,7 +106,7 @@ def test_a_file_as_editors_save_it_equals_the_clean_one(decode, saved):
     assert decode(saved, "-f", "jsonl") == decode(CLEAN, "-f", "jsonl")
 
 
-@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be", "latin-1"])
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "latin-1"])
 def test_another_encoding_needs_its_flag(decode, encoding):
     code, out, err = decode(CLEAN.encode(encoding))
     assert code == 2, err

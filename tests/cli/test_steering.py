@@ -53,7 +53,7 @@ def test_a_glossary_prefers_long_entries_and_their_own_case(tmp_path):
     ("content", "cause"),
     [
         (b"a\tb\nc d\n", "line 2: an entry is"),
-        ("é\ta\n".encode("latin-1"), "--encoding"),
+        ("é\ta\n".encode("latin-1"), "save the file as UTF-8"),
         (b"a\tb\rc\td", "carriage return"),
     ],
 )
@@ -66,11 +66,11 @@ def test_a_bad_glossary_is_named(decode, tmp_path, content, cause):
     assert cause in err
 
 
-def test_the_encoding_applies_to_the_files_too(decode, tmp_path):
+def test_each_file_may_state_its_encoding(decode, tmp_path):
     (tmp_path / "g").write_bytes("a\té\n".encode("utf-16"))
     (tmp_path / "b").write_bytes("b\n".encode("utf-16"))
-    flags = "--glossary", tmp_path / "g", "--ban-file", tmp_path / "b", "--encoding", "utf-16"
-    assert decode("a b\n".encode("utf-16"), *flags).out == "a é\n"
+    flags = "--glossary", tmp_path / "g", "--ban-file", tmp_path / "b"
+    assert decode("a b\n", *flags).out == "a é\n"
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Every file that users supply, in every way that they save it."""
 
 import json
+import re
 import unicodedata
 
 import pytest
@@ -22,6 +23,8 @@ CASES = {
     "measured lists": ("diversity-stats file --ref r -f json", MOSES),
     "glossary": ("decode s --glossary file", "é\ta a\nd\té\n"),
     "bans": ("decode s --ban-file file", "b\né\n"),
+    "choices": ("decode s --choices file", "a é b c\né d\n"),
+    "memory": ("decode s --translation-memory file", "é d\tb é\n"),
     "config": ("decode s --config file", 'beam = 2\nprefix = "é"\n'),
 }
 HARMLESS = {
@@ -59,13 +62,23 @@ def test_an_editors_habits_change_nothing(attempt):
     )
 
 
-@pytest.mark.slow_except("JSON lists-utf-16", "measured lists-utf-16", "targets-utf-16")
-@pytest.mark.parametrize("encoding", ["utf-16", "latin-1"])
-def test_another_encoding_needs_its_flag(attempt, encoding):
-    refused = attempt(encoding=encoding)
+@pytest.mark.slow_except("JSON lists-utf-16", "config-utf-16")
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-32", "utf-8-sig"])
+def test_a_byte_order_mark_states_the_encoding(attempt, encoding):
+    assert attempt(encoding=encoding) == attempt(encoding=encoding, declared="cp1252") == attempt()
+
+
+@pytest.mark.slow_except("measured lists", "targets")
+def test_the_flag_is_for_the_input_alone(attempt, request):
+    refused, flagged = attempt(encoding="cp1252"), attempt(encoding="cp1252", declared="cp1252")
     assert refused.code == 2, refused.err
-    assert "--encoding" in refused.err
-    assert attempt(encoding=encoding, declared=encoding) == attempt()
+    if request.node.callspec.id in ("glossary", "bans", "choices", "memory", "config"):
+        assert refused == flagged
+        assert re.search("file.*save the file as UTF-8", refused.err)
+        assert attempt(declared="cp1252") == attempt()
+    else:
+        assert "--encoding" in refused.err
+        assert flagged == attempt()
 
 
 def test_a_config_in_utf8_serves_a_corpus_in_another_encoding(decode, tmp_path):

@@ -120,7 +120,7 @@ class _Sweep:
         for cell in self.cells:
             decoder.prepare(cell.options(shared))
         input_hash = data_signature(sources, (), None)["input"]
-        store = Store(folder, decoder, shared, input_hash) if folder else None
+        store = Store(folder, decoder, shared, input_hash, sources) if folder else None
 
         def first_outputs(cell: Cell) -> list[Winner]:
             return _decode(decoder, sources[:_REPEATED_LINES], cell, shared, "Checking", progress)[

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -11,9 +11,9 @@ from beamcli.api import Decoder
 from beamcli.errors import InputError, UsageError
 from beamcli.evaluation.sweep.grid import Cell
 from beamcli.evaluation.sweep.rows import Winner
-from beamcli.io.files import check_writable, make_folder, replacing
+from beamcli.io.files import ListedFiles, check_writable, make_folder, replacing
 from beamcli.io.versioned import reading_versioned
-from beamcli.jobs.identity import HASH_MARK, changes, had_hash, identity
+from beamcli.jobs.identity import HASH_MARK, LISTED, changes, had_hash, identity
 from beamcli.options import DecodeOptions, as_schedule
 
 FORMAT_VERSION = 1
@@ -21,10 +21,18 @@ FORMAT_VERSION = 1
 
 class Store:
     def __init__(
-        self, folder: Path, decoder: Decoder, shared: DecodeOptions, input_hash: str
+        self,
+        folder: Path,
+        decoder: Decoder,
+        shared: DecodeOptions,
+        input_hash: str,
+        sources: Sequence[str],
     ) -> None:
         make_folder(folder)
         self._folder, self._decoder, self._shared, self._input = folder, decoder, shared, input_hash
+        self._listed = ListedFiles()
+        for source in sources if decoder.pipeline.model.metadata.modality != "text" else ():
+            self._listed.add(source.strip())
 
     def read(
         self, cell: Cell, first_outputs: Callable[[Cell], list[Winner]]
@@ -80,6 +88,7 @@ class Store:
     def _origin(self, cell: Cell) -> dict[str, Any]:
         skipping = {"on_error": "skip"} if self._shared.on_error == "skip" else {}
         found = identity(self._decoder, cell.options(self._shared), input=self._input, **skipping)
+        found |= {LISTED: self._listed.hash} if self._listed.hash else {}
         return {name: v for name, v in found.items() if (name, v) != ("plain", True)}  # as usual
 
     def _write_text(self, cell: Cell, outputs: list[Winner]) -> None:
