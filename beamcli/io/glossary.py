@@ -43,8 +43,8 @@ def _entries(file: InputFile, languages: Languages) -> Iterator[tuple[int, str, 
         source, target = (_text(file, cell) for cell in columns.of(cells))
         if not (source and target):
             raise file.error(
-                "an entry is a source term, one tab, and its target term. Only a file whose name "
-                "ends in .csv is read as CSV",
+                "an entry is a source term, one tab, and its target term, so a title or a comment "
+                "cannot stay. Only a file whose name ends in .csv is read as CSV",
                 number,
             )
         if len(cells) > len(columns.header or range(columns.target + 1)):  # a note, or a target?

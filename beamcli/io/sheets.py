@@ -11,6 +11,7 @@ from beamcli.io.inputs import InputFile
 Row = tuple[int, list[str]]  # its line's number, and its cells without any empty ones at the end
 
 _QUOTED = re.compile(r'"((?:[^"]|"")*+)"')
+_CELL = re.compile(r'("(?:[^"]|"")*+"|[^\t]*)\t')
 _OPEN = re.compile(r'(?:(?:"(?:[^"\t]|"")*+"|[^"\t]*)\t)*+"(?:[^"\t]|"")*+')
 _CLOSING = re.compile(r'(?:[^"\t]|"")*+("(?=\t|$))?')
 _SAMPLE = 50  # lines, of one cell or to find the separator
@@ -53,7 +54,13 @@ def _tab_rows(lines: list[str]) -> Iterator[Row]:
         row, first, taken = lines[taken], taken + 1, taken + 1
         while '"' in row and _OPEN.fullmatch(row) and (rest := _rest_of_cell(lines, taken)):
             row, taken = "\n".join([row, *rest]), taken + len(rest)
-        yield first, row.split("\t")
+        yield first, _cells(row)
+
+
+def _cells(row: str) -> list[str]:
+    """A quoted cell may hold a tab, unless that would leave the row with one cell."""
+    cells = _CELL.findall(f"{row}\t") if '"' in row else []
+    return cells if any(cells[1:]) else row.split("\t")
 
 
 def _rest_of_cell(lines: list[str], start: int) -> list[str]:

@@ -38,8 +38,8 @@ def _table(file: InputFile, languages: Languages) -> list[Translation]:
     for number, cells in rows:
         if len(cells) < 2:
             raise file.error(
-                "a row is a source, one tab, and its translation. Only a file whose name ends in "
-                ".csv, .tmx or .po is read as CSV, TMX or PO",
+                "a row is a source, one tab, and its translation, so a title or a comment cannot "
+                "stay. Only a file whose name ends in .csv, .tmx or .po is read as CSV, TMX or PO",
                 number,
             )
         if is_csv(file) and len(cells) > len(columns.header or range(columns.target + 1)):
@@ -70,7 +70,12 @@ def _without_quotes(pairs: list[tuple[str, str]]) -> list[tuple[str, str]]:
     )
 
     def text(cell: str) -> str:
-        is_wrapped = '""' in cell or "\n" in cell or (quotes_commas and _SEPARATOR.search(cell))
+        is_wrapped = (
+            '""' in cell
+            or "\n" in cell
+            or "\t" in cell
+            or (quotes_commas and _SEPARATOR.search(cell))
+        )
         return unquoted(cell) if quotes_all or is_wrapped else cell
 
     return [(text(source), text(target)) for source, target in pairs]

@@ -67,6 +67,10 @@ def test_a_memorys_third_column_is_ignored(saved):
     assert pairs_in(saved("a.tsv", "red, car\tWagen\tCC BY 2.0\ndoor\tTür\n")) == PAIRS
 
 
+def test_a_quoted_cell_may_hold_a_tab(saved):
+    assert pairs_in(saved("a.tsv", '"a\tb"\tc\nd\t"e\tf"\n')) == [("a\tb", "c"), ("d", "e\tf")]
+
+
 def test_a_quotation_over_two_rows_is_not_one_cell(saved):
     path = saved("a.tsv", '"Go.\t"Geh.\nNow."\tJetzt."\n')
     assert pairs_in(path) == [('"Go.', '"Geh.'), ('Now."', 'Jetzt."')]

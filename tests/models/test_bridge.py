@@ -178,6 +178,29 @@ def test_a_bad_file_is_an_error_on_its_line_and_the_job_resumes(checkpoints, dec
     )
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "command",
+    [
+        "decode in --max-length 3 -o out --resume",
+        "score --source in --target ref -o out --resume",
+        "sweep-beam in --ref ref --beams 1 --methods raw --max-length 3 --save cells",
+    ],
+)
+def test_no_job_goes_on_after_a_listed_picture_changed(
+    checkpoints, run, tmp_path, monkeypatch, command
+):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "ref").write_text("the cat\n")
+    (tmp_path / "in").write_text(f"{save_picture(tmp_path / 'a.png', 0)}\n")
+    arguments = *command.split(), "-m", checkpoints("captioner").archive
+    assert [run(*arguments).code for _ in range(2)] == [0, 0]
+    save_picture(tmp_path / "a.png", 1)
+    code, _, err = run(*arguments)
+    assert code == 2
+    assert "listed file" in err or "a file that the input lists changed" in err
+
+
 def test_a_path_can_name_a_text(decode, tmp_path):
     (tmp_path / "a.txt").write_bytes("\ufeffa b\r\nc\r\n".encode())
     flags = "--input-format", "paths", "-f", "jsonl", "--on-error", "skip"
