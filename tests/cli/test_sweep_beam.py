@@ -120,8 +120,8 @@ def test_files_as_editors_save_them_equal_the_clean_ones(sweep, save_as):
     assert untimed(sweep("-f", "json", save_as=save_as)) == untimed(sweep("-f", "json"))
 
 
-@pytest.mark.slow_except("utf-16")
-@pytest.mark.parametrize("encoding", ["utf-16", "latin-1"])
+@pytest.mark.slow_except("utf-16-le")
+@pytest.mark.parametrize("encoding", ["utf-16-le", "latin-1"])
 def test_another_encoding_needs_its_flag(sweep, encoding):
     def save_as(text):
         return text.encode(encoding)

@@ -190,7 +190,7 @@ def test_a_list_is_given_before_the_file_is_read():
         ("D-0\t-1\ta\nD-1\t-1\tb\nH-0\t-1\ta", None, "line 3: id 0 already had a list"),
         ("a\nb\nc\n", 2, "line 3: the last list has 1 of 2 lines"),
         ("\na\nb\n", None, "line 2: .* with -n"),
-        (MOSES.encode("utf-16"), None, "line 1: .*--encoding"),
+        (MOSES.encode("utf-16-le"), None, "line 1: .*--encoding"),
     ],
     ids=lambda value: repr(value)[-30:],
 )
