@@ -70,6 +70,8 @@ class _Decoding(LongJob[str]):
         # A model of audio or images takes the path itself.
         reads_media = decoder.pipeline.model.metadata.modality != "text"
         self._names_texts = job.input_format == "paths" and not reads_media
+        chats = decoder.pipeline.model.metadata.chats_about_images
+        self._names_images = job.input_format == "paths" and chats
         # A list in a pipe can be read only once, so it cannot be checked ahead.
         if (reads_media or self._names_texts) and is_file(job.output) and is_file(job.file):
             paths = (line.strip() for line in InputFile(str(job.file), job.encoding).lines())
@@ -98,6 +100,8 @@ class _Decoding(LongJob[str]):
     def _item(self, line: str) -> str | DecodeInput | InputError:
         if self._is_json:
             return read_input(line)
+        if self._names_images and (path := line.strip()) and not os.path.isfile(path):
+            return InputError(f"there is no file {path!r}")  # or it would be answered as a text
         if not (self._names_texts and (path := tidy(line, is_path=True).strip())):
             return line
         try:

@@ -21,6 +21,7 @@ from beamcli.models.language_model import best_end_first
 from beamcli.models.steppers import TensorStepper
 from beamcli.models.stepping import Rows, running_the_model
 from beamcli.text.sources import Media
+from beamcli.text.templates import NO_THINKING
 
 _CACHE_NAMES = ("cache", "past_key_values", "cache_params")
 
@@ -40,7 +41,9 @@ def as_question(processor: Any, prompt: str, system: str | None) -> str | None:
     text = {"type": "text", "text": prompt or "Describe this image."}
     messages = [{"role": "system", "content": [text | {"text": system}]}] if system else []
     messages.append({"role": "user", "content": [{"type": "image"}, text]})
-    return processor.apply_chat_template(messages, add_generation_prompt=True, tokenize=False)
+    return processor.apply_chat_template(
+        messages, add_generation_prompt=True, tokenize=False, **NO_THINKING
+    )
 
 
 class Bridge(nn.Module):
@@ -49,7 +52,7 @@ class Bridge(nn.Module):
     def __init__(
         self, config: dict[str, Any], load: Callable[[torch.dtype], tuple[Any, Any]]
     ) -> None:
-        """`load` gives the model and its processor. Casting later would spoil rotary tables."""
+        """`load` gives the model, and its processor's loader. A cast would spoil rotary tables."""
         super().__init__()
         self.config, self._load = config, load
 
@@ -61,6 +64,14 @@ class Bridge(nn.Module):
                 if name.endswith(".mlp"):
                     part.forward = partial(_tile_by_tile, part.forward)
         self.cache_name = cache_name(type(model))
+        rotation = (
+            getattr(model.config.get_text_config(decoder=True), "rope_parameters", None) or {}
+        )
+        # Past this length, LongRoPE rotates every position otherwise, which spoils the cache.
+        is_long = rotation.get("rope_type") == "longrope"
+        self.short_length: int | None = (
+            rotation["original_max_position_embeddings"] if is_long else None
+        )
         has_choice = "logits_to_keep" in inspect.signature(model.forward).parameters
         self._settings = {"use_cache": True} | ({"logits_to_keep": 1} if has_choice else {})
 
@@ -82,11 +93,13 @@ class Bridge(nn.Module):
         tokens, cache = inputs.get("input_ids", ids[:, :1]), None
         if media[0] and tokens.size(1) < 2:  # the image is read with all tokens but the last
             raise ModelError("this model needs a --prompt for its caption to start from")
+        if hasattr(self.model.base_model, "rope_deltas"):  # Qwen's, left by the last image
+            self.model.base_model.rope_deltas = None
         mask = torch.ones_like(tokens[:, :-1])
         if mask.numel():  # the last token is left for the first step
             by_token = {name: v[:, :-1] for name, v in inputs.items() if _is_by_token(name)}
             _, cache = self.run(None, **inputs | by_token | {"attention_mask": mask})
-        return BridgeEncoding(self, rows, None, cache=cache, last_token=tokens[:, -1:])
+        return BridgeEncoding(self, rows, None, cache=cache, prompt=tokens, is_text=not media[0])
 
     def run(self, cache: Any, **inputs: Any) -> tuple[Tensor, Any]:
         """-> the last position's logits [N,V], and the cache"""
@@ -98,19 +111,20 @@ class Bridge(nn.Module):
         return output.logits[:, -1].float(), caches[0]
 
     def _prepared(self, media: Media) -> dict[str, Any]:
+        processor = self._processor()
         if rate := self.config.get("sampling_rate"):
             samples, _ = read_audio(media.path, rate, self.config["seconds"])
-            inputs = self._processor(samples, sampling_rate=rate, return_tensors="pt")
+            inputs = processor(samples, sampling_rate=rate, return_tensors="pt")
         elif self.config["decoder_only"]:
-            text = as_question(self._processor, media.prompt, media.system)
-            start = self._processor.tokenizer.bos_token
+            text = as_question(processor, media.prompt, media.system)
+            start = processor.tokenizer.bos_token
             marks = (
                 {"add_special_tokens": False} if text and start and text.startswith(start) else {}
             )
             images = [read_image(media.path)]
-            inputs = self._processor(images=images, text=text, return_tensors="pt", **marks)
+            inputs = processor(images=images, text=text, return_tensors="pt", **marks)
         else:
-            inputs = self._processor(read_image(media.path), return_tensors="pt")
+            inputs = processor(read_image(media.path), return_tensors="pt")
         return dict(inputs.to(self.model.device, dtype=self.model.dtype))
 
 
@@ -132,7 +146,8 @@ class BridgeEncoding:
     mask: Tensor | None  # over an encoder's states; a prompt has no padding
     states: Any = None  # an encoder's output
     cache: Any = None  # of a prompt
-    last_token: Tensor | None = None  # [1,1], of that prompt
+    prompt: Tensor | None = None  # [1,S]; the cache lacks its last token
+    is_text: bool = True
 
     def select(self, places: Sequence[int]) -> "BridgeEncoding":
         return replace(self, rows=self.rows[list(places)])
@@ -156,6 +171,10 @@ class _BridgeStepper(TensorStepper):
         self._cache = copy.deepcopy(encoding.cache)  # one encoding can serve several searches
         self._inputs: dict[str, Any] = {}
         self._language: Tensor | None = None
+        self._history: Tensor | None = None  # [N,T]: the cache's tokens, if it will be spoilt
+        prompt, short = encoding.prompt, encoding.bridge.short_length or 0
+        if prompt is not None and encoding.is_text and prompt.size(1) <= short + 1 and short:
+            self._history = prompt[:, :-1]
 
     def logits(self, rows: Rows, previous: Tensor) -> Tensor:
         encoding, config = self._encoding, self._encoding.bridge.config
@@ -165,8 +184,10 @@ class _BridgeStepper(TensorStepper):
         is_moved = is_other or not previous.equal(torch.arange(len(tokens), device=tokens.device))
         if self._cache is not None and is_moved:
             getattr(self._cache, "self_attention_cache", self._cache).reorder_cache(previous)
-        if encoding.last_token is not None:
-            tokens = tokens if position else encoding.last_token.expand_as(tokens)
+        if encoding.prompt is not None:
+            tokens = tokens if position else encoding.prompt[:, -1:].expand_as(tokens)
+            if self._history is not None:
+                tokens = self._unread(self._history[previous], tokens)
             inputs = {"input_ids": tokens}
         else:
             if is_other:
@@ -182,6 +203,14 @@ class _BridgeStepper(TensorStepper):
             self._language = languages[logits[:, languages].argmax(1)]
         best_end_first(logits, tokens.new_tensor(config["end_ids"]))
         return logits
+
+    def _unread(self, history: Tensor, tokens: Tensor) -> Tensor:
+        """The new tokens, or all of them in the one step that starts a new cache."""
+        self._history = whole = torch.cat([history, tokens], 1)
+        if history.size(1) != self._encoding.bridge.short_length:
+            return tokens
+        self._cache = self._history = None
+        return whole
 
     def _follow_sources(self, owners: Tensor, previous: Tensor) -> None:
         states, mask = self._encoding.states, self._encoding.mask

@@ -5,6 +5,8 @@ The file is read here to check it, and again by the engine. So a window of lines
 
 import math
 import os
+import re
+from collections.abc import Callable
 
 from beamcli.declaration import flag_name, given_options
 from beamcli.errors import InputError, UsageError
@@ -15,27 +17,34 @@ from beamcli.text.sources import Media, Source, SourceEncoder
 from beamcli.text.tidying import NOT_TEXT
 from beamcli.text.tokenizers import Tokenizer
 
-# A second of speech counts as so many source tokens. The usual cap of three times a source then
-# suits even the languages that a vocabulary cuts finely.
-TOKENS_PER_SECOND = 5
+TOKENS_PER_SECOND = 5  # of speech, as a source's length; calibrated ratios rest on it
+_IMAGE_NAME = re.compile(r"(?i)\.(png|jpe?g|gif|webp|bmp|tiff?|avif|heic|svg|p[bgp]m|ico)$")
 _FOR_TEXT = ("template", "chat", "glossary", "input_as", "split_long", "split_sentences", "protect")
 
 
 class MediaEncoder(SourceEncoder):
     def __init__(
-        self, metadata: Metadata, tokenizer: Tokenizer, prompt: str, options: DecodeOptions
+        self,
+        metadata: Metadata,
+        tokenizer: Tokenizer,
+        prompt: str,
+        options: DecodeOptions,
+        for_text: Callable[[], SourceEncoder],
     ) -> None:
+        """`for_text` gives the encoder of a chat model's lines that name no image."""
         super().__init__(
             tokenizer, prompt, [], [], set(), metadata.max_source_length, options.truncate
         )
         self._metadata, self._system = metadata, options.system
+        self._for_text = for_text
         unused = {*_FOR_TEXT, "protect_pattern"} & given_options(options).keys()
         unused -= {name for name in ("split_sentences", "protect") if not getattr(options, name)}
         unused |= {"prompt"} if prompt and not metadata.is_language_model else set()
         unused |= {"system"} if options.system and not metadata.chat_template else set()
-        if unused:
+        self._unused = unused
+        if refused := unused - ({"template", "chat"} if metadata.chats_about_images else set()):
             raise UsageError(
-                f"this model reads {metadata.modality}; leave out {flag_name(min(unused))}"
+                f"this model reads {metadata.modality}; leave out {flag_name(min(refused))}"
             )
         said = tokenizer.encode(f"{prompt} {options.system or ''}")
         if set(said) & set(metadata.special_ids) - {metadata.unknown_id}:
@@ -49,6 +58,11 @@ class MediaEncoder(SourceEncoder):
             )
         if not (path := line.strip()) and not even_if_blank:
             return Source([], 0)
+        is_text = not (_IMAGE_NAME.search(path) or os.path.isfile(path))
+        if self._metadata.chats_about_images and is_text:
+            return self._for_text().encode(line, number, even_if_blank)
+        if self._unused:
+            raise InputError(f"{flag_name(min(self._unused))} is for text, but {path} is an image")
         length, is_cut, config = 1, False, self._metadata.config
         if self._metadata.modality == "audio":
             _, seconds = read_audio(path, config["sampling_rate"], window := config["seconds"])

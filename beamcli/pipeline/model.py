@@ -34,6 +34,7 @@ from beamcli.text.tokenizers import Tokenizer, spelt
 log = logging.getLogger(__name__)
 
 _LANGUAGE_FLAGS = ("source_lang", "target_lang")
+_CODE_IN_TABLE = re.compile(r"""["']([a-z]{2,3}(?:-\w+)*)["'] *:""")
 _PAIR_IN_NAME = re.compile(r"\b([a-z]{2})-([a-z]{2})(\.\w+)?$")
 
 
@@ -108,7 +109,8 @@ class TextModel:
 
     def with_prompt(self, options: DecodeOptions, prompt: str) -> DecodeOptions:
         """A line's own prompt also replaces the language flags that stand for a prompt."""
-        if prompt != self.prompt(options) and not self.metadata.languages:
+        has_own = self.metadata.languages or self.metadata.chat_takes_languages
+        if prompt != self.prompt(options) and not has_own:
             options = without(options, _LANGUAGE_FLAGS)
         return replace(options, prompt=prompt)
 
@@ -136,6 +138,8 @@ class TextModel:
 
     def _check_language(self, options: DecodeOptions, name: str) -> None:
         """A model with no token for it takes the flag if that says what it does anyway."""
+        if self.metadata.chat_takes_languages and self.chats(options):
+            return
         flag, given = flag_name(name), getattr(options, name)
         instructions = f"{self.prompt(options)} {options.template or ''} {options.system or ''}"
         is_instructed = bool(instructions.strip()) and self.metadata.modality == "text"
@@ -172,19 +176,41 @@ class TextModel:
         frame = unescaped(options.template or "{source}").replace("{source}", SOURCE).rstrip(" ")
         if chats:
             has_system = options.system is not None
-            frame = as_chat(frame, has_system, metadata.chat_template, metadata.template_tokens)
+            tokens, languages = metadata.template_tokens, self._chat_languages(options)
+            frame = as_chat(frame, has_system, metadata.chat_template, tokens, languages)
         special_ids = set(metadata.silent_ids) - {metadata.unknown_id}
         return Template(frame, unescaped(options.system or ""), self.tokenizer.source, special_ids)
 
+    def _chat_languages(self, options: DecodeOptions) -> dict[str, str]:
+        """For a chat template that asks for them, in the codes of its own table."""
+        if not self.metadata.chat_takes_languages:
+            return {}
+        known, codes = _CODE_IN_TABLE.findall(self.metadata.chat_template), {}
+        for name, given in zip(_LANGUAGE_FLAGS, self.language_codes(options), strict=True):
+            if given is None:
+                raise UsageError(f"this model needs {flag_name(name)}; give a code such as de")
+            if not (code := _own_code(given.replace("_", "-"), known) if known else given):
+                raise UsageError(f"this model has no {flag_name(name)} {given!r}")
+            codes[f"{name}_code"] = code
+        return codes
+
     def source_encoder(self, options: DecodeOptions, is_scored: bool = False) -> SourceEncoder:
+        metadata = self.metadata
+        if metadata.modality == "text":
+            return self._text_encoder(options, is_scored)
+        self.frame(options)  # which checks the language flags
+        for_text = cache(partial(self._text_encoder, options, is_scored))
+        return MediaEncoder(
+            metadata, self.tokenizer.source, self.prompt(options), options, for_text
+        )
+
+    def _text_encoder(self, options: DecodeOptions, is_scored: bool) -> SourceEncoder:
         (before, after, _), metadata = self.frame(options), self.metadata
         tokenizer, prompt, limit = (
             self.tokenizer.source,
             self.prompt(options),
             metadata.max_source_length,
         )
-        if metadata.modality != "text":
-            return MediaEncoder(metadata, tokenizer, prompt, options)
         marks, template = set(self.tags.values()), self.template(options)
         before = [] if self.chats(options) else before  # a chat template writes its own
         if metadata.is_language_model and not is_scored:

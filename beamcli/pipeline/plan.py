@@ -59,6 +59,8 @@ def make_plan(
     stop = options.stop or method.default_stop
     unused = ["method", "rule", "select"] + ["max_length"] * bool(longest_choice)  # by the engine
     usual_cap = LANGUAGE_MODEL_CAP * (metadata.is_language_model or metadata.modality == "image")
+    if metadata.modality == "audio":  # a second is 3 tokens in one language, and 30 in another
+        usual_cap = metadata.max_target_length
     is_steered = rules or options.sibling_penalty or is_plugin(name) or not formula_of(method)
     return Plan(
         options=without(options, unused),

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 
+from beamcli.errors import UsageError
 from beamcli.options import DecodeOptions
 from beamcli.pipeline.model import TextModel
 from beamcli.text.languages import Languages, languages_in, short_code
@@ -24,6 +25,12 @@ class Treatment:
 
     _model: TextModel
     _options: DecodeOptions
+
+    def __post_init__(self) -> None:
+        if (given := self._options.split_lang) is not None and short_code(given) is None:
+            raise UsageError(
+                f"--split-lang {given!r} is no language; give a code such as de, or a name"
+            )
 
     @cached_property
     def translates(self) -> bool:

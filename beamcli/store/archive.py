@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import hashlib
 import json
+import logging
 import shutil
 import zipfile
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cached_property
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,6 +20,7 @@ from beamcli.errors import ModelError, last_line
 from beamcli.io.files import check_writable, replacing
 from beamcli.models.config import LanguageConfig, TransformerConfig
 from beamcli.store import library
+from beamcli.store.foreign import foreign_format
 from beamcli.store.metadata import (
     BUILT_IN,
     EXPORTED_FILE,
@@ -38,7 +40,11 @@ if TYPE_CHECKING:
 
     from beamcli.models.predictor import LengthPredictor
 
+log = logging.getLogger(__name__)
+
 _MAX_EXTRA_BYTES = 64 << 20
+_ALWAYS_VERIFIED_BYTES = 1 << 30  # whose checksum takes less time than the import of torch
+_ORIGIN = ("name", "revision", "conversion", "base")
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, SafetensorError, ValueError)
 _DAMAGE_OF_JSON = (AttributeError, LookupError, TypeError)
 
@@ -50,6 +56,8 @@ class Archive:
     metadata: Metadata
     hash: str  # changes with the weights, code, vocabulary or settings
     former_path: Path | None = None  # where releases that cached TorchScript put this checkpoint
+    convert_again: Callable[[], Archive] | None = None  # if it is in the cache
+    _is_verified = False
 
     @property
     def is_converted(self) -> bool:
@@ -82,6 +90,27 @@ class Archive:
         """A new module in eval mode, which the caller may move, cast and alter."""
         raise NotImplementedError
 
+    def verify(self) -> None:
+        """Reads the whole file. A damaged one is made again if it is in the cache."""
+        if not (self._is_verified or self._matches_checksum()):
+            problem = f"{self.path} is damaged: it does not match its checksum"
+            if not self.convert_again:
+                raise ModelError(f"{problem}; copy or export it again")
+            log.warning("%s, so it is made again", problem)
+            new = self.convert_again()
+            if (new.path, new.hash) != (self.path, self.hash):  # the caller holds the old settings
+                raise ModelError(f"{self.path} has been made again; run the command again")
+            vars(self).update(vars(new))
+        self._is_verified = True
+
+    def _matches_checksum(self) -> bool:
+        return True
+
+    def _verify_if_small(self) -> None:
+        with suppress(OSError):  # which the read that follows reports
+            if self.path and self.path.stat().st_size <= _ALWAYS_VERIFIED_BYTES:
+                self.verify()
+
     def load_predictor(self) -> LengthPredictor | None:
         from beamcli.models.predictor import LengthPredictor
 
@@ -99,6 +128,7 @@ class Archive:
         from beamcli.store.saving import save_archive
 
         self.check_can_save_as(path)
+        self.verify()  # or the damage would get a new checksum
         save_archive(path, self.load_module(), metadata, self.tokenizer, predictor)
 
     def _read(self, name: str) -> bytes:
@@ -139,7 +169,12 @@ class _ZipArchive(Archive):
             ]
         self.hash = hashlib.sha256(json.dumps(sorted(checksums)).encode()).hexdigest()[:12]
 
+    def _matches_checksum(self) -> bool:
+        with _reading(self.path), zipfile.ZipFile(self.path) as archive:
+            return archive.testzip() is None
+
     def load_module(self) -> nn.Module:
+        self._verify_if_small()
         if self.metadata.format_version == EXPORTED_VERSION:
             from beamcli.store.exported import ExportedModel, load_exported
 
@@ -157,10 +192,11 @@ class _ZipArchive(Archive):
     def save_as(self, path: Path, metadata: Metadata, predictor: LengthPredictor | None) -> None:
         if path.suffix == SAFETENSORS_SUFFIX:
             return super().save_as(path, metadata, predictor)
+        self.verify()
         with (
-            replacing(path) as partial,
+            replacing(path) as unfinished,
             zipfile.ZipFile(self.path) as old,
-            zipfile.ZipFile(partial, "w") as new,
+            zipfile.ZipFile(unfinished, "w") as new,
         ):
             extra = old.namelist()[0].partition("/")[0] + "/extra/"
             for entry in old.infolist():
@@ -206,19 +242,27 @@ class _SafetensorsArchive(Archive):
                 raise EOFError
         if not header.keys() >= {METADATA_FILE, "checksum"}:
             raise ModelError(f"{path} is one part of a checkpoint; give its folder")
+        self._header = header
         self.metadata = parse_metadata(header[METADATA_FILE].encode(), path)
         # Not where it came from: a new commit on the hub may change only the README.
         settings = json.loads(header[METADATA_FILE])
-        settings = {
-            k: v for k, v in settings.items() if k not in ("name", "revision", "conversion")
-        }
+        settings = {k: v for k, v in settings.items() if k not in _ORIGIN}
         identity = header["checksum"] + json.dumps(settings, sort_keys=True)
         self.hash = hashlib.sha256(identity.encode()).hexdigest()[:12]
+
+    def _matches_checksum(self) -> bool:
+        from safetensors.torch import load_file
+
+        from beamcli.store.checksum import checksum
+
+        with _reading(self.path):
+            return checksum(load_file(self.path)) == self._header["checksum"]
 
     def load_module(self) -> nn.Module:
         """Its weights map the file, and outlive the file's removal."""
         from safetensors.torch import load_file
 
+        self._verify_if_small()
         if self.metadata.is_bridged:
             from beamcli.models.bridge import Bridge
 
@@ -227,7 +271,7 @@ class _SafetensorsArchive(Archive):
             tensors = load_file(self.path)
         return self._rebuild({name: tensors[name] for name in tensors if "/" not in name})
 
-    def _load_bridged(self, dtype: object) -> tuple[object, object]:
+    def _load_bridged(self, dtype: object) -> tuple[object, Callable[[], object]]:
         config = self.metadata.config
         source, kind = config["checkpoint"], config["kind"]
         if Path(source).is_absolute() and not Path(source).is_dir():
@@ -241,23 +285,38 @@ class _SafetensorsArchive(Archive):
             raise ModelError(
                 f"the checkpoint {source} has changed since {self.path} was made; make it again"
             )
-        try:
-            processor = library.load_processor(folder, kind, config["decoder_only"])
-            return library.load_model(folder, kind, dtype), processor
-        except ModelError as error:
-            raise ModelError(f"cannot load {source}: {error}") from error
+
+        def loaded(load: Callable[..., object], *arguments: object) -> object:
+            try:
+                return load(folder, kind, *arguments)
+            except ModelError as error:
+                raise ModelError(f"cannot load {source}: {error}") from error
+
+        processor = cache(partial(loaded, library.load_processor, config["decoder_only"]))
+        if not self.metadata.chats_about_images:  # text needs none of the libraries for images
+            processor()
+        return loaded(library.load_model, dtype), processor
 
     def _read(self, name: str) -> bytes:
         with _reading(self.path), self.path.open("rb") as file:
             first, end = self._entries[f"extra/{name}"]["data_offsets"]
             file.seek(self._start + first)
-            return file.read(end - first)
+            data = file.read(end - first)
+            # Earlier releases stored none.
+            if (expected := self._header.get(f"crc32/{name}")) and int(expected) != zlib.crc32(
+                data
+            ):
+                raise ValueError(name)
+            return data
 
 
 def read_archive(path: Path) -> Archive:
     """The content tells the format, since a copy may have any name."""
     with _reading(path), open(path, "rb") as file:
-        has_json_header = file.read(9)[8:] == b"{"
+        start = file.read(9)
+        has_json_header = start[8:] == b"{" and not start.startswith(b"GGUF")
+        if not (has_json_header or zipfile.is_zipfile(file)) and (told := foreign_format(path)):
+            raise ModelError(f"{path} {told}")
     return _SafetensorsArchive(path) if has_json_header else _ZipArchive(path)
 
 

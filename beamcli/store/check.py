@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from beamcli.errors import ModelError
 from beamcli.store.archive import Archive
 
 
@@ -13,4 +14,10 @@ class Finding(NamedTuple):
 def check_model(archive: Archive) -> list[Finding]:
     from beamcli.store.trial import run_checks
 
-    return [Finding(*result) for result in run_checks(archive)]
+    try:
+        archive.verify()
+    except ModelError as error:
+        return [Finding("checksum", str(error))]
+    return [Finding("checksum", None)] * bool(archive.path) + [
+        Finding(*result) for result in run_checks(archive)
+    ]

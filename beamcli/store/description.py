@@ -15,7 +15,7 @@ _SHOWN_IF_SET = (
     *("forbidden_sequences", "special_ids", "source_pad_id", "revision", "generation"),
     *("before_source", "after_source", "before_target", "languages", "source_lang", "target_lang"),
     *("prompts", "plain_punctuation", "conversion", "recommended_flags", "not honoured"),
-    *("chat_template", "template_tokens", "forbidden_first_ids"),
+    *("chat_template", "template_tokens", "forbidden_first_ids", "base"),
 )
 _INNER = ("language_ids", "undecided_id", "prompt_end", "files")  # of use to the bridge alone
 

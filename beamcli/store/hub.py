@@ -92,8 +92,12 @@ def current_commit(name: str) -> str | None:
     import huggingface_hub
 
     repository, _, revision = name.partition("@")
-    try:
-        url = huggingface_hub.hf_hub_url(repository, "config.json", revision=revision or None)
-        return huggingface_hub.get_hf_file_metadata(url, timeout=_PATIENCE).commit_hash
-    except Exception:  # as above
-        return None
+    for file in "config.json", "adapter_config.json":
+        try:
+            url = huggingface_hub.hf_hub_url(repository, file, revision=revision or None)
+            return huggingface_hub.get_hf_file_metadata(url, timeout=_PATIENCE).commit_hash
+        except huggingface_hub.errors.EntryNotFoundError:
+            continue
+        except Exception:  # as above
+            break
+    return None

@@ -1,8 +1,7 @@
-"""All calls of transformers and PEFT. None of them runs code that comes with a checkpoint."""
+"""Opening checkpoints with transformers. No call runs code that comes with a checkpoint."""
 
 import hashlib
 import re
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
@@ -11,6 +10,7 @@ from typing import Any
 
 from beamcli.errors import BeamcliError, ModelError, last_line
 from beamcli.store import hub
+from beamcli.store.weight_files import fetch_weights, weight_files
 
 # By what a model reads and is: its class, and the table of the configs that this class opens
 _KINDS = {
@@ -21,10 +21,6 @@ _KINDS = {
 }
 GENERATES = re.compile("ForCausalLM|LMHead|ForConditionalGeneration|EncoderDecoderModel|ToText")
 SETTINGS = ["*.json", "*.model", "*.spm", "*.jinja", "merges.txt", "vocab.txt"]
-WEIGHTS = (
-    ["model.safetensors", "model-*-of-*.safetensors"],
-    ["pytorch_model.bin", "pytorch_model-*-of-*.bin"],
-)
 _SAFELY: Any = {"trust_remote_code": False, "local_files_only": True}
 
 
@@ -41,7 +37,7 @@ def imported(name: str, purpose: str = "this model") -> Any:
 
 
 @contextmanager
-def _opening() -> Iterator[Any]:
+def opening() -> Iterator[Any]:
     try:
         yield imported("transformers")
     except BeamcliError:
@@ -55,13 +51,9 @@ def with_weights(source: str, commit: str | None = None) -> Path:
     """The folder itself, or a hub name's download."""
     if Path(source).is_dir():
         return Path(source)
-    folder = hub.download(source, SETTINGS + WEIGHTS[0], commit)
-    return folder if weight_files(folder) else hub.download(source, WEIGHTS[1], folder.name)
-
-
-def weight_files(folder: Path) -> list[Path]:
-    found = (sorted(folder.glob(pattern)) for pattern in WEIGHTS[0] + WEIGHTS[1])
-    return next(filter(None, found), [])
+    folder = hub.download(source, SETTINGS, commit)
+    fetch_weights(source, folder.name)
+    return folder
 
 
 def digest(folder: Path) -> str:
@@ -81,7 +73,7 @@ def read_config(folder: Path, model_type: object) -> tuple[str, Any, Any]:
             f"its model type is {model_type!r}, which transformers {transformers.__version__} does "
             "not know. beamcli never runs code that comes with a checkpoint"
         )
-    with _opening():
+    with opening():
         config = transformers.AutoConfig.from_pretrained(folder, **_SAFELY)
         if any(map(GENERATES.search, config.architectures or ["ForCausalLM"])):
             for kind, (_, table) in _KINDS.items():
@@ -93,7 +85,7 @@ def read_config(folder: Path, model_type: object) -> tuple[str, Any, Any]:
 
 
 def load_tokenizer(folder: Path) -> Any:
-    with _opening() as transformers:
+    with opening() as transformers:
         return transformers.AutoTokenizer.from_pretrained(folder, **_SAFELY)
 
 
@@ -104,13 +96,13 @@ def load_processor(folder: Path, kind: str, decoder_only: bool) -> Any:
     for module in ("soundfile", "soxr") if kind == "audio" else ("PIL",):
         imported(module)
     name = "AutoFeatureExtractor" if kind == "audio" else "AutoImageProcessor"
-    with _opening() as transformers:
+    with opening() as transformers:
         loader = getattr(transformers, "AutoProcessor" if decoder_only else name)
         return loader.from_pretrained(folder, **_SAFELY)
 
 
 def load_model(folder: Path, kind: str, dtype: object) -> Any:
-    with _opening() as transformers:
+    with opening() as transformers:
         loader = getattr(transformers, _KINDS[kind][0])
         model, report = loader.from_pretrained(
             folder, dtype=dtype, output_loading_info=True, **_SAFELY
@@ -119,15 +111,3 @@ def load_model(folder: Path, kind: str, dtype: object) -> Any:
     if missing := sorted(name for name in report["missing_keys"] if "pooler" not in name):
         raise ModelError(f"the checkpoint lacks {missing[0]!r}")
     return model
-
-
-def merge_adapter(adapter: Path, base: Path, model_type: object, merged: Path) -> None:
-    """Writes the weights and the config of a base model with a PEFT adapter merged into it."""
-    peft = imported("peft", "a PEFT adapter")
-    model = load_model(base, read_config(base, model_type)[0], "auto")
-    with _opening(), warnings.catch_warnings():
-        warnings.filterwarnings("error", ".*missing adapter keys")  # it would merge nothing there
-        adapted = peft.PeftModel.from_pretrained(model, str(adapter), torch_device="cpu")
-        if not hasattr(adapted, "merge_and_unload"):
-            raise ModelError("this kind of adapter cannot be merged into weights, as LoRA can")
-        adapted.merge_and_unload().save_pretrained(merged)

@@ -14,8 +14,9 @@ from beamcli.models.adapter import with_contract
 from beamcli.models.contract import OPTIONAL_METHODS, REQUIRED_METHODS
 from beamcli.plugins import data_attributes
 from beamcli.store.archive import Archive
+from beamcli.store.checksum import checksum
 from beamcli.store.metadata import Metadata
-from beamcli.store.saving import check_compilable, checksum, with_module_facts
+from beamcli.store.saving import check_compilable, with_module_facts
 from beamcli.text.tokenizers import Tokenizer
 
 

@@ -1,16 +1,18 @@
 """From what a user types after `-m` to an archive on disk. Imports torch only to convert."""
 
-import hashlib
 import logging
 import os
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from beamcli.errors import ModelError, RunError, UsageError
 from beamcli.store import hub
 from beamcli.store.archive import Archive, read_archive, readable_archive
+from beamcli.store.foreign import foreign_format
 from beamcli.store.metadata import CONVERSION, FORMAT_VERSION
+from beamcli.store.versions import short_hash, version
 
 log = logging.getLogger(__name__)
 
@@ -18,15 +20,6 @@ SAMPLE_PREFIX = "sample:"
 _FILE_SUFFIXES = (
     *(".pt", ".pt2", ".pth", ".ts", ".bin", ".zip", ".safetensors", ".ckpt"),
     *(".json", ".model", ".spm", ".txt"),
-)
-_CHECKPOINT_FILES = (
-    "*.json",
-    "*.model",
-    "*.safetensors",
-    "*.spm",
-    "*.jinja",
-    "merges.txt",
-    "pytorch_model*",
 )
 
 
@@ -42,6 +35,8 @@ def open_archive(model: str, tokenizer: str | None = None) -> Archive:
             raise ModelError(f"{model} is one part of a checkpoint; give its folder")
         return read_archive(Path(model))
     if not is_checkpoint(model):
+        if told := foreign_format(model):
+            raise ModelError(f"{model} {told}")
         raise ModelError(
             f"there is no model at {model!r}; give an archive, a Hugging Face name or folder, "
             f"or {', '.join(_samples())}"
@@ -49,8 +44,7 @@ def open_archive(model: str, tokenizer: str | None = None) -> Archive:
     path = cache_folder() / _cache_name(model, tokenizer)
     former_path = path.with_suffix(".pt")
     archive = readable_archive(path) or readable_archive(former_path)
-    is_folder = os.path.isdir(model)
-    if not archive or (not is_folder and _has_moved_on(model, archive)):
+    if not archive or _has_moved_on(model, archive) or not _is_whole(archive):
         archive = _convert(model, path, tokenizer)
     elif archive.metadata.conversion < CONVERSION:
         try:
@@ -58,16 +52,37 @@ def open_archive(model: str, tokenizer: str | None = None) -> Archive:
         except (ModelError, RunError) as error:
             log.warning("using an older conversion of %s, since a new one failed: %s", model, error)
     archive.former_path = former_path
+    archive.convert_again = partial(_convert, model, path, tokenizer)
     return archive
 
 
 def _has_moved_on(model: str, archive: Archive) -> bool:
-    """The tokenizer is loaded while the hub answers."""
-    with ThreadPoolExecutor(1) as pool:
-        answer = pool.submit(hub.has_moved_on, model, archive.metadata.revision)
-        with suppress(ModelError):  # which is reported if this archive is used
+    """Whether the checkpoint, or an adapter's base, is no longer what was converted."""
+    names = {} if os.path.isdir(model) else {model: archive.metadata.revision}
+    base = archive.metadata.base
+    if "commit" in base:
+        names[base["name"]] = base["commit"]
+    elif os.path.isdir(name := base.get("name", "")) and short_hash(version(name)) != base["files"]:
+        return True
+    if not names:
+        return False
+    with ThreadPoolExecutor(len(names)) as pool:
+        answers = pool.map(hub.has_moved_on, names, names.values())
+        with suppress(ModelError):  # the tokenizer is loaded while the hub answers
             archive.tokenizer  # noqa: B018
-        return answer.result()
+        return any(answers)
+
+
+def _is_whole(archive: Archive) -> bool:
+    """As far as every run can afford to tell."""
+    try:
+        archive.tokenizer  # noqa: B018
+    except ModelError as error:
+        log.warning("the cached archive is damaged, so it is made again: %s", error)
+        return False
+    # The merged weights of an adapter may have been deleted from the cache.
+    checkpoint = Path(archive.metadata.config.get("checkpoint", ""))
+    return not checkpoint.is_absolute() or checkpoint.is_dir()
 
 
 def check_tokenizer(tokenizer: str | None) -> None:
@@ -95,7 +110,11 @@ def _convert(model: str, path: Path, tokenizer: str | None) -> Archive:
     from beamcli.store.convert.checkpoints import convert_checkpoint
 
     convert_checkpoint(model, path, tokenizer)
-    return read_archive(path)
+    archive = read_archive(path)
+    for packed in path.parent.glob(f"{archive.hash}-*.packed"):  # perhaps of a damaged archive
+        with suppress(OSError):
+            packed.unlink()
+    return archive
 
 
 def is_checkpoint(model: str) -> bool:
@@ -126,16 +145,6 @@ def cache_folder() -> Path:
 
 
 def _cache_name(model: str, tokenizer: str | None) -> str:
-    identity = [FORMAT_VERSION, *_version(model), *(_version(tokenizer) if tokenizer else ())]
+    identity = [FORMAT_VERSION, *version(model), *(version(tokenizer) if tokenizer else ())]
     label = Path(model).resolve().name if os.path.isdir(model) else model.replace("/", "--")
-    return f"{label[:60]}-{hashlib.sha256(ascii(identity).encode()).hexdigest()[:12]}.safetensors"
-
-
-def _version(source: str) -> list[object]:
-    """It changes with the files of a folder, so that the folder is converted again."""
-    if not os.path.exists(source):
-        return [source]
-    path = Path(source).resolve()
-    inside = sorted(path.iterdir()) if path.is_dir() else []
-    files = [f for f in inside if f.is_file() and any(map(f.match, _CHECKPOINT_FILES))] or [path]
-    return [str(path), [(f.name, f.stat().st_size, f.stat().st_mtime_ns) for f in files]]
+    return f"{label[:60]}-{short_hash(identity)}.safetensors"

@@ -12,7 +12,7 @@ from beamcli.text.tokenizers import TOKENIZERS
 FORMAT_VERSION = 1
 EXPORTED_VERSION = 2  # an archive that holds EXPORTED_FILE, a program of torch.export
 EXPORTED_FILE = "program.pt2"
-CONVERSION = 1  # raise it when a converter is mended, so that caches are converted again
+CONVERSION = 2  # raise it when a converter is mended, so that caches are converted again
 BUILT_IN = "transformer"  # the `architecture` of models/transformer.py
 LANGUAGE_MODEL = "language-model"  # and that of models/language_model.py
 BRIDGED = "transformers"  # the library runs it, from its checkpoint; see models/bridge.py
@@ -64,6 +64,7 @@ class Metadata:
     name: str = ""
     conversion: int = 0  # the CONVERSION that made it
     revision: str = ""  # the hub's commit, by which the cache also tells that it is current
+    base: dict[str, str] = field(default_factory=dict)  # an adapter's: its name and version
     parameters: int | None = None
     weights_dtype: str | None = None
     methods: list[str] = field(default_factory=list)
@@ -107,6 +108,16 @@ class Metadata:
         return self.architecture == BRIDGED
 
     @property
+    def chats_about_images(self) -> bool:
+        """Such a model also answers text alone."""
+        return self.modality == "image" and bool(self.chat_template)
+
+    @property
+    def chat_takes_languages(self) -> bool:
+        """As TranslateGemma's template does."""
+        return "target_lang_code" in self.chat_template
+
+    @property
     def is_marian(self) -> bool:
         return bool(self.architecture) and self.tokenizer == "pair.json"
 
@@ -142,7 +153,8 @@ class Metadata:
         return "length-norm" if self.default_length == "draft" else "bp-norm"
 
     def to_json(self) -> str:
-        return json.dumps(asdict(self))
+        # An empty `base` would change the hash of every model that is no adapter.
+        return json.dumps({k: v for k, v in asdict(self).items() if v or k != "base"})
 
 
 def _are_numbers(options: object) -> bool:

@@ -35,6 +35,7 @@ def packed_blocks(
     if archive.path:
         with suppress(*_DAMAGE):
             return _mapped(path)[0]
+        archive.verify()
         with suppress(RunError, *_DAMAGE):  # the cache is full or read-only
             _write(path, pack)
             return _mapped(path)[0]

@@ -1,13 +1,13 @@
 """Writing a module and its tokenizer as an archive."""
 
-import hashlib
+import zlib
 from dataclasses import asdict, replace
 from pathlib import Path
 
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import save_file
-from torch import Tensor, nn
+from torch import nn
 
 from beamcli.errors import RunError, UsageError, last_line
 from beamcli.io.files import replacing
@@ -15,6 +15,7 @@ from beamcli.models.contract import OPTIONAL_METHODS, REQUIRED_METHODS
 from beamcli.models.language_model import LanguageModel
 from beamcli.models.predictor import LengthPredictor
 from beamcli.models.transformer import Transformer
+from beamcli.store.checksum import checksum
 from beamcli.store.metadata import (
     BUILT_IN,
     LANGUAGE_MODEL,
@@ -62,6 +63,8 @@ def _save_weights(
     for name, data in files.items():
         tensors[f"extra/{name}"] = torch.frombuffer(bytearray(data), dtype=torch.uint8)
     header = {METADATA_FILE: metadata.to_json(), "checksum": checksum(tensors)}
+    # Every run reads these files, and can afford to check them, unlike the weights.
+    header |= {f"crc32/{name}": str(zlib.crc32(data)) for name, data in files.items()}
     with replacing(path) as partial:
         partial.touch()
         usual_mode = partial.stat().st_mode  # safetensors would let only the owner read
@@ -75,14 +78,6 @@ def _save_weights(
 def check_compilable(model: object) -> None:
     if not isinstance(model, nn.Module):
         raise UsageError(f"a {type(model).__name__} cannot be saved; make the model an nn.Module")
-
-
-def checksum(tensors: dict[str, Tensor]) -> str:
-    digest = hashlib.sha256()
-    for name, tensor in sorted(tensors.items()):
-        digest.update(f"{name} {tensor.dtype} {list(tensor.shape)}".encode())
-        digest.update(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
-    return digest.hexdigest()
 
 
 def with_module_facts(metadata: Metadata, module: nn.Module) -> Metadata:

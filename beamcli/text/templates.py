@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import date
 from typing import Any, NoReturn
 
@@ -13,6 +13,8 @@ from beamcli.text.words import is_unspaced
 
 # These stand for a user's text while a template is rendered. No valid text holds a NUL.
 SOURCE, _SYSTEM = "\0source\0", "\0system\0"
+# Each family of reasoning models has its own name for this.
+NO_THINKING = {"enable_thinking": False, "thinking": False, "thinking_budget": 0}
 _DAY = date(2024, 7, 26)  # not today, so that a baseline holds tomorrow
 _ATTACHED = re.compile(r"$|[\s.,:;!?)\]}%\u2026\u201d\u2019]|'(s|t|re|ve|ll|d|m)\b")
 
@@ -22,7 +24,13 @@ def unescaped(text: str) -> str:
     return re.sub(r"\\([nt\\])", lambda found: {"n": "\n", "t": "\t"}.get(found[1], "\\"), text)
 
 
-def as_chat(message: str, has_system: bool, template: str, tokens: Mapping[str, str]) -> str:
+def as_chat(
+    message: str,
+    has_system: bool,
+    template: str,
+    tokens: Mapping[str, str],
+    languages: Mapping[str, str] = {},
+) -> str:
     """The conversation up to the reply, with the names that transformers gives a template."""
     from jinja2.sandbox import ImmutableSandboxedEnvironment
 
@@ -33,23 +41,29 @@ def as_chat(message: str, has_system: bool, template: str, tokens: Mapping[str, 
         trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
     )
     environment.filters["tojson"] = lambda value, **how: json.dumps(value, **how)
-    messages = [{"role": "system", "content": _SYSTEM}] * has_system
-    messages.append({"role": "user", "content": message})
+    said = {"system": _SYSTEM, "user": message} if has_system else {"user": message}
     names: dict[str, Any] = {"raise_exception": refuse, "strftime_now": _DAY.strftime, **tokens}
-    try:
+
+    def rendered(content: Callable[[str], object]) -> str:
         # transformers' own tag, which only marks the replies for training
         compiled = environment.from_string(re.sub(r"{%-? *(end)?generation *-?%}", "", template))
+        messages = [{"role": role, "content": content(text)} for role, text in said.items()]
         text = compiled.render(
-            messages=messages, add_generation_prompt=True, enable_thinking=False, **names
+            messages=messages, add_generation_prompt=True, **NO_THINKING, **names
         )
         if text.count(SOURCE) != 1 or (has_system and _SYSTEM not in text):
             refuse("it leaves out a message")
-    except Exception as error:  # a template is a program, and may raise anything
-        advice = "leave out --system" if has_system else "give --no-chat and a --template"
-        raise UsageError(
-            f"the model's chat template failed: {last_line(error)}; {advice}"
-        ) from None
-    return text
+        return text
+
+    errors = []
+    # A template for images or for translation takes a list of parts in place of a text.
+    for content in str, lambda text: [{"type": "text", "text": text, **languages}]:
+        try:
+            return rendered(content)
+        except Exception as error:  # a template is a program, and may raise anything
+            errors.append(last_line(error))
+    advice = "leave out --system" if has_system else "give --no-chat and a --template"
+    raise UsageError(f"the model's chat template failed: {errors[-bool(languages)]}; {advice}")
 
 
 class Template:

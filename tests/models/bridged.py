@@ -6,7 +6,7 @@ import torch
 import transformers as tf
 from PIL import Image
 
-from tests.models.language_models import make_tokenizer
+from tests.models.language_models import CHAT, make_tokenizer
 
 _IDS = {"pad_token_id": 0, "eos_token_id": 1, "bos_token_id": 2}
 _BART = {"d_model": 16, "encoder_layers": 1, "decoder_layers": 2, "decoder_start_token_id": 2}
@@ -88,6 +88,38 @@ def _llava(tokenizer):
     return tf.LlavaForConditionalGeneration(config), processor
 
 
+def _qwen3_5(tokenizer):
+    """It has no processor, which would need torchvision."""
+    tokenizer.chat_template = CHAT
+    text = _IDS | _SMALL | {"vocab_size": len(tokenizer), "num_key_value_heads": 1, "head_dim": 32}
+    text |= {"layer_types": ["linear_attention", "full_attention"]}
+    text |= {f"linear_{side}_head_dim": 8 for side in ("key", "value")}
+    text |= {f"linear_num_{side}_heads": 2 for side in ("key", "value")}
+    vision = {"depth": 1, "hidden_size": 16, "intermediate_size": 16, "num_heads": 2}
+    config = tf.Qwen3_5Config(text_config=text, vision_config=vision | {"out_hidden_size": 16})
+    return tf.Qwen3_5ForConditionalGeneration(config), None
+
+
+def _mistral3(tokenizer):
+    tokenizer.chat_template = CHAT
+    text = tf.MistralConfig(**_IDS | _SMALL, vocab_size=len(tokenizer), num_key_value_heads=1)
+    config = tf.Mistral3Config(text_config=text, vision_config=tf.PixtralVisionConfig(**_VISION))
+    return tf.Mistral3ForConditionalGeneration(config), None
+
+
+def _llama4(tokenizer):
+    tokenizer.chat_template = CHAT
+    text = _IDS | _SMALL | {"vocab_size": len(tokenizer), "num_key_value_heads": 1, "head_dim": 8}
+    text |= {"intermediate_size_mlp": 24, "num_local_experts": 2}
+    vision = _VISION | {
+        "vision_output_dim": 16,
+        "projector_input_dim": 16,
+        "projector_output_dim": 16,
+    }
+    config = tf.Llama4Config(text_config=text, vision_config=vision)
+    return tf.Llama4ForConditionalGeneration(config), None
+
+
 def _text_model(kind, tokenizer):
     ids = _IDS | {"vocab_size": len(tokenizer)}
     bart = ids | _BART | {"forced_eos_token_id": None}
@@ -106,6 +138,16 @@ def _text_model(kind, tokenizer):
             decoder_start_token_id=0,
         ),
         "neox": lambda: tf.GPTNeoXConfig(**ids | _SMALL),
+        "phi3": lambda: tf.Phi3Config(
+            **ids | _SMALL,
+            max_position_embeddings=64,
+            original_max_position_embeddings=12,
+            rope_parameters={
+                "rope_type": "longrope",
+                "short_factor": [1.0] * 4,
+                "long_factor": [8.0] * 4,
+            },
+        ),
         "mamba": lambda: tf.MambaConfig(**ids, hidden_size=16, num_hidden_layers=2),
     }[kind]()
     loader = tf.AutoModelForSeq2SeqLM if config.is_encoder_decoder else tf.AutoModelForCausalLM
@@ -116,6 +158,7 @@ def save_bridged(folder, kind):
     """-> transformers' model, tokenizer and processor"""
     tokenizer = tf.ByT5Tokenizer() if kind == "byt5" else make_tokenizer()
     makers = {"whisper": _whisper, "captioner": _captioner, "llava": _llava}
+    makers |= {"qwen3_5": _qwen3_5, "mistral3": _mistral3, "llama4": _llama4}
     model, processor = makers[kind](tokenizer) if kind in makers else _text_model(kind, tokenizer)
     generator = torch.Generator().manual_seed(2)
     with torch.no_grad():

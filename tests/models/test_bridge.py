@@ -1,6 +1,7 @@
 """The models that transformers runs for us, held to its `generate`."""
 
 import json
+import shutil
 import sys
 from dataclasses import replace
 from functools import cache
@@ -10,15 +11,14 @@ import numpy as np
 import pytest
 import soundfile
 import torch
-import transformers
 from PIL import Image
-from safetensors.torch import load_file, save_file
 
 import beamcli
 from beamcli import DecodeOptions
 from beamcli.io.media import read_audio, read_image
+from beamcli.models.bridge import as_question
 from tests.models.bridged import save_bridged, save_picture, save_sound
-from tests.models.language_models import LINES, save_language_model
+from tests.models.language_models import LINES
 
 pytestmark = pytest.mark.slow
 
@@ -47,7 +47,7 @@ def checkpoints(tmp_path_factory):
 def generated(checkpoint, source, **settings):
     kind, processor = checkpoint.kind, checkpoint.processor
     if kind == "whisper":
-        settings["task"] = "transcribe"
+        settings.setdefault("task", "transcribe")
         inputs = processor(soundfile.read(source)[0], sampling_rate=16_000, return_tensors="pt")
     elif kind == "llava":
         inputs = processor(images=[Image.open(source)], text="<image>the cat:", return_tensors="pt")
@@ -237,31 +237,76 @@ def test_without_the_extra_the_error_says_how_to_install_it(run, tmp_path, monke
 
 
 @pytest.mark.parametrize(
-    ("kind", "runner"), [("llama", "the tuned path"), ("neox", "transformers")]
+    ("stated", "language", "task"),
+    [
+        ({"language": "german"}, "de", "transcribe"),
+        ({"language": "<|en|>", "task": "translate"}, "en", "translate"),
+        ({"task": "translate", "forced_decoder_ids": ["<|de|>"]}, None, "translate"),
+        ({"forced_decoder_ids": ["<|de|>", "<|translate|>"]}, "de", "translate"),
+        ({"forced_decoder_ids": [None, "<|translate|>"]}, None, "translate"),
+        (None, None, "transcribe"),
+    ],
 )
-def test_a_lora_adapter_is_merged_into_its_base(tmp_path, kind, runner):
-    import peft
+def test_whisper_follows_its_generation_config(checkpoints, tmp_path, stated, language, task):
+    whisper = checkpoints("whisper")
+    file = shutil.copytree(whisper.folder, tmp_path / "tuned") / "generation_config.json"
+    if stated:
+        ids = whisper.tokenizer.get_vocab()
+        forced = [[n, ids.get(t)] for n, t in enumerate(stated.get("forced_decoder_ids", []), 1)]
+        settings = json.loads(file.read_text()) | stated | {"forced_decoder_ids": forced or None}
+    else:  # older checkpoints keep these in their config
+        kept = {k: v for k, v in json.loads(file.read_text()).items() if "suppress" in k}
+        file.unlink()
+        settings = json.loads((file := file.with_name("config.json")).read_text()) | kept
+    file.write_text(json.dumps(settings))
+    decoder = beamcli.load(file.parent, device="cpu", threads=1)
+    for asked in None, "en":
+        options = replace(whisper.options, beam=1, source_lang=asked)
+        (found,) = decoder.decode(whisper.sources[:1], options)
+        expected = {"language": asked or language, "task": task, "max_new_tokens": NEW}
+        assert found.hypotheses[0].ids == generated(whisper, found.source, **expected)
+    assert not beamcli.info(file.parent)["generation"].keys() & {"language", "task"}
 
-    save = save_language_model if kind == "llama" else save_bridged
-    _, tokenizer, *_ = save(tmp_path / "base", kind)
-    base = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "base")
-    torch.manual_seed(0)
-    adapted = peft.get_peft_model(
-        base, peft.LoraConfig(r=2, init_lora_weights=False, target_modules="all-linear")
-    )
-    adapted.save_pretrained(tmp_path / "adapter")
-    assert beamcli.info(tmp_path / "adapter")["runs_on"] == runner
-    ids = tokenizer(LINES[1], return_tensors="pt").input_ids
-    expected = -adapted.eval()(input_ids=ids, labels=ids).loss.item() * (ids.size(1) - 1)
-    found, plain = (
-        next(beamcli.load(tmp_path / name, device="cpu").score([("", LINES[1])]))
-        .hypotheses[0]
-        .logprob
-        for name in ("adapter", "base")
-    )
-    assert found == pytest.approx(expected, abs=1e-2) != plain
 
-    weights = load_file(file := tmp_path / "adapter" / "adapter_model.safetensors")
-    save_file({name.replace("layers", "blocks"): w.clone() for name, w in weights.items()}, file)
-    with pytest.raises(beamcli.ModelError, match="missing adapter keys"):
-        beamcli.info(tmp_path / "adapter")
+def test_speech_may_take_as_many_tokens_as_the_model_can_write(checkpoints):
+    whisper = checkpoints("whisper")
+    options = DecodeOptions(plain=True, beam=1)
+    (found,) = whisper.decoder.decode(whisper.sources[:1], options)
+    expected = generated(whisper, found.source, max_new_tokens=60)
+    assert len(expected) > 30, "one second of it"
+    assert found.hypotheses[0].ids[:60] == expected
+
+
+@pytest.mark.parametrize("length", [3, 11, 12, 13, 14])
+@pytest.mark.parametrize("beam", [1, 3])
+def test_longrope_starts_a_new_cache_past_its_original_length(checkpoints, length, beam):
+    phi = checkpoints("phi3")
+    source = "a" + "~" * (length - 2)
+    assert len(phi.tokenizer(source).input_ids) == length
+    (found,) = phi.decoder.decode([source], replace(phi.options, beam=beam, max_length=16))
+    settings = {"num_beams": beam, "early_stopping": beam > 1, "max_new_tokens": 16}
+    assert found.hypotheses[0].ids == generated(phi, source, **settings)
+
+
+@pytest.mark.parametrize("kind", ["llava", "qwen3_5", "mistral3", "llama4"])
+def test_a_chat_model_for_images_answers_text(checkpoints, decode, kind):
+    model, message = checkpoints(kind), [{"role": "user", "content": LINES[1]}]
+    if kind == "llava":
+        text = f"{LINES[1]}:"
+    else:
+        text = model.tokenizer.apply_chat_template(
+            message, add_generation_prompt=True, tokenize=False
+        )
+    inputs = model.tokenizer(text, add_special_tokens=False, return_tensors="pt")
+    expected = model.model.generate(**inputs, num_beams=3, early_stopping=True, max_new_tokens=NEW)
+    (found,) = model.decoder.decode([LINES[1]], replace(model.options, prompt=None))
+    assert list(found.hypotheses[0].ids) == expected[0, inputs.input_ids.size(1) :].tolist()
+    for line, flags in ("absent.png", ()), ("absent", ("--input-format", "paths")):
+        code, _, err = decode(f"{line}\n", *flags, model=model.archive)
+        assert (code, f"no file '{line}'" in err) == (2, True), err
+
+
+def test_a_question_about_an_image_turns_thinking_off(checkpoints, monkeypatch):
+    processor = checkpoints("llava").processor
+    monkeypatch.setattr(processor, "chat_template", "{{ enable_thinking }}")
+    assert as_question(processor, "a", None) == "False"

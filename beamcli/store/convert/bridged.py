@@ -8,8 +8,11 @@ import tokenizers
 from beamcli.errors import ModelError
 from beamcli.models.bridge import as_question, cache_name
 from beamcli.store import library
+from beamcli.store.convert.chat_vocabulary import chat_template
 from beamcli.store.convert.folder import Folder
+from beamcli.store.convert.whisper import add_whispers_frame
 from beamcli.store.metadata import BRIDGED, CONVERSION, Metadata
+from beamcli.text.templates import SOURCE, as_chat
 from beamcli.text.tokenizers import HuggingFaceTokenizer
 
 _LIMITS = ("max_position_embeddings", "n_positions", "max_seq_len")
@@ -24,7 +27,13 @@ def describe_checkpoint(
     cache_name(model_class)
     theirs = library.load_tokenizer(tokenizer_folder or folder.path)
     tokenizer, decoder_only = _portable(theirs), not config.is_encoder_decoder
-    processor = library.load_processor(folder.path, kind, decoder_only)
+    template = getattr(theirs, "chat_template", None) or chat_template(folder, {})
+    try:
+        processor = library.load_processor(folder.path, kind, decoder_only)
+    except ModelError:
+        if not (kind == "image" and decoder_only and template):
+            raise
+        processor = None  # it still answers text, and its first image repeats the error
     decoder = config.get_text_config(decoder=True)
     fields = _tokens(theirs, tokenizer, settings, decoder, decoder_only)
     details = {"kind": kind, "decoder_only": decoder_only, "end_ids": fields.pop("end_ids")}
@@ -32,17 +41,18 @@ def describe_checkpoint(
         seconds = getattr(processor, "chunk_length", _USUAL_SECONDS)
         details |= {"sampling_rate": processor.sampling_rate, "seconds": seconds}
     if config.model_type == "whisper":
-        _add_whispers_frame(fields, details, settings)
+        add_whispers_frame(fields, details, settings, theirs.get_vocab())
+    if decoder_only:
+        template = getattr(processor, "chat_template", None) or template
+        fields["chat_template"] = template["default"] if isinstance(template, dict) else template
     if decoder_only and processor:
         details["prompt_end"] = (as_question(processor, "a", None) or "a")[-1:]
-    if decoder_only:
-        template = getattr(processor or theirs, "chat_template", None) or ""
-        fields["chat_template"] = template["default"] if isinstance(template, dict) else template
+    elif decoder_only and kind == "image":
+        chat = as_chat(SOURCE, False, fields["chat_template"], fields["template_tokens"])
+        details["prompt_end"] = chat[-1:]
 
     is_local = Path(source).is_dir()
-    files = library.weight_files(library.with_weights(source, folder.path.name))
-    if not files:
-        raise ModelError("it has no model.safetensors or pytorch_model.bin")
+    Folder(library.with_weights(source, folder.path.name)).weight_files()
     details |= {"checkpoint": str(Path(source).resolve()) if is_local else source.partition("@")[0]}
     details |= {"files": library.digest(folder.path)}
     writes = _limit(decoder, "max_target_positions", "max_decoder_position_embeddings")
@@ -56,7 +66,7 @@ def describe_checkpoint(
         tokenizer=tokenizer.file_name,
         architecture=BRIDGED,
         config=details,
-        modality=kind if processor else "text",
+        modality=kind if kind in ("audio", "image") else "text",
         max_source_length=reads,
         max_target_length=writes + 1 - len(fields.get("before_target", [0])),
         conversion=CONVERSION,
@@ -128,20 +138,6 @@ def _tokens(
         return fields | {"template_tokens": {k: v for k, v in names if isinstance(v, str)}}
     first = [settings["forced_bos_token_id"]] if "forced_bos_token_id" in settings else []
     return fields | {"before_target": [fields["start_id"], *first]}
-
-
-def _add_whispers_frame(
-    fields: dict[str, Any], details: dict[str, Any], settings: dict[str, Any]
-) -> None:
-    start, codes = fields["start_id"], settings.get("lang_to_id", {})
-    details["prompt_end"] = "a"  # its first word has a space before it
-    if codes and settings.get("is_multilingual", True):
-        # The start token stands for `auto`, until the model has named the language.
-        fields["languages"] = {"auto": start} | {code.strip("<|>"): i for code, i in codes.items()}
-        fields["before_target"] = [start, "source_lang", settings["task_to_id"]["transcribe"]]
-        fields["source_lang"] = "auto"
-        details |= {"undecided_id": start, "language_ids": sorted(codes.values())}
-    fields["before_target"].append(settings["no_timestamps_token_id"])
 
 
 def _limit(config: Any, *names: str) -> int:

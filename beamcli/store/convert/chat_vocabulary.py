@@ -19,7 +19,7 @@ def chat_vocabulary(folder: Folder, settings: dict[str, Any]) -> Vocabulary:
     names = {role: _content(config[role]) for role in _ROLES if role in config}
     tokenizer, special_ids, before = _tokenizer(folder, settings, config)
     ids = {piece: token for token, piece in enumerate(tokenizer.pieces())}
-    template = _template(folder, config)
+    template = chat_template(folder, config)
 
     ends = settings.get("eos_token_id", [])
     ends = [ends] if isinstance(ends, int) else list(ends)
@@ -69,7 +69,7 @@ def _tokenizer(
     return tokenizer, {token["id"] for token in added if token["special"]}, tokenizer.start_ids()
 
 
-def _template(folder: Folder, config: dict[str, Any]) -> str:
+def chat_template(folder: Folder, config: dict[str, Any]) -> str:
     if folder.has("chat_template.jinja"):
         with naming("chat_template.jinja"):
             return folder.read("chat_template.jinja").decode("utf-8-sig")

@@ -20,7 +20,7 @@ from beamcli.store.convert import adapters, vocabularies
 from beamcli.store.convert.bart import convert_bart
 from beamcli.store.convert.bridged import describe_checkpoint
 from beamcli.store.convert.chat_vocabulary import chat_vocabulary
-from beamcli.store.convert.folder import PICKLES, SAFETENSORS, SMALL_FILES, Folder, MissingFile
+from beamcli.store.convert.folder import SMALL_FILES, Folder, MissingFile
 from beamcli.store.convert.language_models import (
     DEFAULTS,
     convert_language_model,
@@ -28,9 +28,11 @@ from beamcli.store.convert.language_models import (
     language_config,
 )
 from beamcli.store.convert.t5 import convert_t5
+from beamcli.store.foreign import foreign_format
 from beamcli.store.hub import download
 from beamcli.store.metadata import CONVERSION, Metadata
 from beamcli.store.saving import save_archive
+from beamcli.store.weight_files import fetch_weights, weight_files
 from beamcli.text.tokenizers import Tokenizer
 
 log = logging.getLogger(__name__)
@@ -63,7 +65,7 @@ _SETTLED = re.compile(
     r"_|output_|return_|\w+_token_id$|bad_words|suppress_|use_cache|transformers_|cache_|compile_"
 )
 _BRIDGED = re.compile(
-    r"begin_suppress|forced_decoder|alignment|is_multi|\w+_to_id|max_initial"
+    r"begin_suppress|forced_decoder|alignment|is_multi|\w+_to_id|max_initial|(task|language)$"
 )  # likewise
 _TOKENIZER_CLASSES = re.compile(
     "(M?T5|Bart|Roberta|Marian|M2M100|Nllb|MBart(50)?|Llama|Qwen2|Gemma|GPT2|PreTrained)"
@@ -82,7 +84,7 @@ def convert_checkpoint(source: str, archive: Path, tokenizer_source: str | None 
     folder = Folder(
         Path(source) if is_local else download(source, ["config.json", adapters.CONFIG])
     )
-    origin = (
+    origin: dict[str, Any] = (
         {"name": folder.path.resolve().name}
         if is_local
         else {"name": source, "revision": folder.path.name}
@@ -93,17 +95,19 @@ def convert_checkpoint(source: str, archive: Path, tokenizer_source: str | None 
         if is_adapter:
             log.info("merging %s into its base model", source)
             shutil.rmtree(merged, ignore_errors=True)
-            adapters.merge(source, folder, merged)
+            origin["base"] = adapters.merge(source, folder, merged)
         place, folder = (str(merged), Folder(merged)) if is_adapter else (source, folder)
         model, metadata, tokenizer = _converted(place, folder, archive, tokenizer_source)
         is_kept = metadata.is_bridged  # whose weights stay in their folder
     except KeyError as error:
         raise ModelError(f"cannot convert {source}: the checkpoint lacks {error}") from error
     except (ModelError, RuntimeError, TypeError, ValueError) as error:
+        is_missing = isinstance(error, MissingFile) or isinstance(error.__context__, MissingFile)
+        if is_missing and (told := foreign_format(source)) and not weight_files(folder.path):
+            raise ModelError(f"{source} {told}") from None
         raise ModelError(f"cannot convert {source}: {last_line(error)}") from error
     else:
-        named: Any = origin
-        save_archive(archive, model, replace(metadata, **named), tokenizer)
+        save_archive(archive, model, replace(metadata, **origin), tokenizer)
     finally:
         if is_adapter and not is_kept:
             shutil.rmtree(merged, ignore_errors=True)
@@ -146,9 +150,8 @@ def _converted(
         tokenizer, fields = _borrowed_vocabulary(family, folder, settings, tokenizer_source)
     config = language_config(settings, fields["end_ids"]) if model_type in DEFAULTS else settings
     log.info("converting %s to %s", source, archive)
-    fetch(SAFETENSORS)
-    if not folder.matching(SAFETENSORS):
-        fetch(PICKLES)
+    if not Path(source).is_dir():
+        fetch_weights(source, folder.path.name)
     model = family.convert(config, folder.weights())
     return (
         model,

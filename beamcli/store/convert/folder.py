@@ -13,7 +13,7 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from beamcli.errors import ModelError, last_line
-from beamcli.store.library import WEIGHTS
+from beamcli.store.weight_files import weight_files
 
 SMALL_FILES = [
     *("generation_config.json", "tokenizer_config.json", "tokenizer.json"),
@@ -21,7 +21,6 @@ SMALL_FILES = [
     *("vocab.json", "target_vocab.json", "merges.txt", "added_tokens.json"),
     *("tokenizer.model", "special_tokens_map.json", "chat_template.jinja", "chat_template.json"),
 ]
-SAFETENSORS, PICKLES = WEIGHTS
 
 
 class MissingFile(ModelError):
@@ -55,14 +54,13 @@ class Folder:
                 raise ValueError("it is not a JSON object")
         return {key: value for key, value in stored.items() if value is not None}
 
-    def matching(self, patterns: list[str]) -> list[Path]:
-        """The files of the first pattern that has any."""
-        return next(filter(None, (sorted(self.path.glob(pattern)) for pattern in patterns)), [])
+    def weight_files(self) -> list[Path]:
+        if not (files := weight_files(self.path)):
+            raise MissingFile("it has no model.safetensors or pytorch_model.bin")
+        return files
 
     def weights(self) -> dict[str, Tensor]:
-        files = self.matching(SAFETENSORS + PICKLES)
-        if not files:
-            raise ModelError("it has no model.safetensors or pytorch_model.bin")
+        files = self.weight_files()
         weights: dict[str, Tensor] = {}
         for file in files:
             with naming(file.name):

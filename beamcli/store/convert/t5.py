@@ -14,7 +14,8 @@ def convert_t5(settings: dict[str, Any], weights: dict[str, Tensor]) -> Transfor
     """`settings` is the checkpoint's config.json."""
     names = Renamer(weights, biased=False)
     tables = "shared.weight", "encoder.embed_tokens.weight", "decoder.embed_tokens.weight"
-    is_tied = _was_trained_tied(settings)
+    # A merged adapter may untie the output layer, which keeps its scale.
+    is_tied = _was_trained_tied(settings) and settings.get("tie_word_embeddings", True)
     embedding = names.tied(*tables, *["lm_head.weight"] * is_tied)
     output = embedding if is_tied else weights.get("lm_head.weight", embedding)
     config = _config(settings, len(embedding), tied_output=torch.equal(output, embedding))
