@@ -95,7 +95,9 @@ class Archive:
         if not (self._is_verified or self._matches_checksum()):
             problem = f"{self.path} is damaged: it does not match its checksum"
             if not self.convert_again:
-                raise ModelError(f"{problem}; copy or export it again")
+                raise ModelError(
+                    f"{problem}; copy or export it again, or delete it if it is in the cache"
+                )
             log.warning("%s, so it is made again", problem)
             new = self.convert_again()
             if (new.path, new.hash) != (self.path, self.hash):  # the caller holds the old settings

@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -52,6 +52,9 @@ def with_weights(source: str, commit: str | None = None) -> Path:
     if Path(source).is_dir():
         return Path(source)
     folder = hub.download(source, SETTINGS, commit)
+    with suppress(ModelError):  # a download was interrupted
+        if weight_files(folder):
+            return folder
     fetch_weights(source, folder.name)
     return folder
 

@@ -3,6 +3,7 @@
 import re
 import warnings
 from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +34,9 @@ def write_merged(
         adapted = peft.PeftModel.from_pretrained(model, str(adapter), torch_device="cpu")
         if not hasattr(adapted, "merge_and_unload"):
             raise ModelError("this kind of adapter cannot be merged into weights, as LoRA can")
-        _unshare(adapted, peft.tuners.tuners_utils.BaseTunerLayer)
+        # A merge into a weight that two layers share would change both of them.
+        tuned = peft.tuners.tuners_utils.BaseTunerLayer
+        _unshare(adapted, (p.get_base_layer() for p in adapted.modules() if isinstance(p, tuned)))
         was_shared = _shares_input_embeddings(model)
         was_tied = getattr(model.config, "tie_word_embeddings", False)
         model = adapted.merge_and_unload()
@@ -45,6 +48,7 @@ def write_merged(
         _record_ties(model)
         if was_tied and not model.config.tie_word_embeddings and model_type in _SCALED_IF_TIED:
             raise ModelError(f"it changes the tied output layer, which {model_type} cannot untie")
+        _unshare(model, model.modules())  # or the file would lack those that are no longer tied
         model.save_pretrained(merged)
 
 
@@ -59,15 +63,14 @@ def _trained_rows(model: Any, weights: dict[str, Tensor]) -> int | None:
     return None
 
 
-def _unshare(adapted: nn.Module, adapted_layer: Any) -> None:
-    """A merge into a weight that two layers share would change both of them."""
-    weights = adapted.named_parameters(remove_duplicate=False)
+def _unshare(model: nn.Module, layers: Iterable[nn.Module]) -> None:
+    """Gives these layers their own copy of each weight that the model uses twice."""
+    weights = model.named_parameters(remove_duplicate=False)
     uses = Counter(weight.data_ptr() for _, weight in weights)
-    for layer in [part for part in adapted.modules() if isinstance(part, adapted_layer)]:
-        inner: Any = layer.get_base_layer()
-        for name, weight in list(inner.named_parameters(recurse=False)):
+    for layer in list(layers):
+        for name, weight in list(layer.named_parameters(recurse=False)):
             if uses[weight.data_ptr()] > 1:
-                setattr(inner, name, nn.Parameter(weight.detach().clone(), False))
+                setattr(layer, name, nn.Parameter(weight.detach().clone(), False))
 
 
 def _shares_input_embeddings(model: Any) -> bool:
