@@ -77,8 +77,8 @@ def _is_whole(archive: Archive) -> bool:
     """As far as every run can afford to tell."""
     try:
         archive.tokenizer  # noqa: B018
-    except ModelError as error:
-        log.warning("the cached archive is damaged, so it is made again: %s", error)
+    except ModelError:
+        log.warning("%s is damaged, so it is made again", archive.path)
         return False
     # The merged weights of an adapter may have been deleted from the cache.
     checkpoint = Path(archive.metadata.config.get("checkpoint", ""))

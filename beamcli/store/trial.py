@@ -146,7 +146,7 @@ class _Trial:
     def memory(self) -> None:
         memory, state = contract.encode(self.basic, self.source, self.mask)
         before, tokens = [tensor.clone() for tensor in memory], self.target[:, 0]
-        contract.start_stepper(self.basic, memory, state).step(_rows(tokens, self.rows, 0))
+        self.model.step(tokens, self.rows * 0, memory, state)  # a stepper would give it a copy
         _require(all(map(torch.equal, memory, before)), "`step` writes to `memory`; use `state`")
 
     def step_beams(self) -> None:
