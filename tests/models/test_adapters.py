@@ -1,7 +1,9 @@
 """PEFT adapters, held to what PEFT computes before any merge."""
 
 import json
+import shutil
 
+import huggingface_hub
 import peft
 import pytest
 import torch
@@ -146,3 +148,24 @@ def test_an_adapter_is_merged_again_when_its_base_changes(tmp_path, hub, is_on_h
     model.save_pretrained(base)
     hub.commit(base)
     assert_as_peft(peft.PeftModel.from_pretrained(model, folder).eval(), folder, tokenizer)
+
+
+def test_an_adapter_on_the_hub_is_followed_to_a_new_commit(tmp_path, hub, monkeypatch):  # noqa: F811
+    def file_metadata(url, timeout):
+        if url.endswith("/config.json"):
+            raise huggingface_hub.errors.EntryNotFoundError("an adapter has none")
+        return hub.file_metadata(url, timeout)
+
+    monkeypatch.setattr(huggingface_hub, "get_hf_file_metadata", file_metadata)
+    tokenizer = save_base(tmp_path / "base")
+    for rank in 2, 3:
+        adapted, folder = save_adapter(tmp_path / "base", r=rank)
+        hub.commit(folder)
+        assert_as_peft(adapted, NAME, tokenizer)
+
+
+def test_merged_weights_that_were_deleted_are_made_again(tmp_path):
+    tokenizer = save_base(tmp_path / "base", "neox")
+    adapted, folder = save_adapter(tmp_path / "base")
+    shutil.rmtree(f"{open_archive(str(folder)).path}.merged")
+    assert_as_peft(adapted, folder, tokenizer)
