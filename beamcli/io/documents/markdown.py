@@ -15,6 +15,7 @@ from mdit_py_plugins.dollarmath import dollarmath_plugin
 from mdit_py_plugins.footnote import footnote_plugin
 from mdit_py_plugins.front_matter import front_matter_plugin
 
+from beamcli.errors import InputError
 from beamcli.io.documents.document import Passage, warn_of_broken_markup
 from beamcli.io.documents.short_links import ShortLinks
 from beamcli.io.documents.wrapping import rewrapped
@@ -22,6 +23,7 @@ from beamcli.io.documents.wrapping import rewrapped
 _BLOCK_MARKER = re.compile(r"^(\d+)(?=[.)](\s|$))|^(?=[-+#=]+(\s|$))")  # where a backslash goes
 _DIRECTIVE = re.compile(r"\[![A-Za-z]+\]$|:::|(?:!!!|\?\?\?\+?) ")  # opens an alert or container
 _FORMULA = r"(?<![\\\d])\$(?=[^\s$])[^$]{1,2000}(?<!\s)\$(?!\d)"
+_MOST_LEVELS = 100  # the parser recurses, and skips the rest of the document at its limit
 
 
 class _Place(NamedTuple):
@@ -34,13 +36,19 @@ class Markdown:
     patterns = (_FORMULA,)
 
     def __init__(self, lines: list[str]) -> None:
-        self._parser = MarkdownIt("commonmark").enable(["table", "strikethrough"])
+        self._parser = MarkdownIt("commonmark", {"maxNesting": _MOST_LEVELS})
+        self._parser.enable(["table", "strikethrough"])
         self._parser.use(front_matter_plugin).use(footnote_plugin, inline=False, move_to_end=False)
         self._parser.use(dollarmath_plugin, allow_space=False, allow_digits=False)
         self._lines, self._env = lines, dict[str, Any]()
         self._places: list[list[_Place]] = []  # of each passage, which may span several lines
         tokens = self._parser.parse("\n".join(_without_toml(lines)) + "\n", self._env)
         for before, token in pairwise(tokens):
+            if token.nesting > 0 and token.level + 1 >= _MOST_LEVELS and token.map:
+                raise InputError(
+                    "its lists or quotes are nested too deeply; take out some levels",
+                    token.map[0] + 1,
+                )
             if token.type == "inline" and token.content and token.map:
                 self._find(token.content, token.map[0], before.type in ("th_open", "td_open"))
         self._links = ShortLinks(self._parser, self._env)

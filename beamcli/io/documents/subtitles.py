@@ -2,22 +2,16 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from datetime import timedelta
 from itertools import pairwise
-from typing import Any
 
-import srt
-
-from beamcli.errors import InputError
 from beamcli.io.documents.continuation import ELLIPSIS, Habits, is_resumed
 from beamcli.io.documents.cues import Framed, Turn, turns_of
 from beamcli.io.documents.document import Passage
+from beamcli.io.documents.subrip import subtitles_in
 from beamcli.io.documents.wrapping import TAG, between_words, shared_out, unbreakable_parts
 from beamcli.text.words import is_unspaced
 
-_TIMING = re.compile(r":\d[\d,.]*\s*-->|^\s*\d+:\d\d:\d\d[,.]\d+\s*-*>?\s*\d+:")
-_SHAPE = "a subtitle is a number, a line like 00:00:01,000 --> 00:00:02,500, and its text"
-_LONG_PAUSE = timedelta(seconds=3)
+_LONG_PAUSE = 3  # seconds
 _LEEWAY = 0.4  # of a subtitle's share, for a cut to follow a punctuation mark
 
 
@@ -25,21 +19,21 @@ class Subtitles:
     patterns = ()
 
     def __init__(self, lines: list[str]) -> None:
-        self._subtitles, numbers = _parsed(lines)
-        self._turns = [turns_of(subtitle.content) for subtitle in self._subtitles]
+        self._lines, self._subtitles = lines, subtitles_in(lines)
+        self._turns = [turns_of("\n".join(lines[at] for at in s.places)) for s in self._subtitles]
         resumed, unfinished = set[Turn](), set[Turn]()
         for earlier, later in self._continuations():
             unfinished.add(earlier)
             resumed.add(later)
         self._groups: list[list[tuple[Turn, Framed]]] = []  # the pieces of each passage
         starts: list[int] = []
-        for line, turns in zip(numbers, self._turns, strict=True):
+        for subtitle, turns in zip(self._subtitles, self._turns, strict=True):
             for turn in turns:
                 pieces = turn.pieces(turn in resumed, turn in unfinished)
                 for index, piece in enumerate(pieces):
                     if index or turn not in resumed:
                         self._groups.append([])
-                        starts.append(line)
+                        starts.append(subtitle.places[0] + 1)
                     goes_on = index == len(pieces) - 1 and turn in unfinished
                     piece = _without_ellipses(piece, bool(self._groups[-1]), goes_on)
                     self._groups[-1].append((turn, piece))
@@ -58,11 +52,16 @@ class Subtitles:
             for (turn, piece), text in zip(group, texts, strict=True):
                 text = text.rstrip(",") if re.match(ELLIPSIS, piece.after) else text
                 pieces.setdefault(turn, []).append(piece.around(text))
+        lines = [f"{line}\n" for line in self._lines]
         for subtitle, turns in zip(self._subtitles, self._turns, strict=True):
-            subtitle.content = "\n".join(
-                turn.filled(pieces[turn]) if turn in translated else turn.written for turn in turns
-            )
-        return srt.compose(self._subtitles, reindex=False)
+            if translated.isdisjoint(turns):
+                continue
+            text = "\n".join(t.filled(pieces[t]) if t in translated else t.written for t in turns)
+            first, last = subtitle.places[0], subtitle.places[-1]
+            # A blank line would end the subtitle.
+            shown = "".join(f"{line}\n" for line in text.split("\n") if line)
+            lines[first : last + 1] = [shown, *[""] * (last - first)]
+        return "".join(lines)
 
     def _continuations(self) -> Iterator[tuple[Turn, Turn]]:
         """Each turn whose last sentence goes on, with the turn in which it does."""
@@ -113,24 +112,3 @@ def _over_cues(translation: str, sources: Sequence[str]) -> list[str]:
     words = unbreakable_parts(translation, between_words, whole_pairs=True)
     texts = shared_out(words, [len(TAG.sub("", source)) for source in sources], _LEEWAY)
     return [texts[index * len(texts) // len(sources)] for index in range(len(sources))]
-
-
-def _parsed(lines: list[str]) -> tuple[list[Any], list[int]]:
-    """-> the subtitles, and the line on which the text of each begins"""
-    text = "".join(f"{line}\n" for line in lines)
-    try:
-        subtitles = list(srt.parse(text))
-    except srt.SRTParseError as error:
-        start = error.actual_start - len(error.unmatched_content.lstrip())
-        raise InputError(f"is not SRT; {_SHAPE}", text.count("\n", 0, start) + 1) from None
-    timings = [number for number, line in enumerate(lines, 1) if _TIMING.search(line)]
-    numbers: list[int] = []
-    for index, subtitle in enumerate(subtitles):
-        # The library takes a subtitle with a bad timing for more text of the one before.
-        if any(map(_TIMING.search, subtitle.content.split("\n"))):
-            raise InputError(f"has a bad timing; {_SHAPE}", timings[index + 1])
-        numbers.append(timings[min(index, len(timings) - 1)] + 1 if timings else 1)
-        if untimed := re.search(r"\n\s*\n(?=\d+ *$)", subtitle.content, re.M):
-            line = numbers[-1] + subtitle.content.count("\n", 0, untimed.end())
-            raise InputError(f"this subtitle has no timing; {_SHAPE}", line)
-    return subtitles, numbers

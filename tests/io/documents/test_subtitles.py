@@ -248,3 +248,21 @@ def test_the_model_reads_the_whole_sentence(decode):
     out = decode(source, "--input-format", "srt", *flags, model="sample:en-de").out
     first, second = srt.parse(out)
     assert f"{first.content} {second.content}\n" == whole
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        "1\n00:00:01,5 --> 00:00:02,25\n{}\n",
+        "007\n0:0:1.500-->0:0:2.000  X1:40 X2:600\n{}\n\n",
+        "\n00:00:01 --> 00:75:02,5000\n{}\n\n00:01:01,0 --> 00:01:02,0\n42\n\n0:2:1 --> 0:2:2\n",
+        "1\n\n00:00:01,000 --> 00:00:02,000\n{}\n2\n00:00:03,000 --> 00:00:04,000\n\n",
+        "GAP1GAP00:00:01,000 --> 00:00:02,000\n{}GAP2\n00:00:03,000 --> 00:00:04,000GAP",
+    ],
+    ids=range(5),
+)
+def test_all_but_the_text_stays_as_written(layout):
+    layout = layout.replace("GAP", "\n" * 20_000)
+    document = Subtitles(layout.format(HOUSE).splitlines())
+    translations = [HAUS if passage.text == HOUSE else None for passage in document.passages]
+    assert document.filled(translations) == layout.format(HAUS)
