@@ -59,11 +59,12 @@ class Pipeline:
         read_ahead: bool = False,
         first_id: int = 0,
         abandoned: Event | None = None,  # another thread may set it, to end the work
+        admit: Callable[[Line], None] = lambda line: None,  # it may raise, before any search
     ) -> Generator[list[Result]]:
         """One list for each window. A line that stops the run raises after the lines before it."""
         is_ours, abandoned = abandoned is None, abandoned or Event()
         try:
-            started = self._start_each(front_end, windows, first_id, abandoned)
+            started = self._start_each(front_end, windows, first_id, abandoned, admit)
             for lines, promised in _one_ahead(started) if read_ahead else started:
                 _finish(front_end, lines, promised, progress)
                 priority = _priority(lines, Priority.OVERDUE)
@@ -81,7 +82,12 @@ class Pipeline:
                 abandoned.set()
 
     def _start_each(
-        self, front_end: FrontEnd, windows: Iterable[Sequence[Any]], first_id: int, abandoned: Event
+        self,
+        front_end: FrontEnd,
+        windows: Iterable[Sequence[Any]],
+        first_id: int,
+        abandoned: Event,
+        admit: Callable[[Line], None],
     ) -> Iterator[tuple[list[Line], Answers]]:
         for window in windows:
             if isinstance(window, str):
@@ -89,6 +95,7 @@ class Pipeline:
             lines, is_last = [], False
             for line_id, item in enumerate(window, first_id):
                 lines.append(front_end.read(item, line_id))
+                admit(lines[-1])
                 if is_last := bool(lines[-1].error) and front_end.stops_at_error:
                     break
             yield lines, self._submit(front_end, lines, abandoned, _priority(lines, Priority.USUAL))

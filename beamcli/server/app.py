@@ -13,13 +13,13 @@ from starlette.requests import ClientDisconnect
 
 from beamcli._version import __version__
 from beamcli.api import Decoder
-from beamcli.errors import BeamcliError, InputError, RunError, last_line
+from beamcli.errors import BeamcliError, InputError, UsageError, last_line
 from beamcli.explanation.report import WEB
 from beamcli.options import DecodeOptions
 from beamcli.search.methods import METHODS
 from beamcli.server.guard import Guard, check_key
 from beamcli.server.libretranslate import LibreTranslate
-from beamcli.server.options import MAX_BODY_BYTES, MAX_UPLOAD_BYTES, ServerOptions
+from beamcli.server.options import ServerOptions
 from beamcli.server.requests import read_object
 from beamcli.server.service import Service
 
@@ -50,7 +50,7 @@ def make_app(decoder: Decoder, server: ServerOptions, defaults: DecodeOptions) -
         return handler
 
     async def health(request: Request) -> Any:
-        return {"status": "ok", "version": __version__, "lines": service.admission.lines}
+        return {"status": "ok", "version": __version__, "lines": service.admission.sentences}
 
     async def model(request: Request) -> Any:
         check_key(server, request)
@@ -61,9 +61,6 @@ def make_app(decoder: Decoder, server: ServerOptions, defaults: DecodeOptions) -
             "max_beam": server.max_beam,
         }
 
-    async def languages(request: Request) -> Any:
-        return libre.languages()
-
     app = FastAPI(
         lifespan=lifespan, openapi_url=None
     )  # its pages would load scripts from elsewhere
@@ -72,8 +69,10 @@ def make_app(decoder: Decoder, server: ServerOptions, defaults: DecodeOptions) -
         ("POST", "/score", with_body(service.score, "sources", "targets")),
         ("POST", "/explain", with_body(service.explain, "source", "ref")),
         ("POST", "/translate", libre.translate),
-        ("GET", "/languages", languages),
-        ("POST", "/languages", languages),
+        ("POST", "/detect", libre.detect),
+        ("GET", "/languages", libre.languages),
+        ("POST", "/languages", libre.languages),
+        ("GET", "/frontend/settings", libre.settings),
         ("GET", "/health", health),
         ("GET", "/model", model),
     ]:
@@ -84,8 +83,7 @@ def make_app(decoder: Decoder, server: ServerOptions, defaults: DecodeOptions) -
     if server.allow_origin:
         cors: Any = {"allow_methods": ["GET", "POST"], "allow_headers": ["Authorization"]}
         app.add_middleware(CORSMiddleware, allow_origins=server.allow_origin, **cors)
-    most_bytes = MAX_BODY_BYTES if service.modality == "text" else MAX_UPLOAD_BYTES
-    app.add_middleware(Guard, server=server, most_bytes=most_bytes)
+    app.add_middleware(Guard, server=server, takes_files=service.modality != "text")
     return app
 
 
@@ -104,7 +102,7 @@ async def _refusal(request: Request, error: Exception) -> Response:
         return JSONResponse({"error": error.detail}, error.status_code, error.headers)
     if isinstance(error, BeamcliError):
         status = (
-            422 if isinstance(error, InputError) else 500 if isinstance(error, RunError) else 400
+            422 if isinstance(error, InputError) else 400 if isinstance(error, UsageError) else 500
         )
         return JSONResponse(
             {"error": str(error)} | ({"line": error.line} if error.line else {}), status

@@ -12,13 +12,16 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from beamcli.server.options import (
     BODY_SECONDS,
+    MAX_BODY_BYTES,
     MAX_REQUESTS,
+    MAX_UPLOAD_BYTES,
     ServerOptions,
     as_address,
     is_loopback,
 )
 
 BUSY = {"Retry-After": "1"}
+FILES_TOO_LARGE = f"the files of a request may have {MAX_UPLOAD_BYTES >> 20} MiB together"
 
 
 def check_key(server: ServerOptions, request: Request, in_body: Any = None) -> None:
@@ -30,8 +33,10 @@ def check_key(server: ServerOptions, request: Request, in_body: Any = None) -> N
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, server: ServerOptions, most_bytes: int) -> None:
-        self._app, self._server, self._most_bytes = app, server, most_bytes
+    def __init__(self, app: ASGIApp, server: ServerOptions, takes_files: bool) -> None:
+        self._app, self._server, self._takes_files = app, server, takes_files
+        # Base64 makes four bytes of three.
+        self._most_bytes = MAX_BODY_BYTES + takes_files * MAX_UPLOAD_BYTES * 4 // 3
         self._names = {name.lower() for name in (server.host, *(server.allow_host or ()))}
         self._open = 0
 
@@ -45,6 +50,10 @@ class Guard:
         except HTTPException as error:
             refusal = JSONResponse({"error": error.detail}, error.status_code, error.headers)
             await refusal(scope, receive, send)
+        except (
+            asyncio.CancelledError
+        ):  # at the deadline for stopping; uvicorn would log a traceback
+            await JSONResponse({"error": "the server is stopping"}, 503, BUSY)(scope, receive, send)
         finally:
             self._open -= 1
 
@@ -67,6 +76,8 @@ class Guard:
             raise HTTPException(503, f"the server has {MAX_REQUESTS} requests already", BUSY)
 
     def _too_large(self) -> HTTPException:
+        if self._takes_files:
+            return HTTPException(413, FILES_TOO_LARGE)
         return HTTPException(413, f"the body is over the limit of {self._most_bytes:,} bytes")
 
     def _bounded(self, receive: Receive) -> Receive:

@@ -10,7 +10,7 @@ from beamcli.errors import UsageError
 from beamcli.options import MAX_BEAM
 
 KEY_VARIABLE = "BEAMCLI_API_KEY"
-MAX_BODY_BYTES, MAX_UPLOAD_BYTES = 1 << 20, 32 << 20
+MAX_BODY_BYTES, MAX_UPLOAD_BYTES = 1 << 20, 24 << 20
 MAX_LINES, MAX_CHARACTERS = 256, 10_000  # of a request, and of any text in it
 MAX_ENTRIES = 100  # of a list in an option, and of a source's targets
 MAX_REQUESTS, BODY_SECONDS = 256, 30  # at once, and for one to arrive
@@ -49,7 +49,10 @@ class ServerOptions(Options):
         "its prompt.", metavar="FROM:TO")
     max_beam: int = option(64, "The widest beam that a request may ask for.", most=MAX_BEAM)
     max_queue: int = option(
-        2048, "The most lines that may be waiting or running. Further requests get status 503.")
+        2048, "The most sentences that may be waiting or running. Further requests get status 503.")
+    stop_timeout: int = option(
+        20, "How long accepted requests have to finish after SIGTERM or Ctrl-C.", least=0,
+        metavar="SECONDS")
     # fmt: on
 
     def __post_init__(self) -> None:

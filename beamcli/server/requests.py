@@ -17,7 +17,8 @@ from beamcli.io.jsonl_input import read_input
 from beamcli.options import DecodeInput, DecodeOptions, ScoreOptions
 from beamcli.pipeline.relevance import only_relevant
 from beamcli.search.methods import METHODS
-from beamcli.server.options import MAX_CHARACTERS, MAX_ENTRIES, MAX_LINES
+from beamcli.server.guard import FILES_TOO_LARGE
+from beamcli.server.options import MAX_CHARACTERS, MAX_ENTRIES, MAX_LINES, MAX_UPLOAD_BYTES
 
 Options = TypeVar("Options", DecodeOptions, ScoreOptions)
 # Besides the files: code, a regular expression that could run for ever, and the use of memory
@@ -89,7 +90,7 @@ def read_source(item: Any) -> DecodeInput | InputError:
 def uploaded(items: list[Any]) -> Iterator[dict[str, str]]:
     """Sounds or images. -> the name of each, by the path at which it lies for now"""
     with TemporaryDirectory(prefix="beamcli-") as folder:
-        names = {}
+        names, size = {}, 0
         for index, item in enumerate(items):
             try:
                 data = base64.b64decode(item["data"], validate=True)
@@ -97,6 +98,8 @@ def uploaded(items: list[Any]) -> Iterator[dict[str, str]]:
                 raise UsageError(
                     'this model reads files, so a source is {"data": BASE64, "name": TEXT}'
                 ) from None
+            if (size := size + len(data)) > MAX_UPLOAD_BYTES:
+                raise HTTPException(413, FILES_TOO_LARGE)
             (path := Path(folder, f"{index:03}")).write_bytes(data)
             names[str(path)] = str(item.get("name", "upload"))[:200]
         yield names

@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 def serve(
     decoder: Decoder, server: ServerOptions | None = None, defaults: DecodeOptions | None = None
 ) -> None:
-    """Answer requests until Ctrl-C or SIGTERM, and then finish those that are running."""
+    """Answer requests until Ctrl-C or SIGTERM, and then give the running ones time to finish."""
     server = server or ServerOptions()
     with listen(server) as listener:
         serve_on(listener, server, decoder, defaults or DecodeOptions())
@@ -56,5 +56,6 @@ def serve_on(
         proxy_headers=False,
         server_header=False,
         ws="none",
+        timeout_graceful_shutdown=server.stop_timeout,  # a client may never read its answer
     )
     uvicorn.Server(config).run([listener])

@@ -18,6 +18,7 @@ from beamcli.explanation.run import WIDEST_TRIAL, explain
 from beamcli.io import pairs
 from beamcli.io.formats import as_record
 from beamcli.options import DecodeInput, DecodeOptions, ScoreOptions
+from beamcli.pipeline.front_end import Line
 from beamcli.results import Result
 from beamcli.server.admission import Admission
 from beamcli.server.options import ServerOptions
@@ -52,14 +53,7 @@ class Service:
     async def results(
         self, request: Request, items: Sequence[Any], options: Options
     ) -> list[Result]:
-        try:
-            return await self.admission.answer(
-                request, len(items), partial(self._run, options, items)
-            )
-        except InputError as error:  # that advice is for files
-            raise InputError(
-                error.message.replace(NOT_TEXT_ADVICE, "has a NUL"), error.line
-            ) from None
+        return await self.admission.answer(request, len(items), partial(self.run, options, items))
 
     async def decode(self, request: Request, body: dict[str, Any]) -> dict[str, Any]:
         options = self._decoding_options(json.dumps(body.get("options")))
@@ -102,9 +96,20 @@ class Service:
 
             return await self.admission.answer(request, 1, work)
 
-    def _run(self, options: Options, items: Sequence[Any], abandoned: Event) -> list[Result]:
+    def run(self, options: Options, items: Sequence[Any], abandoned: Event) -> list[Result]:
+        """For items that have each been admitted as one sentence."""
+
+        def count_sentences(line: Line) -> None:
+            self.admission.add(abandoned, max(len(line.sources) - 1, 0))
+
         pipeline = self.decoder.pipeline
-        (results,) = pipeline.run(pipeline.prepare(options), [items], abandoned=abandoned)
+        try:
+            (results,) = pipeline.run(
+                pipeline.prepare(options), [items], abandoned=abandoned, admit=count_sentences
+            )
+        except InputError as error:  # that advice is for files
+            message = error.message.replace(NOT_TEXT_ADVICE, "has a NUL")
+            raise InputError(message, error.line) from None
         return results
 
     @contextmanager

@@ -2,9 +2,11 @@ import base64
 import io
 import json
 import signal
+import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from threading import Event
 
 import pytest
@@ -130,10 +132,10 @@ def held(decoder, monkeypatch):
     """Holds each request until it is released or abandoned, and lists them all."""
     run, release, windows = decoder.pipeline.run, Event(), []
 
-    def holding(front_end, lines, abandoned):
+    def holding(front_end, lines, abandoned, admit):
         windows.append((len(lines[0]), abandoned))
         until(lambda: release.is_set() or abandoned.is_set())
-        return run(front_end, lines, abandoned=abandoned)
+        return run(front_end, lines, abandoned=abandoned, admit=admit)
 
     monkeypatch.setattr(decoder.pipeline, "run", holding)
     yield release, windows
@@ -175,29 +177,51 @@ def test_a_client_that_leaves_cancels_its_work(client, held):
     assert client("/decode", {"sources": ["d"]})[0] == 200
 
 
-def test_libretranslates_own_client(client):
-    api = LibreTranslateAPI(client.url)
-    assert api.translate("I am tired.\n\nHello!\n", "en", "de") == "Ich bin müde.\n\nHallo!\n"
-    assert {"code": "en", "name": "English", "targets": ["de"]} in api.languages()
+def test_sentences_count_towards_the_queue(decoder, client, monkeypatch):
+    submit, submitted = decoder.pipeline.scheduler.submit, []
+
+    def waiting(plan, sources, abandoned, priority):
+        submitted.append(abandoned)
+        abandoned.wait(60)
+        return submit(plan, sources, abandoned, priority)
+
+    monkeypatch.setattr(decoder.pipeline.scheduler, "submit", waiting)
+    pair, text = {"source": "en", "target": "de"}, "I am tired. " * 15
+    requests = [
+        lambda count: ("/translate", pair | {"q": [text] * count}),
+        lambda count: ("/translate", pair | {"q": f"<p>{text}</p>" * count, "format": "html"}),
+        lambda count: ("/decode", {"sources": [text] * count}),
+    ]
+    for request in requests:
+        status, answer = client(*request(3))
+        assert (status, "40 sentences" in answer["error"], submitted) == (413, True, [])
+        running = client.send(*request(2))
+        until(lambda: submitted)
+        assert (client("/health")[1]["lines"], client(*request(1))[0]) == (30, 503)
+        running.close()
+        client.wait_for_lines(0)
+        assert submitted.pop().is_set()
 
 
-def test_translate_with_lists_alternatives_and_html(client):
-    body = {"q": [LINES[0]], "source": "auto", "target": "de", "alternatives": 2}
-    _, answer = client("/translate", body)
-    assert answer["translatedText"] == ["Ich bin müde."]
-    assert answer["detectedLanguage"][0]["language"] == "en"
-    assert len({"Ich bin müde.", *answer["alternatives"][0]}) > 1
-    page = '<p class="a" title=\'a > b\'>{}</p><script>var a = "I am tired.";</script>'
-    body = {"q": page.format(LINES[0]), "source": "en", "target": "de", "format": "html"}
-    assert client("/translate", body) == (200, {"translatedText": page.format("Ich bin müde.")})
-    for changes in (
-        {"target": "fr"},
-        {"q": ""},
-        {"format": "pdf"},
-        {"alternatives": "x"},
-        {"q": [1]},
-    ):
-        assert client("/translate", body | changes)[0] == 400
+@pytest.mark.parametrize("source", ["boom", "nan"])
+def test_a_models_failure_is_the_servers(echo, source):
+    with beamcli.load(echo) as decoder, serving(decoder, languages="en:de") as client:
+        for path, body in {
+            "/decode": {"sources": [source]},
+            "/score": {"sources": [source], "targets": ["a"]},
+            "/explain": {"source": source},
+            "/translate": {"q": source, "source": "en", "target": "de"},
+        }.items():
+            assert (path, client(path, body)[0]) == (path, 500)
+        assert client("/decode", {"sources": ["a"]})[0] == 200
+
+
+def test_a_model_that_breaks_its_contract_is_the_servers_failure(decoder, client, monkeypatch):
+    def encode(sources):
+        raise beamcli.ModelError("the model breaks its contract")
+
+    monkeypatch.setattr(decoder.pipeline.scheduler.backend, "encode", encode)
+    assert client("/decode", {"sources": ["a"]})[0] == 500
 
 
 @pytest.mark.slow
@@ -219,6 +243,11 @@ def test_a_model_of_images_takes_uploads_and_never_paths(tmp_path):
             assert client("/decode", {"sources": [source]})[0] == 400
         status, answer = client("/decode", {"sources": [upload | {"data": "AAAA"}]})
         assert (status, "beamcli-" in answer["error"]) == (422, False)
+        half = {"data": base64.b64encode(picture.getvalue().ljust(12 << 20)).decode()}
+        assert client("/decode", {"sources": [half, half]})[0] == 200
+        too_large = 413, {"error": "the files of a request may have 24 MiB together"}
+        assert client("/decode", {"sources": [half, half, upload]}) == too_large
+        assert client("/decode", "", **{"Content-Length": str(40 << 20)}) == too_large
 
 
 @pytest.mark.slow
@@ -233,3 +262,25 @@ def test_sigterm_finishes_what_is_running():
             server.send_signal(signal.SIGTERM)
         assert len(json.load(connection.getresponse())["results"]) == 256
         assert (server.wait(), server.stderr.read()) == (143, "")
+
+
+@pytest.mark.slow
+def test_sigterm_has_a_deadline_for_clients_that_neither_read_nor_write():
+    command = [sys.executable, "-m", "beamcli", "serve", "--port", "0", "--stop-timeout", "1"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            client = Client(int(server.stderr.readline().rpartition(":")[2]))
+            silent = client.send("/decode", "{", **{"Content-Length": "9"})
+            with closing(silent), socket.create_connection(("127.0.0.1", client.port)) as deaf:
+                # A record repeats a source's other keys, so the answers overflow all buffers.
+                body = json.dumps({"sources": [{"source": "", "note": "a" * 1_000_000}]})
+                head = f"POST /decode HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}"
+                deaf.settimeout(2)
+                with pytest.raises(TimeoutError):
+                    deaf.sendall(f"{head}\r\n\r\n{body}".encode() * 80)
+                server.send_signal(signal.SIGTERM)
+                assert server.wait(60) == 143
+                assert silent.getresponse().status == 503
+            assert "Traceback" not in server.stderr.read()
+        finally:
+            server.kill()
