@@ -149,7 +149,7 @@ def gather_bans(model: TextModel, options: DecodeOptions) -> BanBuilder | None:
     sequences = model.metadata.forbidden_sequences
     words = [one_spacing(word) for word in options.ban or ()]
     if options.ban_file is not None:
-        words += read_words(options.ban_file, options.file_encoding)
+        words += model.files.read(read_words, options.ban_file, options.file_encoding)
     words = list(dict.fromkeys(filter(None, words)))
     if len(words) > MAX_BANS or any(len(word) > _MAX_CHARACTERS for word in words):
         raise UsageError(f"the limit is {MAX_BANS:,} bans of {_MAX_CHARACTERS} characters")

@@ -17,7 +17,8 @@ _AT_ONCE = 500  # lines; the lists of many more would keep the garbage collector
 class ChoiceTrie:
     def __init__(self, model: TextModel, options: DecodeOptions) -> None:
         assert options.choices is not None
-        self._texts = list(dict.fromkeys(read_words(options.choices, options.file_encoding)))
+        lines = model.files.read(read_words, options.choices, options.file_encoding)
+        self._texts = list(dict.fromkeys(lines))
         metadata, tokenizer = model.metadata, model.output_tokenizer(options)
         tokens, counts = [np.zeros(0, int)], [0]
         for first in range(0, len(self._texts), _AT_ONCE):

@@ -31,7 +31,7 @@ class Constraints:
         self._forbidden = set(model.metadata.forbidden_ids)
         self._glossary, self._reported = None, set[str]()
         if options.glossary is not None:
-            self._glossary = Glossary(options.glossary, options.file_encoding)
+            self._glossary = model.files.read(Glossary, options.glossary, options.file_encoding)
         self._bans = gather_bans(model, options)
         self.rules = rules_of(options, lambda: model.targets.added_texts)
         self.rules += map(NotFirst, model.metadata.forbidden_first_ids)

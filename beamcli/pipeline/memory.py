@@ -7,11 +7,9 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import accumulate, chain
-from weakref import WeakValueDictionary
 
 from beamcli.errors import InputError, UsageError
 from beamcli.io.documents.document import Translation
-from beamcli.io.files import version
 from beamcli.io.translations import read_translations
 from beamcli.options import CHECKED_REWARD, MEMORY_DEFAULTS, DecodeOptions
 from beamcli.pipeline.constraints import Constraints
@@ -74,7 +72,8 @@ def _any_target(usual: dict[str, str], in_context: dict[str, dict[str, str]], so
     return usual.get(source) or next(iter(in_context[source].values()))
 
 
-_in_use = WeakValueDictionary[object, _Pairs]()  # so that all sets of options share one index
+def _read_pairs(path: str, encoding: str, languages: tuple[str | None, str | None]) -> _Pairs:
+    return _Pairs(read_translations(path, encoding, languages))
 
 
 class Memory:
@@ -90,10 +89,7 @@ class Memory:
         if metadata.modality != "text":
             raise UsageError("--translation-memory matches text, and this model reads none")
         languages = model.language_codes(options)
-        key = path, version(path), options.file_encoding, languages
-        self._pairs = _in_use[key] = _in_use.get(key) or _Pairs(
-            read_translations(path, options.file_encoding, languages)
-        )
+        self._pairs = model.files.read(_read_pairs, path, options.file_encoding, languages)
         if not self._pairs.sources:
             model.warn_once(f"{path} has no finished translations, so it changes nothing")
         given = {n: v for n in MEMORY_DEFAULTS if (v := getattr(options, n)) is not None}

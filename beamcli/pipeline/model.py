@@ -13,6 +13,7 @@ from beamcli.declaration import as_flags, flag_name, without
 from beamcli.errors import ModelError, UsageError
 from beamcli.options import LANGUAGE_MODEL_CAP, DecodeOptions
 from beamcli.pipeline.media import MediaEncoder
+from beamcli.pipeline.user_files import UserFiles
 from beamcli.search.spelling import Spelling
 from beamcli.store.metadata import Metadata
 from beamcli.text.languages import Languages, closest_code, languages_in, name_of, short_code
@@ -67,6 +68,7 @@ class TextModel:
             max_target_length=min(member.max_target_length for member in each),
         )
         self.targets = TargetDecoder(self.tokenizer, first.silent_ids, first.is_language_model)
+        self.files = UserFiles()
         self.losses = Losses(self.tokenizer.source)
         # As in opus-mt-en-de, whose files do not say what it translates
         named = _PAIR_IN_NAME.search(first.name) or _PAIR_IN_NAME.search(first_name)

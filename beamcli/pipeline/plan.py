@@ -99,7 +99,7 @@ def _vectors(options: DecodeOptions, model: TextModel, engine: Capabilities) -> 
             token_vectors,  # numpy is too slow an import for `--help`
         )
 
-        return token_vectors(Path(options.embeddings), model.tokenizer)
+        return model.files.read(token_vectors, Path(options.embeddings), model.tokenizer)
     if options.diversity == "embedding" and "embeddings" not in engine.methods:
         raise UsageError(
             "this model does not export `embeddings`; give --embeddings with a word2vec file, "

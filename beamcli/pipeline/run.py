@@ -11,7 +11,6 @@ from typing import Any, TypeVar, cast
 from beamcli.declaration import given_files
 from beamcli.engine.interface import Engine, Outcome, Plan, Priority
 from beamcli.errors import InputError, RunError
-from beamcli.io.files import version
 from beamcli.options import DecodeOptions, ScoreOptions
 from beamcli.pipeline.decoding import Decoding
 from beamcli.pipeline.front_end import FrontEnd, Line
@@ -34,7 +33,7 @@ class Pipeline:
 
     def prepare(self, options: DecodeOptions | ScoreOptions) -> FrontEnd:
         """Check the options and read their files, unless that was done for a recent call."""
-        files = list(map(version, given_files(options).values()))
+        files = list(map(self.model.files.version, given_files(options).values()))
         key = _identities(options), files, options, getattr(options, "has_chosen_beam", None)
         for known, front_end in list(self._prepared):
             if known == key:

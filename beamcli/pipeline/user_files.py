@@ -23,30 +23,30 @@ class UserFiles:
         self._frozen: dict[str, object] = {}  # the version of each
         self._copies: dict[str, str] = {}
         # The first reading of each frozen file, which no later one pushes out
-        self._first: dict[Hashable, tuple[Hashable, Any]] = {}
-        self._recent = lru_cache(_RECENT)(self._read)
+        self._first: dict[object, tuple[object, Any]] = {}
+        self._recent: Callable[..., Any] = lru_cache(_RECENT)(self._read)
 
     def version(self, path: Name) -> object:
-        return self._frozen.get(os.fspath(path)) or version(os.fspath(path))
+        return self._frozen.get(_full(path)) or version(_full(path))
 
     def read(self, reader: Callable[..., Value], path: Name, *arguments: Hashable) -> Value:
         """As `reader(path, *arguments)`."""
-        key = self.version(path), arguments
-        known, found = self._first.get((reader, path), (None, None))
-        if known != key:
-            found = self._recent(reader, path, *key)
-            if os.fspath(path) in self._frozen:
-                self._first.setdefault((reader, path), (key, found))
-        return found  # type: ignore[return-value]
+        key, use = (self.version(path), arguments), (reader, _full(path))
+        if use in self._first and self._first[use][0] == key:
+            return self._first[use][1]
+        found = self._recent(reader, path, *key)
+        if _full(path) in self._frozen:
+            self._first.setdefault(use, (key, found))
+        return found
 
     @contextmanager
     def frozen(self, paths: Iterable[Name], copied: Iterable[Name]) -> Iterator[None]:
-        """Meanwhile they stay as they are now. Those that other arguments may read need a copy."""
-        self._frozen = {path: version(path) for path in map(os.fspath, paths)}
+        """Meanwhile they stay as they are now. One that is read in several ways needs a copy."""
+        self._frozen = {path: version(path) for path in map(_full, paths)}
         with ExitStack() as stack:
             stack.callback(self._thaw)
-            for path in filter(os.path.isfile, map(os.fspath, copied)):  # a pipe has one reader
-                with suppress(OSError):  # the file itself serves while it lasts
+            for path in filter(os.path.isfile, map(_full, copied)):  # a pipe can be read only once
+                with suppress(OSError):  # the file itself then serves while it lasts
                     folder = stack.enter_context(TemporaryDirectory(prefix="beamcli-"))
                     self._copies[path] = shutil.copy(path, folder)
             yield
@@ -57,10 +57,13 @@ class UserFiles:
     def _read(
         self, reader: Callable[..., Any], path: Name, wanted: object, arguments: tuple[Any, ...]
     ) -> Any:
-        name = os.fspath(path)
-        if name not in self._copies or version(name) == wanted:
+        if not (copy := self._copies.get(_full(path))) or version(_full(path)) == wanted:
             return reader(path, *arguments)
         try:
-            return reader(copy := self._copies[name], *arguments)
+            return reader(copy, *arguments)
         except BeamcliError as error:
-            raise type(error)(error.message.replace(copy, name), error.line) from None
+            raise type(error)(error.message.replace(copy, os.fspath(path)), error.line) from None
+
+
+def _full(path: Name) -> str:
+    return os.path.abspath(path)

@@ -40,7 +40,7 @@ def make_app(decoder: Decoder, server: ServerOptions, defaults: DecodeOptions) -
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         yield
-        service.admission.close()
+        service.close()
 
     def with_body(answer: Callable[..., Awaitable[Any]], *keys: str) -> Handler:
         async def handler(request: Request) -> Any:

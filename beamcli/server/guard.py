@@ -50,10 +50,6 @@ class Guard:
         except HTTPException as error:
             refusal = JSONResponse({"error": error.detail}, error.status_code, error.headers)
             await refusal(scope, receive, send)
-        except (
-            asyncio.CancelledError
-        ):  # at the deadline for stopping; uvicorn would log a traceback
-            await JSONResponse({"error": "the server is stopping"}, 503, BUSY)(scope, receive, send)
         finally:
             self._open -= 1
 

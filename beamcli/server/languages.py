@@ -22,7 +22,8 @@ class Languages:
         if service.modality != "text":
             return
         if given := service.server.languages:
-            self.sources, self.targets = ({_ALIASES.get(c, c): {}} for c in given.split(":"))
+            source, target = (_ALIASES.get(code, code) for code in given.split(":"))
+            self.sources, self.targets = {source: {}}, {target: {}}
         elif {"source_lang", "target_lang"} <= slots:
             # A language goes by the model's own code too, which a rare one must.
             codes = {code: code for code in model.metadata.languages}

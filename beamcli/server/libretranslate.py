@@ -11,7 +11,6 @@ from typing import Any
 from fastapi import HTTPException, Request
 
 from beamcli.errors import InputError, UsageError
-from beamcli.io.documents.document import Document
 from beamcli.options import DecodeOptions
 from beamcli.results import Result
 from beamcli.server.guard import check_key
@@ -19,7 +18,7 @@ from beamcli.server.languages import Languages
 from beamcli.server.options import MAX_CHARACTERS
 from beamcli.server.requests import check_size, read_list, read_object
 from beamcli.server.service import Service
-from beamcli.server.texts import FORMATS
+from beamcli.server.texts import FORMATS, Html, Plain
 from beamcli.text.languages import name_of
 
 _TYPING_PAUSE = 500  # milliseconds after which a client asks for a translation
@@ -124,7 +123,7 @@ def _texts_of(body: dict[str, Any]) -> list[str]:
     return texts
 
 
-def _versions(document: Document, results: Iterator[Result]) -> list[str]:
+def _versions(document: Plain | Html, results: Iterator[Result]) -> list[str]:
     """The best first. A passage with a shorter list repeats its last output."""
     lists = [result.hypotheses for result in islice(results, len(document.passages))]
     versions = (

@@ -45,6 +45,7 @@ def serve_on(
     import uvicorn
 
     from beamcli.server.app import make_app
+    from beamcli.server.stopping import Server
 
     app = make_app(decoder, server, defaults)
     host = f"[{server.host}]" if ":" in server.host else server.host
@@ -56,6 +57,5 @@ def serve_on(
         proxy_headers=False,
         server_header=False,
         ws="none",
-        timeout_graceful_shutdown=server.stop_timeout,  # a client may never read its answer
     )
-    uvicorn.Server(config).run([listener])
+    Server(config, server.stop_timeout).run([listener])

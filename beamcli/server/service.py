@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import count
@@ -12,7 +12,7 @@ from typing import Any
 from fastapi import Request
 
 from beamcli.api import Decoder
-from beamcli.declaration import are_texts
+from beamcli.declaration import are_texts, given_files
 from beamcli.errors import BeamcliError, InputError, UsageError
 from beamcli.explanation.run import WIDEST_TRIAL, explain
 from beamcli.io import pairs
@@ -40,8 +40,14 @@ class Service:
         self.decoder, self.server, self.defaults = decoder, server, defaults
         self.modality = decoder.pipeline.model.metadata.modality
         self.admission = Admission(server.max_queue)
-        # Bad defaults are refused now, and their files stay loaded.
-        self._prepared = decoder.pipeline.prepare(defaults)
+        # A request may bring other languages, which choose other parts of these two.
+        bilingual = filter(None, [defaults.glossary, defaults.translation_memory])
+        files, paths = decoder.pipeline.model.files, given_files(defaults).values()
+        with ExitStack() as stack:
+            stack.callback(self.admission.close)
+            stack.enter_context(files.frozen(paths, bilingual))
+            decoder.pipeline.prepare(defaults)  # bad defaults are refused now
+            self.close = stack.pop_all().close
         # Most clients send the same options again and again.
         self._decoding_options = lru_cache(32)(
             lambda text: self.options(json.loads(text), defaults)

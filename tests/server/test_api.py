@@ -279,8 +279,7 @@ def test_sigterm_has_a_deadline_for_clients_that_neither_read_nor_write():
                 with pytest.raises(TimeoutError):
                     deaf.sendall(f"{head}\r\n\r\n{body}".encode() * 80)
                 server.send_signal(signal.SIGTERM)
-                assert server.wait(60) == 143
-                assert silent.getresponse().status == 503
-            assert "Traceback" not in server.stderr.read()
+                assert server.wait(30) == 143
+            assert server.stderr.read() == ""
         finally:
             server.kill()

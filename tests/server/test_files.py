@@ -64,7 +64,7 @@ def test_other_languages_are_read_from_the_file_as_it_was(decoder, tmp_path):
     unit = "".join(f'<tuv xml:lang="{c}"><seg>{text}</seg></tuv>' for c, text in texts.items())
     (path := tmp_path / "memory.tmx").write_text(f"<tmx><body><tu>{unit}</tu></body></tmx>")
     defaults = DecodeOptions(
-        translation_memory=path, source_lang="en", target_lang="de", plain=True
+        translation_memory=path, source_lang="en", target_lang="de", prompt="translate: "
     )
     with serving(decoder, defaults) as client:
         path.unlink()

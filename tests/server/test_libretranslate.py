@@ -106,6 +106,7 @@ def test_a_code_chooses_among_a_models_languages(decoder, monkeypatch):
     monkeypatch.setattr(type(many), "frame_templates", [["source_lang", "target_lang"]])
     monkeypatch.setattr(model, "metadata", many)
     languages = Languages(service)
+    service.close()
     for target, codes in {
         "deu_Latn": ["DE", "DEU_LATN"],
         "por_Latn": ["pt-BR", "pt-br", "pb", "pt"],
