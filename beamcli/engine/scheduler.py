@@ -83,6 +83,15 @@ class _Task:
                 request.answer.set_exception(error)
         self.drop()
 
+    def shed_abandoned(self) -> None:
+        """Before its start, since it may have taken along the requests of several callers."""
+        requests, self.requests = self.requests, []
+        for request in requests:
+            if request.abandoned.is_set():
+                request.answer.set_exception(CancelledError())
+            else:
+                self.requests.append(request)
+
     def drop(self) -> None:
         """Its batch refers back to it, so the caches would wait for the garbage collector."""
         self.answered, self.steps, self.run = len(self.requests), None, None
@@ -206,6 +215,8 @@ class Scheduler:
     def _step(self, tasks: list[_Task], waiting: deque[_Task]) -> None:
         """One step of the model for all of them, and then each task's own work up to its next."""
         for task in tasks:
+            if not task.steps:
+                task.shed_abandoned()
             if all(request.abandoned.is_set() for request in task.requests):
                 task.fail(CancelledError())
             elif not task.steps and task.size >= self._too_large and len(task.requests) > 1:

@@ -15,7 +15,7 @@ _LONGEST_CODE = 35
 class Languages:
     def __init__(self, service: Service) -> None:
         model = service.decoder.pipeline.model
-        usual = Treatment(model, service.defaults).languages
+        self._usual = usual = Treatment(model, service.defaults).languages
         slots = {entry for template in model.metadata.frame_templates for entry in template}
         self.sources: Offered = {}
         self.targets: Offered = {}
@@ -36,7 +36,6 @@ class Languages:
             )
         elif usual[0] and usual[1]:
             self.sources, self.targets = {usual[0]: {}}, {usual[1]: {}}
-        self._usual = usual
 
     def listed(self) -> list[dict[str, Any]]:
         def targets(code: str) -> list[str]:

@@ -203,6 +203,34 @@ def test_sentences_count_towards_the_queue(decoder, client, monkeypatch):
         assert submitted.pop().is_set()
 
 
+def test_a_client_that_leaves_a_shared_batch_is_not_searched(echo, monkeypatch):
+    with beamcli.load(echo, threads=1) as decoder, serving(decoder) as client:
+        scheduler, release, batches, submitted = decoder.pipeline.scheduler, Event(), [], []
+        encode, submit = scheduler.backend.encode, scheduler.submit
+
+        def held_encode(sources):
+            batches.append([source.text for source in sources])
+            release.wait(60)
+            return encode(sources)
+
+        def noted_submit(*arguments):
+            submitted.append(submit(*arguments))
+            return submitted[-1]
+
+        monkeypatch.setattr(scheduler.backend, "encode", held_encode)
+        monkeypatch.setattr(scheduler, "submit", noted_submit)
+        first = client.send("/decode", {"sources": ["a"]})
+        until(lambda: batches)
+        leaving, staying = (client.send("/decode", {"sources": [word]}) for word in "bc")
+        until(lambda: len(submitted) == 3)
+        leaving.close()
+        client.wait_for_lines(2)
+        release.set()
+        with closing(first), closing(staying):
+            assert first.getresponse().status == staying.getresponse().status == 200
+        assert batches == [["a"], ["c"]]
+
+
 @pytest.mark.parametrize("source", ["boom", "nan"])
 def test_a_models_failure_is_the_servers(echo, source):
     with beamcli.load(echo) as decoder, serving(decoder, languages="en:de") as client:

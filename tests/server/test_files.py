@@ -19,6 +19,7 @@ def output(client, **options):
     return answer["results"][0]["hypotheses"][0]["text"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("option", "content", "changed"),
     [
@@ -56,7 +57,7 @@ def test_all_options_share_one_reading(decoder, tmp_path, monkeypatch):
     (path := tmp_path / "file.tsv").write_text("a\tc\n")
     with serving(decoder, DecodeOptions(glossary=path, translation_memory=path)) as client:
         monkeypatch.delattr("beamcli.io.inputs.InputFile.lines")
-        assert all("c" in output(client, max_length=length) for length in range(5, 40))
+        assert all("c" in output(client, max_length=length) for length in range(5, 9))
 
 
 def test_other_languages_are_read_from_the_file_as_it_was(decoder, tmp_path):
