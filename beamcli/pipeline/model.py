@@ -13,6 +13,7 @@ from beamcli.declaration import as_flags, flag_name, without
 from beamcli.errors import ModelError, UsageError
 from beamcli.options import LANGUAGE_MODEL_CAP, DecodeOptions
 from beamcli.pipeline.media import MediaEncoder
+from beamcli.pipeline.user_files import UserFiles
 from beamcli.results import READ_WITH
 from beamcli.search.rules import AfterPrefix
 from beamcli.search.spelling import Spelling
@@ -71,7 +72,7 @@ class TextModel:
         )
         self.literal = Literal(self.tokenizer, first.silent_ids)  # for users' text
         self.targets = TargetDecoder(self.literal, first.silent_ids, first.is_language_model)
-        self.losses = Losses(self.literal.source)
+        self.losses, self.files = Losses(self.literal.source), UserFiles()
         # As in opus-mt-en-de, whose files do not say what it translates
         named = _PAIR_IN_NAME.search(first.name) or _PAIR_IN_NAME.search(first_name)
         self.named_pair: Languages = (named[1], named[2]) if named else (None, None)

@@ -98,7 +98,8 @@ class Treatment:
     def fills_lists(self) -> bool:
         options = self._options
         is_list = options.distinct and options.n_best > 1 and options.select == "best"
-        return is_list and options.strategy == "diverse" and bool(self.repairs)
+        is_lone = options.strategy == "diverse" and options.beam == options.group_count
+        return is_list and is_lone and bool(self.repairs)  # wider groups fill their own
 
     def _unless_given(self, given: bool | None) -> bool:
         if given is not None:

@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 def serve(
     decoder: Decoder, server: ServerOptions | None = None, defaults: DecodeOptions | None = None
 ) -> None:
-    """Answer requests until Ctrl-C or SIGTERM, and then finish those that are running."""
+    """Answer requests until Ctrl-C or SIGTERM, and then give the running ones time to finish."""
     server = server or ServerOptions()
     with listen(server) as listener:
         serve_on(listener, server, decoder, defaults or DecodeOptions())
@@ -45,6 +45,7 @@ def serve_on(
     import uvicorn
 
     from beamcli.server.app import make_app
+    from beamcli.server.stopping import Server
 
     app = make_app(decoder, server, defaults)
     host = f"[{server.host}]" if ":" in server.host else server.host
@@ -57,4 +58,4 @@ def serve_on(
         server_header=False,
         ws="none",
     )
-    uvicorn.Server(config).run([listener])
+    Server(config, server.stop_timeout).run([listener])

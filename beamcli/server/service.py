@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import count
@@ -12,12 +12,13 @@ from typing import Any
 from fastapi import Request
 
 from beamcli.api import Decoder
-from beamcli.declaration import are_texts
+from beamcli.declaration import are_texts, given_files
 from beamcli.errors import BeamcliError, InputError, UsageError
 from beamcli.explanation.run import WIDEST_TRIAL, explain
 from beamcli.io import pairs
 from beamcli.io.formats import as_record
 from beamcli.options import DecodeInput, DecodeOptions, ScoreOptions
+from beamcli.pipeline.front_end import Line
 from beamcli.results import Result
 from beamcli.server.admission import Admission
 from beamcli.server.options import ServerOptions
@@ -39,8 +40,14 @@ class Service:
         self.decoder, self.server, self.defaults = decoder, server, defaults
         self.modality = decoder.pipeline.model.metadata.modality
         self.admission = Admission(server.max_queue)
-        # Bad defaults are refused now, and their files stay loaded.
-        self._prepared = decoder.pipeline.prepare(defaults)
+        # A request may bring other languages, which choose other parts of these two.
+        bilingual = filter(None, [defaults.glossary, defaults.translation_memory])
+        files, paths = decoder.pipeline.model.files, given_files(defaults).values()
+        with ExitStack() as stack:
+            stack.callback(self.admission.close)
+            stack.enter_context(files.frozen(paths, bilingual))
+            decoder.pipeline.prepare(defaults)  # bad defaults are refused now
+            self.close = stack.pop_all().close
         # Most clients send the same options again and again.
         self._decoding_options = lru_cache(32)(
             lambda text: self.options(json.loads(text), defaults)
@@ -52,14 +59,7 @@ class Service:
     async def results(
         self, request: Request, items: Sequence[Any], options: Options
     ) -> list[Result]:
-        try:
-            return await self.admission.answer(
-                request, len(items), partial(self._run, options, items)
-            )
-        except InputError as error:  # that advice is for files
-            raise InputError(
-                error.message.replace(NOT_TEXT_ADVICE, "has a NUL"), error.line
-            ) from None
+        return await self.admission.answer(request, len(items), partial(self.run, options, items))
 
     async def decode(self, request: Request, body: dict[str, Any]) -> dict[str, Any]:
         options = self._decoding_options(json.dumps(body.get("options")))
@@ -102,9 +102,20 @@ class Service:
 
             return await self.admission.answer(request, 1, work)
 
-    def _run(self, options: Options, items: Sequence[Any], abandoned: Event) -> list[Result]:
+    def run(self, options: Options, items: Sequence[Any], abandoned: Event) -> list[Result]:
+        """For items that have each been admitted as one sentence."""
+
+        def count_sentences(line: Line) -> None:
+            self.admission.add(abandoned, max(len(line.sources) - 1, 0))
+
         pipeline = self.decoder.pipeline
-        (results,) = pipeline.run(pipeline.prepare(options), [items], abandoned=abandoned)
+        try:
+            (results,) = pipeline.run(
+                pipeline.prepare(options), [items], abandoned=abandoned, admit=count_sentences
+            )
+        except InputError as error:  # that advice is for files
+            message = error.message.replace(NOT_TEXT_ADVICE, "has a NUL")
+            raise InputError(message, error.line) from None
         return results
 
     @contextmanager
