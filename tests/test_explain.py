@@ -6,6 +6,7 @@ import pytest
 
 import beamcli
 from beamcli import DecodeOptions
+from beamcli.explanation.alignment import as_written
 from beamcli.search.methods import METHODS
 from tests import oracle
 from tests.toy_models import WORDS, random_transformer
@@ -178,15 +179,119 @@ def test_each_sentence_has_its_search(run):
     assert [search["source"] for search in json.loads(out)["searches"]] == ["I am tired.", "Hello!"]
 
 
+def test_a_blank_source_is_refused(run):
+    code, out, err = run("explain", " ")
+    assert (code, out) == (2, "")
+    assert "nothing" in err
+
+
+@pytest.mark.slow
+def test_the_reference_is_scored_in_its_best_tokens(decoder):
+    source = "She knitted a scarf for her husband."
+    (best,) = next(decoder.decode([source], DecodeOptions(beam=6))).hypotheses
+    assert list(best.ids[:-1]) != decoder.pipeline.model.tokenizer.encode(best.text)
+    options = DecodeOptions(strategy="diverse", beam=6, diversity_strength=2)
+    explanation = beamcli.explain(decoder, source, options, best.text)
+    assert (explanation.verdict, explanation.setting.strategy) == ("search-error", "beam")
+    assert explanation.record()["reference"]["score"] == pytest.approx(best.score, abs=1e-4)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    ("arguments", "message"),
+    ("source", "options"),
     [
-        ([" "], "nothing"),
-        (["a", "--ref", "b", "--protect"], "--protect"),
-        (["a", "--ref", "b", "--stop-text", "."], "--stop-text"),
+        ("I am tired. The package arrived late.", {}),
+        ("I am tired. I am tired.", {"split_sentences": True}),
+        ("I am tired.\nCould you open the window?", {}),
+        ("Could you open the window, {name}?", {}),
+        ("Give the <b>book</b> to %s and {name}", {"protect": True}),
+        ("Could you open the window? Please call https://example.org/a.b today.", {}),
+        ("I am tired, but I have to work.", {"stop_text": [","]}),
+        ("I am tired, but I have to work.", {"stop_text": ["aber ich"]}),
     ],
 )
-def test_refusals(run, arguments, message):
-    code, out, err = run("explain", *arguments)
-    assert (code, out) == (2, "")
-    assert message in err
+def test_a_line_in_parts_keeps_its_outputs_and_their_scores(decoder, source, options):
+    options = DecodeOptions(beam=4, n_best=3, **options)
+    (expected,) = decoder.decode([source], options)
+    texts = [found.text for found in expected.hypotheses]
+    for text in texts:
+        record = beamcli.explain(decoder, source, options, text, widest_beam=None).record()
+        assert [found["text"] for found in record["result"]["hypotheses"]] == texts
+        assert record["verdict"] == ("found" if text == texts[0] else "model-error")
+        assert record["reference"]["rank"] == texts.index(text) + 1
+        for part in record["reference"]["parts"]:
+            assert part["exit"]["reason"] == "ended"
+            node = record["searches"][part["search"]]["nodes"][part["exit"]["node"]]
+            assert part["score"] == pytest.approx(node["score"], abs=1e-5)
+
+
+@pytest.mark.slow
+def test_a_sentence_of_a_paragraph_is_judged_as_it_is_alone(decoder):
+    source, wanted = "The package arrived late.", "Das Paket ist spät angekommen."
+    alone = beamcli.explain(decoder, source, None, wanted).record()["reference"]
+    record = beamcli.explain(
+        decoder, f"I am tired. {source}", None, f"Ich bin müde. {wanted}"
+    ).record()
+    (part,) = record["reference"]["parts"]
+    assert part == alone["parts"][0] | {"search": 1, "story": part["story"]}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("source", "options", "reference", "story"),
+    [
+        ("I am tired.", {"stop_text": ["."]}, "Ich bin müde.", "holds a stop text"),
+        ("Hello {name}!", {}, "Hallo!", "rules of this search forbid it"),
+        ("I am tired. I am tired.", {}, "Ich bin müde.\nIch bin müde.", "does not write"),
+    ],
+)
+def test_what_no_search_could_give(decoder, source, options, reference, story):
+    record = beamcli.explain(decoder, source, DecodeOptions(**options), reference).record()
+    assert record["verdict"] == "model-error"
+    assert story in " ".join(record["reference"]["story"])
+
+
+@pytest.mark.parametrize(
+    ("wanted", "output", "written", "expected"),
+    [
+        ("{name}, hallo!", "Hallo {name}!", "Hallo Tom!", "Tom, hallo!"),
+        ("Klick <b>da</b>.", "Klick <b>hier</b>.", "Klick hier.", "Klick da."),
+        ("%s sah %s", "%s sieht %s", "Tom sieht John.", "Tom sah John."),
+        ("ICH BIN DA.", "ICH BIN HIER.", "Ich bin hier.", "Ich bin da."),
+        ("Gute Äpfel.", "Rote Äpfel.", "Rote pfel.", "Gute Äpfel."),
+    ],
+)
+def test_what_the_pipeline_did_is_undone(wanted, output, written, expected):
+    assert as_written(wanted, output, written) == expected
+
+
+@pytest.fixture(scope="module")
+def chat(tmp_path_factory):
+    from tests.models.language_models import CHAT, save_language_model
+
+    save_language_model(folder := tmp_path_factory.mktemp("chat"), "llama", CHAT)
+    with beamcli.load(folder, device="cpu") as decoder:
+        yield decoder
+
+
+@pytest.mark.slow
+def test_an_output_that_reached_the_cap_has_its_listed_score(chat):
+    options = DecodeOptions(beam=3, n_best=3, max_length=5, plain=True)
+    (result,) = chat.decode(["the old\nred door"], options)
+    for rank, found in enumerate(result.hypotheses, 1):
+        assert not found.finished
+        explanation = beamcli.explain(chat, result.source, options, found.text, widest_beam=None)
+        reference = explanation.record()["reference"]
+        assert (reference["rank"], explanation.verdict == "found") == (rank, rank == 1)
+        assert reference["score"] == pytest.approx(found.score, abs=1e-4)
+
+
+@pytest.mark.slow
+def test_characters_that_are_split_over_tokens_are_whole(chat):
+    options = DecodeOptions(beam=2, max_length=20, prefix="中文😀", plain=True)
+    explanation = beamcli.explain(chat, "the door", options)
+    (search,) = explanation.record()["searches"]
+    forced = search["nodes"][: len(chat.pipeline.model.tokenizer.encode("中文😀"))]
+    assert "\ufffd" in "".join(node["text"] for node in forced)
+    assert "".join(node.get("adds", node["text"]) for node in forced).strip() == "中文😀"
+    assert "中文😀" in explanation.render().partition("Ranked by")[0]

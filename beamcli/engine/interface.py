@@ -12,7 +12,7 @@ from beamcli.errors import RunError
 from beamcli.options import DEFAULT_STRENGTH, DecodeOptions, LengthSource, as_schedule
 from beamcli.results import Hypothesis
 from beamcli.search.settings import RAW, Ranking, SearchSettings
-from beamcli.search.trace import Trace
+from beamcli.search.trace import Spellings, Trace
 from beamcli.text.sources import Source
 
 
@@ -37,7 +37,7 @@ class Plan:
     vectors: Any = None  # the array of --embeddings
     context_limit: int = 0  # on a language model's prompt and output together
     usual_cap: int = 0  # if it does not depend on the source's length
-    traced: tuple[int, ...] | None = None  # record the search, and follow these tokens, if any
+    traced: Spellings | None = None  # record the search, and follow this text, if any
     may_estimate: bool = False  # unlikely tokens' probabilities, where the model has a preview
 
     @property

@@ -28,7 +28,8 @@ from beamcli.search.similarity import SimilarityStarter, Vectors
 from beamcli.search.state import Sentences
 from beamcli.search.step import Search
 from beamcli.search.strategies import Beam, Siblings, Strategy
-from beamcli.search.tracer import Following, Tracer
+from beamcli.search.trace import Spellings
+from beamcli.search.tracer import SPELLINGS_AT_ONCE, Following, Tracer
 from beamcli.text.sources import Source
 
 # Each is made once, so that searches share their CUDA graphs.
@@ -64,23 +65,31 @@ class TorchSearch:
         stepper = backend.stepper(self._encoded, plan, attends)
         return Run(stepper, Search(*arguments, self.tracer), plan.search.lead_ids)
 
-    def score_reference(self, ids: tuple[int, ...], expected: list[float]) -> None:
+    def score_reference(self, reference: Spellings, expected: list[float]) -> None:
         """Under the rules and the method, but free of the beam, its thresholds and its cap."""
         plan, sentences, tracer = self._plan, self._sentences, self.tracer
         assert tracer
-        ranking = replace(plan.ranking, n_best=1, stop="never")
-        (searched,) = beam_search(
-            self._backend.stepper(self._encoded, replace(plan, may_estimate=False)),
-            replace(plan.search, beam=2, groups=1, prune=None, margin=None, spelling=None),
-            Following(ids),
-            sentences._replace(caps=sentences.caps.clamp(min=len(ids))),
-            [(ranking, self._tensor(expected))],
-        )
-        for found in searched.lists[0]:
-            score = found.score
-            if ranking.method.needs_a_beam:  # its rewards are those of the real search's steps
-                score = found.logprob + tracer.bonuses[: found.length][-1]
-            tracer.trace.reference_logprob, tracer.trace.reference_score = found.logprob, score
+        ranking = replace(plan.ranking, n_best=SPELLINGS_AT_ONCE, stop="never")
+        free = replace(plan.search, groups=1, prune=None, margin=None, spelling=None)
+        cap, scored = int(sentences.caps[0]), []
+        # The cap may end the text without an end token, so the real one is always tried.
+        for limit in {cap, max(cap, len(reference.usual))}:
+            (searched,) = beam_search(
+                self._backend.stepper(self._encoded, replace(plan, may_estimate=False)),
+                replace(free, beam=SPELLINGS_AT_ONCE),
+                Following(reference),
+                sentences._replace(caps=sentences.caps.clamp(min=limit)),
+                [(ranking, self._tensor(expected))],
+            )
+            for found in searched.lists[0]:
+                score = found.score
+                if ranking.method.needs_a_beam:  # its rewards are those of the real search's steps
+                    score = found.logprob + tracer.bonuses[: found.length][-1]
+                scored.append((score, found.logprob, found.ids))
+        trace, ids = tracer.trace, reference.usual
+        if scored:
+            trace.reference_score, trace.reference_logprob, ids = max(scored)
+        tracer.settle_on(ids)
 
     def _strategy(self) -> Strategy:
         plan, options, backend = self._plan, self._plan.options, self._backend

@@ -1,54 +1,35 @@
 """An explanation as data, which the terminal and the page both draw."""
 
 import json
+import re
 import shlex
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from importlib.resources import files
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from beamcli.api import Decoder
-from beamcli.declaration import as_flags, flag_name, given_options
-from beamcli.engine.interface import Outcome, Plan
-from beamcli.explanation.reference import Reference, Verdict
+from beamcli.declaration import given_options
+from beamcli.engine.interface import Plan
+from beamcli.explanation.characters import added_texts, token_text
+from beamcli.explanation.reference import Reference, Share, Verdict
+from beamcli.explanation.searched import Searched
+from beamcli.explanation.settings import all_flags
 from beamcli.explanation.wording import (
     EXACT_MATCH,
-    MADE_PLAIN,
     reference_story,
     repair_story,
+    share_story,
     stop_story,
 )
 from beamcli.io.formats import as_record, rounded
+from beamcli.jobs.diagnosis import Diagnosis
 from beamcli.options import DEFAULT_MODEL, DecodeInput, DecodeOptions
 from beamcli.results import Result
-from beamcli.search.trace import Node, Trace
-from beamcli.text.sources import Source
+from beamcli.search.trace import Node
 
 FORMAT_VERSION = 1
 WEB = files("beamcli.explanation") / "web"
-
-
-class Searched(NamedTuple):
-    source: Source
-    outcome: Outcome
-
-    @property
-    def trace(self) -> Trace:
-        assert self.outcome.trace is not None
-        return self.outcome.trace
-
-    def ranked(self, options: DecodeOptions) -> list[int]:
-        """The nodes that ended, in the method's order. A stop rule may have fixed the winner."""
-        trace, winner = self.trace, self.outcome.hypotheses[0]
-
-        def place(at: int) -> tuple[bool, float]:
-            has_won = options.select == "best" and trace.ids(at)[: winner.length] == winner.ids
-            return not has_won, -(trace.nodes[at].score or 0)
-
-        return sorted((at for at, n in enumerate(trace.nodes) if n.fate == "ended"), key=place)
-
-    def best_score(self, options: DecodeOptions) -> float:
-        return self.trace.nodes[self.ranked(options)[0]].score or 0
 
 
 @dataclass(frozen=True)
@@ -62,7 +43,6 @@ class Explanation:
     _plan: Plan
     _searched: list[Searched]
     _reference: Reference | None
-    _is_made_plain: bool = False  # for the reference's sake
 
     @property
     def verdict(self) -> Verdict | None:
@@ -88,10 +68,10 @@ class Explanation:
             "command": self._command(self._options),
             "method": str(given_options(self._options).get("method") or self._method),
             "searches": list(map(self._search, self._searched)),
+            "warnings": self._warnings(),
             "verdict": self.verdict,
         }
         record["searches"][-1]["story"] += repair_story(self.result.repairs)
-        record["searches"][0]["story"][:0] = [MADE_PLAIN] * self._is_made_plain
         return record | ({"reference": self._why_not(self._reference)} if self._reference else {})
 
     def render(
@@ -118,28 +98,34 @@ class Explanation:
         where, given = self._decoder.where, given_options(options)
         is_default = list(where.model or ()) == [DEFAULT_MODEL]
         models: dict[str, object] = {} if is_default else {"model": where.model}
-        models |= {"tokenizer": where.tokenizer, "dtype": where.dtype != "auto" and where.dtype}
+        models |= {
+            "tokenizer": where.tokenizer,
+            "dtype": None if where.dtype == "auto" else where.dtype,
+        }
         given |= {"beam": options.beam} if options.has_chosen_beam else {}
         text, names = self.result.source, ("prefix", "terms", "expected_length", "prompt")
         steering = {n: value for n in names if (value := getattr(self._line, n)) not in (None, ())}
         if steering or "\n" in text:
             text = json.dumps({"source": text, **steering}, ensure_ascii=False)
             given |= {"input_format": "jsonl"}
-        flags = as_flags(models | given)
-        flags += "".join(
-            f" --no-{flag_name(n)[2:]}" for n, value in given.items() if value is False
-        )
+        if any("\n" in found.text for found in self.result.hypotheses):
+            given |= {"format": "pretty"}  # the usual one puts each output on one line
+        flags = all_flags(models | given)
         return f"printf '%s\\n' {shlex.quote(text)} | beamcli decode {flags}".strip()
 
-    def _text(self, token: int) -> str:
-        model = self._decoder.pipeline.model
-        texts = model.targets.added_texts
-        special = "</s>" if token == model.metadata.end_id else "⁇"
-        return (texts[token] if token < len(texts) else "") or special
+    def _warnings(self) -> list[str]:
+        diagnosis = Diagnosis(self._decoder, self._options, "the source")
+        notes = [*diagnosis.add(self.result), *diagnosis.summary()]
+        return [re.sub(r" \(the source, line 1\)|(?<=^the source), line 1", "", n) for n in notes]
 
-    def _node(self, node: Node) -> dict[str, Any]:
-        fields = {k: rounded(v) if isinstance(v, float) else v for k, v in vars(node).items()}
-        return fields | {"text": self._text(node.token)}
+    def _nodes(self, nodes: list[Node]) -> list[dict[str, Any]]:
+        model, records = self._decoder.pipeline.model, []
+        added = added_texts(model, ((node.parent, node.token) for node in nodes))
+        for node, adds in zip(nodes, added, strict=True):
+            fields = {k: rounded(v) if isinstance(v, float) else v for k, v in vars(node).items()}
+            text = token_text(model, node.token)
+            records.append(fields | {"text": text} | ({"adds": adds} if adds != text else {}))
+        return records
 
     def _search(self, searched: Searched) -> dict[str, Any]:
         trace, text = searched.trace, self._decoder.pipeline.model.targets.text
@@ -148,25 +134,41 @@ class Explanation:
             "source": searched.source.text,
             "expected_length": searched.outcome.expected_length,
             "beams_of_a_group": self._plan.search.group_size,
-            "nodes": list(map(self._node, trace.nodes)),
+            "nodes": self._nodes(trace.nodes),
             "finished": [{"node": at, "text": text(trace.ids(at))} for at in ends],
             "stops": list(map(asdict, trace.stops)),
             "story": [EXACT_MATCH] if is_stored else stop_story(trace.stops, self._options),
         }
 
     def _why_not(self, reference: Reference) -> dict[str, Any]:
-        searched, trace = self._searched[0], self._searched[0].trace
-        best_score, is_stored = searched.best_score(self._options), searched.source.stored_output
-        return {
+        parts = list(map(self._share, reference.shares))
+        story = [
+            line for part in sorted(parts, key=lambda p: p["search"]) for line in part["story"]
+        ]
+        return parts[0] | {
             "text": reference.text,
-            "tokens": (tokens := list(map(self._text, reference.ids))),
-            "score": trace.reference_score,
-            "logprob": trace.reference_logprob,
-            "winner_score": best_score,
-            "exit": trace.exit and asdict(trace.exit),
+            "rank": reference.rank,
+            "parts": parts,
             "setting": reference.changes,
             "command": reference.setting and self._command(reference.setting),
-            "story": [EXACT_MATCH]
-            if is_stored is not None and reference.verdict != "found"
-            else reference_story(reference, tokens, trace, best_score, self._options),
+            "story": reference_story(reference, story, self.result, self._options),
+        }
+
+    def _share(self, share: Share) -> dict[str, Any]:
+        model, trace, ids = self._decoder.pipeline.model, share.trace, share.trace.reference_ids
+        added = added_texts(model, zip([None, *range(len(ids))], ids, strict=False))
+        story = share_story(share, added, self._options)
+        if self.result.hypotheses[0].parts and not share.obstacle and share.verdict != "found":
+            read = self._searched[share.search].source.text
+            story.insert(0, f"For “{read}”, the model would have to write “{share.text}”.")
+        return {
+            "search": share.search,
+            "text": share.text,
+            "verdict": share.verdict,
+            "tokens": [token_text(model, token) for token in ids],
+            "score": trace.reference_score,
+            "logprob": trace.reference_logprob,
+            "winner_score": share.best_score,
+            "exit": trace.exit and asdict(trace.exit),
+            "story": story,
         }

@@ -48,6 +48,8 @@ def _lines(record: Record) -> Iterator[tuple[Text, Text]]:
         Text("Output  ", "dim"),
         Text(printable(record["result"]["hypotheses"][0]["text"]), "bold"),
     )
+    for warning in record["warnings"]:
+        yield Text("Warning ", "dim"), Text(printable(warning))
     if reference := record.get("reference"):
         label = "Wanted  " if record["verdict"] == "found" else "Why not "
         yield Text(label, "dim"), Text(printable(reference["text"]), "bold")
@@ -108,8 +110,9 @@ class _Tree:
         last, body = self._nodes[run[-1]], Text()
         penalty = f" {last['penalty']:7.2f}" if self._has_penalties else ""
         for node in map(self._nodes.__getitem__, run):
-            text = node["text"] if body else node["text"].removeprefix(" ") or "␣"
-            is_inside_a_word = not body and node["step"] > 1 and node["text"][0].isalnum()
+            adds = node.get("adds", node["text"])  # nothing, if it only begins a character
+            text = adds if body else adds.removeprefix(" ") or ("␣" if adds else "…")
+            is_inside_a_word = not body and node["step"] > 1 and adds[:1].isalnum()
             body.append("…" * is_inside_a_word + printable(text), confidence_style(node["logprob"]))
         if is_leaf:
             body.append(f"  {self._fate(run[-1])}", "bold" if run[-1] in self._ranks else "dim")

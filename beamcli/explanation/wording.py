@@ -2,17 +2,20 @@
 
 from collections import defaultdict
 
-from beamcli.explanation.reference import Reference
+from beamcli.explanation.reference import Reference, Share
 from beamcli.options import DecodeOptions
-from beamcli.search.trace import Exit, Stop, Trace
+from beamcli.results import Result
+from beamcli.search.trace import Exit, Stop
 
 EXACT_MATCH = (
     "The translation memory has this very source, so its translation is used as it stands."
 )
-MADE_PLAIN = (
-    "This is the search of --plain, which reads the line as it stands, as a reference must be "
-    "followed through one search. By default the line is split, protected or repaired."
-)
+_OBSTACLES = {
+    "memory": EXACT_MATCH,
+    "stop-text": "It holds a stop text, before which every output ends.",
+    "outside": "It differs from the output in what the model does not write: a protected piece, "
+    "the spacing between sentences, or what a repair filled in.",
+}
 _STOPS = {
     "exact": "--stop exact fired: no live hypothesis could still beat the best finished one",
     "predicted": "--stop predicted fired: no live hypothesis could win by its expected length",
@@ -51,30 +54,22 @@ def repair_story(codes: tuple[str, ...]) -> list[str]:
 
 
 def reference_story(
-    reference: Reference, tokens: list[str], trace: Trace, best_score: float, options: DecodeOptions
+    reference: Reference, of_shares: list[str], result: Result, options: DecodeOptions
 ) -> list[str]:
     if reference.verdict == "found":
         return ["The reference is the output."]
-    if not reference.is_writable:
-        return [
-            f"The model's vocabulary lacks what is shown as ⁇ in: {''.join(tokens[:-1]).strip()}"
-        ]
-    story, score = [_exit(trace.exit, tokens, options)] if trace.exit else [], trace.reference_score
-    if score is None:
-        return [*story, "The rules of this search forbid it, so it counts as a model error."]
-    scores = f"it scores {score:.3f} against the best hypothesis's {best_score:.3f}"
-    if reference.verdict == "search-error":
-        story.append(f"This is a search error: {scores}, so a better search would prefer it.")
-    elif options.select != "best" and score > best_score - 1e-6:
-        story.append("The method ranked it first, but --select chose another output.")
-    else:
-        story.append(f"This is a model error: {scores}, so even a perfect search would reject it.")
-    if options.translation_memory is not None:
+    story = list(of_shares)
+    if rank := reference.rank:
+        score = result.hypotheses[rank - 1].score
+        story.insert(0, f"It is number {rank} in the list, with a score of {score:.3f}.")
+    if options.translation_memory is not None and not reference.shares[0].obstacle:
         story.append("These scores include any rewards of the translation memory.")
     if changes := reference.changes:
         story.append(
             f"It is the output {'' if changes.startswith('without') else 'with '}{changes}."
         )
+    elif reference.widest_beam is None:
+        story.append("No other settings were tried; `beamcli explain --ref` tries them.")
     elif reference.verdict == "search-error":
         story.append(
             f"No search that was tried gave it, with beams of up to "
@@ -83,8 +78,34 @@ def reference_story(
     return story
 
 
+def share_story(share: Share, tokens: list[str], options: DecodeOptions) -> list[str]:
+    trace, best_score = share.trace, share.best_score
+    if share.verdict == "found":
+        return ["The reference is the output."]
+    if share.obstacle == "vocabulary":
+        spelt = "".join(tokens).removesuffix("</s>").strip()
+        return [f"The model's vocabulary lacks what is shown as ⁇ in: {spelt}"]
+    if share.obstacle:
+        return [_OBSTACLES[share.obstacle]]
+    story, score = [_exit(trace.exit, tokens, options)] if trace.exit else [], trace.reference_score
+    if score is None:
+        return [*story, "The rules of this search forbid it, so it counts as a model error."]
+    scores = f"it scores {score:.3f} against the best hypothesis's {best_score:.3f}"
+    if share.verdict == "search-error":
+        story.append(f"This is a search error: {scores}, so a better search would prefer it.")
+    elif options.select != "best" and score > best_score - 1e-6:
+        story.append("The method ranked it first, but --select chose another output.")
+    else:
+        story.append(f"This is a model error: {scores}, so even a perfect search would reject it.")
+    return story
+
+
 def _exit(left: Exit, tokens: list[str], options: DecodeOptions) -> str:
-    at = f"At step {left.step}, its token {tokens[left.step - 1].strip()!r}"
+    token, *later = tokens[left.step - 1 :]
+    # A token may hold only the first bytes of a character.
+    character = next((text.strip()[0] for text in later if text.strip()), "")
+    name = repr(token.strip() or token) if token else f"for a part of {character!r}"
+    at = f"At step {left.step}, its token {name}"
     match left.reason:
         case "ended":
             return f"It stayed in the beam, and finished at step {left.step}."
@@ -94,7 +115,7 @@ def _exit(left: Exit, tokens: list[str], options: DecodeOptions) -> str:
             return f"At step {left.step}, it reached the length cap."
         case "forbidden":
             margin = "" if options.margin is None else "--margin, "
-            return f"{at} was ruled out by {margin}a steering option or the model's settings."
+            return f"{at} was ruled out by {margin}a steering option, protection or the model's settings."
         case "pruned":
             return f"{at} was pruned: it was {left.gap:.2f} nats below the threshold."
     if options.strategy == "sample" or left.gap is None:

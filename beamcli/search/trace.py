@@ -1,11 +1,33 @@
 """The record of one sentence's search, in token ids. It pickles, and needs no torch."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 # "kept" stayed in the beam for the next step, and "dropped" was a candidate that did not.
 Fate = Literal["kept", "ended", "pruned", "dropped"]
 Reason = Literal["dropped", "pruned", "forbidden", "capped", "stopped", "ended"]
+ENDED = -1  # the last state of a spelling
+
+
+@dataclass(frozen=True)
+class Spellings:
+    """The sequences of tokens that write a reference, as paths from state 0. Empty without one."""
+
+    usual: tuple[int, ...] = ()  # the tokenizer's, with the end token
+    edges: Sequence[Mapping[int, int]] = ()  # for each state, the state after each token
+    complete: int = 0  # the first of the states in which the whole text is written
+
+    def __bool__(self) -> bool:
+        return bool(self.usual)
+
+    def after(self, ids: Sequence[int]) -> Mapping[int, int]:
+        """The tokens that may follow these, each with its state."""
+        state = 0
+        for token in ids:
+            if (state := self.edges[state].get(token, ENDED)) == ENDED:
+                return {}
+        return self.edges[state]
 
 
 @dataclass
@@ -47,7 +69,9 @@ class Trace:
     nodes: list[Node] = field(default_factory=list)
     stops: list[Stop] = field(default_factory=list)
     exit: Exit | None = None
-    # The reference's, where the rules allow it
+    followed: tuple[int, ...] = ()  # the reference's usual tokens
+    reference_ids: tuple[int, ...] = ()  # those in which it scores best
+    # Theirs, where the rules allow them
     reference_score: float | None = None
     reference_logprob: float | None = None
 

@@ -82,6 +82,8 @@ class Service:
         if not isinstance(reference, str | None):
             raise UsageError('"ref" must be text')
         check_size(reference, "ref")
+        # Each other setting would read a sound or an image again, which takes many seconds.
+        widest_beam = min(self.server.max_beam, WIDEST_TRIAL) if self.modality == "text" else None
         with self._sources([body.get("source")]) as ((source,), names):
             if isinstance(source, InputError):
                 raise source
@@ -92,7 +94,7 @@ class Service:
                     source,
                     options,
                     reference,
-                    widest_beam=min(self.server.max_beam, WIDEST_TRIAL),
+                    widest_beam=widest_beam,
                     abandoned=abandoned,
                 )
                 record = replace(found, result=_renamed(found.result, names)).record()

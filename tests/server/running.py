@@ -43,7 +43,7 @@ def until(condition):
 
 @contextmanager
 def serving(decoder, defaults=None, **options):
-    options = ServerOptions(port=0, **options)
+    options = ServerOptions(**{"port": 0} | options)
     app = make_app(decoder, options, defaults or DecodeOptions())
     server = uvicorn.Server(uvicorn.Config(app, log_level="error", ws="none"))
     with listen(options) as listener:
