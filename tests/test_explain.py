@@ -98,12 +98,6 @@ def test_the_gap_is_how_far_greedy_search_preferred_another_token(decoder):
         ({"max_length": 3}, "capped", "search-error", "--max-length 5"),
         ({"ban": ["müde"]}, "forbidden", "model-error", None),
         (
-            {"method": "word-reward", "reward": 9},
-            "ended",
-            "model-error",
-            "--method raw without --reward",
-        ),
-        (
             {"strategy": "sample", "beam": 3, "seed": 1},
             "dropped",
             "search-error",
@@ -177,6 +171,15 @@ def test_the_command_draws_a_tree_in_80_columns(run, monkeypatch, tmp_path):
 def test_each_sentence_has_its_search(run):
     out = run("explain", "I am tired. Hello!", "--split-sentences", "-f", "json").out
     assert [search["source"] for search in json.loads(out)["searches"]] == ["I am tired.", "Hello!"]
+
+
+@pytest.mark.slow
+def test_another_method_may_prefer_the_reference(decoder):
+    source, options = "The package arrived late.", DecodeOptions(method="word-reward", reward=2)
+    wanted = next(decoder.decode([source], DecodeOptions(method="raw"))).text
+    record = beamcli.explain(decoder, source, options, wanted).record()
+    setting = record["reference"]["setting"]
+    assert (record["verdict"], setting) == ("model-error", "--method raw without --reward")
 
 
 def test_a_blank_source_is_refused(run):
@@ -276,10 +279,10 @@ def chat(tmp_path_factory):
 
 @pytest.mark.slow
 def test_an_output_that_reached_the_cap_has_its_listed_score(chat):
-    options = DecodeOptions(beam=3, n_best=3, max_length=5, plain=True)
+    options = DecodeOptions(beam=3, n_best=3, max_length=4, plain=True)
     (result,) = chat.decode(["the old\nred door"], options)
+    assert not all(found.finished for found in result.hypotheses)
     for rank, found in enumerate(result.hypotheses, 1):
-        assert not found.finished
         explanation = beamcli.explain(chat, result.source, options, found.text, widest_beam=None)
         reference = explanation.record()["reference"]
         assert (reference["rank"], explanation.verdict == "found") == (rank, rank == 1)

@@ -131,6 +131,9 @@ class Question:
             obstacle = "vocabulary"
         elif self._spelt(trace.followed) == self._spelt(output.ids):
             obstacle = "outside"
+        if obstacle in ("stop-text", "outside"):  # what was scored is not this text
+            unscored = replace(trace, exit=None, reference_score=None, reference_logprob=None)
+            share = replace(share, trace=unscored)
         score = None if obstacle else trace.reference_score
         is_missed = score is not None and score > share.best_score + 1e-6
         # The best hypothesis itself may differ in the last bits when it is scored again.

@@ -58,7 +58,7 @@ def reference_story(
 ) -> list[str]:
     if reference.verdict == "found":
         return ["The reference is the output."]
-    story = list(of_shares)
+    story = [*repair_story(result.repairs), *of_shares]
     if rank := reference.rank:
         score = result.hypotheses[rank - 1].score
         story.insert(0, f"It is number {rank} in the list, with a score of {score:.3f}.")
@@ -115,7 +115,8 @@ def _exit(left: Exit, tokens: list[str], options: DecodeOptions) -> str:
             return f"At step {left.step}, it reached the length cap."
         case "forbidden":
             margin = "" if options.margin is None else "--margin, "
-            return f"{at} was ruled out by {margin}a steering option, protection or the model's settings."
+            causes = f"{margin}a steering option, protection or the model's settings"
+            return f"{at} was ruled out by {causes}."
         case "pruned":
             return f"{at} was pruned: it was {left.gap:.2f} nats below the threshold."
     if options.strategy == "sample" or left.gap is None:

@@ -79,7 +79,7 @@ class Tracer:
                 )
 
     def settle_on(self, ids: tuple[int, ...]) -> None:
-        """Take this spelling for the reference's. Its exit is that of the group that got furthest."""
+        """Take this spelling for the reference's. Its exit is in the group that got furthest."""
         starts = (self._exits.get(ids[:length]) for length in range(len(ids), 0, -1))
         self.trace.reference_ids, self.trace.exit = ids, next(filter(None, starts), None)
 

@@ -51,7 +51,8 @@ def answered(browser):
 
 
 def fill(browser, selector, value, event=None):
-    script = """const [selector, value, event] = arguments, field = document.querySelector(selector);
+    script = """const [selector, value, event] = arguments;
+        const field = document.querySelector(selector);
         field.value = value;
         if (event) field.form.dispatchEvent(new Event(event, {cancelable: true}));"""
     browser.execute_script(script, selector, value, event)
@@ -166,7 +167,7 @@ def test_every_drawn_node_agrees_with_the_record(browser, decoder, tmp_path):
 def test_no_old_answer_looks_current(browser, decoder):
     with serving(decoder) as client:
         browser.get(client.url)
-        busy = """document.querySelector("button").click(); document.querySelector("button").click();
+        busy = """for (const _ of [1, 2]) document.querySelector("button").click();
             return document.querySelectorAll("progress").length"""
         assert browser.execute_script(busy) == 2
         answered(browser)
@@ -264,7 +265,13 @@ def test_a_large_tree_keeps_its_labels_in_view_and_obeys_the_keys(browser, decod
     until(lambda: browser.execute_script(IS_IN_VIEW, ".exit"))
     assert "why-not" in texts(browser, ".detail")[0]
 
-    ActionChains(browser).move_to_element(find(browser, ".exit")).click().perform()
+    find(browser, ".tree").send_keys(Keys.ARROW_UP)
+    resting = ActionChains(browser)
+    script = "return document.querySelector('.exit').getBoundingClientRect().toJSON()"
+    box = browser.execute_script(script)
+    resting.w3c_actions.pointer_action.move_to_location(int(box["x"]) + 9, int(box["y"]) + 9)
+    resting.perform()
+    assert "why-not" in texts(browser, ".detail")[0]
     seen = texts(browser, ".detail")
     for _ in range(12):
         ActionChains(browser).send_keys(Keys.ARROW_DOWN).pause(0.05).perform()
