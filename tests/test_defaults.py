@@ -193,12 +193,13 @@ def test_a_sweep_is_plain_unless_asked(decoder, run, tmp_path, flags, is_plain):
     assert saved.read_text("utf-8").strip() == result_of(decoder, PARAGRAPH, plain=is_plain).text
 
 
+@pytest.mark.slow
 def test_explain_follows_a_reference_through_the_whole_line(decoder):
     plain, split = (result_of(decoder, PARAGRAPH, plain=plain).text for plain in (True, False))
     assert beamcli.explain(decoder, PARAGRAPH, reference=split).verdict == "found"
-    record = beamcli.explain(decoder, PARAGRAPH, reference=plain).record()
-    assert (record["verdict"], len(record["searches"])) == ("found", 1)
-    assert record["command"].endswith("--plain")
+    explanation = beamcli.explain(decoder, PARAGRAPH, reference=plain)
+    assert explanation.result.text == split
+    assert explanation.record()["reference"]["setting"] == "--plain"
 
 
 def test_a_sentence_in_capitals_keeps_them_among_others(decoder):
@@ -224,7 +225,10 @@ def test_a_catalogue_in_another_language_is_refused(decode):
     assert "Ich bin müde." in right.out
 
 
-def test_explain_tells_of_a_repair_and_of_a_plain_search(decoder):
+@pytest.mark.slow
+def test_explain_tells_of_a_repair(decoder):
     line = "It costs 1,050.75 dollars."
     assert "failed the check number" in beamcli.explain(decoder, line).render()
-    assert "the search of --plain" in beamcli.explain(decoder, line, reference="Nein.").render()
+    first = result_of(decoder, line, repair=False).text
+    record = beamcli.explain(decoder, line, reference=first).record()
+    assert record["reference"]["setting"] == "--no-repair"

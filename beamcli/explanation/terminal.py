@@ -110,7 +110,7 @@ class _Tree:
         last, body = self._nodes[run[-1]], Text()
         penalty = f" {last['penalty']:7.2f}" if self._has_penalties else ""
         for node in map(self._nodes.__getitem__, run):
-            adds = node.get("adds", node["text"])  # nothing, if it only begins a character
+            adds: str = node["adds" if "adds" in node else "text"]  # empty inside a character
             text = adds if body else adds.removeprefix(" ") or ("␣" if adds else "…")
             is_inside_a_word = not body and node["step"] > 1 and adds[:1].isalnum()
             body.append("…" * is_inside_a_word + printable(text), confidence_style(node["logprob"]))
