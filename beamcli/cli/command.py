@@ -24,6 +24,7 @@ from beamcli.declaration import GENERAL, GROUPS, flag_name, given_files
 from beamcli.errors import UsageError
 from beamcli.io.locks import claimed
 from beamcli.io.output import InUse, refuse_overwriting
+from beamcli.jobs.ledger import refuse_half_done
 from beamcli.options import DEFAULT_MODEL, MODEL_VARIABLE, DecodeOptions, ModelOptions
 from beamcli.store.metadata import EXPORTED_VERSION
 
@@ -82,6 +83,7 @@ class Call:
                 refuse_overwriting(given.get(name), in_use)
         paths = (given[name] for name in outputs if given.get(name))
         for path in {os.path.realpath(path): path for path in paths}.values():
+            refuse_half_done(Path(path))
             self._context.with_resource(claimed(path))
 
     def with_files(self, options: DecodeOptions) -> DecodeOptions:

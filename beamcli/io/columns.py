@@ -66,6 +66,14 @@ def find_columns(file: InputFile, rows: list[Row], languages: Languages) -> Colu
         return Columns(named.index(present[0]), place, first)  # as in English, Translation
     worded = {n for _, cells in rows[:_SAMPLE] for n, c in enumerate(cells) if _WORD.search(c)}
     places = sorted(worded)
+    if len(places) > 1 and not all(
+        any(c[n : n + 1] > [""] for _, c in rows) for n in range(*places[:2])
+    ):
+        raise file.error(
+            "has an empty column between its texts; remove it, or name the columns in a first row "
+            "such as source, target, note",
+            number,
+        )
     return Columns(places[0], places[1]) if len(places) > 1 else Columns(0, 1)
 
 

@@ -4,7 +4,7 @@ import codecs
 import re
 from contextlib import suppress
 
-from beamcli.errors import UsageError
+from beamcli.errors import InputError, UsageError
 
 Declaration = re.Pattern[bytes]  # matches from a file's start to the name of its encoding
 
@@ -45,6 +45,15 @@ def stated_encoding(head: bytes, declaration: Declaration | None = None) -> str 
             name = codecs.lookup(found[1].decode()).name
             # Tools write ASCII when they do not know, and UTF-16 cannot be declared in ASCII.
             if name != "ascii" and "a".encode(name) == b"a":
-                is_web = declaration is DECLARATIONS["html"]  # where Latin-1 means cp1252
-                return "cp1252" if is_web and name == "iso8859-1" else name
+                return "cp1252" if name == "iso8859-1" else name  # as browsers and Windows take it
     return None
+
+
+def check_declared(encoding: str, data: bytes) -> None:
+    """An editor may save a file as UTF-8, and leave its declaration as it was."""
+    with suppress(UnicodeError):
+        text = codecs.getincrementaldecoder("utf-8")().decode(data)
+        if not (encoding.startswith("utf") or text.isascii()):
+            raise InputError(
+                f"it declares the charset {encoding}, but its text is UTF-8; correct the charset"
+            )

@@ -23,7 +23,7 @@ def read_words(path: str | os.PathLike[str], encoding: str) -> list[str]:
         if len(filled := list(filter(None, cells))) > 1:
             raise file.error(
                 f"has {len(filled)} columns, but this list takes one entry on each line; save "
-                "only the column that you mean",
+                "only the column that you mean, or end the name in .txt if the commas are text",
                 number,
             )
         words.append(_text(file, filled[0]))
@@ -43,8 +43,9 @@ def _entries(file: InputFile, languages: Languages) -> Iterator[tuple[int, str, 
         source, target = (_text(file, cell) for cell in columns.of(cells))
         if not (source and target):
             raise file.error(
-                "an entry is a source term, one tab, and its target term, so a title or a comment "
-                "cannot stay. Only a file whose name ends in .csv is read as CSV",
+                "lacks a term. An entry is a source term, one tab, and its target term, so a "
+                "title or a comment cannot stay. Only a file whose name ends in .csv is read "
+                "as CSV",
                 number,
             )
         if len(cells) > len(columns.header or range(columns.target + 1)):  # a note, or a target?

@@ -13,7 +13,7 @@ from itertools import chain, islice
 from typing import TypeVar
 
 from beamcli.errors import InputError
-from beamcli.io.encodings import MARKS, Declaration, stated_encoding
+from beamcli.io.encodings import MARKS, Declaration, check_declared, stated_encoding
 from beamcli.text.tidying import MAX_LINE_CHARACTERS
 
 Item = TypeVar("Item")
@@ -120,7 +120,8 @@ def _read_text(
         chunk = stream.read(_CHUNK) if declaration else stream.read1(_CHUNK)
         while chunk and any(mark.startswith(chunk) for mark in MARKS) and (more := stream.read1(4)):
             chunk += more  # a pipe may bring a mark in pieces
-        encoding = stated_encoding(chunk, declaration) or encoding
+        if stated := stated_encoding(chunk, declaration):
+            check_declared(encoding := stated, chunk)
         decoder = codecs.getincrementaldecoder(encoding)(_MARK)
         if packed := _COMPRESSED.match(chunk):
             raise InputError(

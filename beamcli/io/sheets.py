@@ -90,10 +90,10 @@ def _csv_rows(file: InputFile, lines: list[str]) -> Iterator[Row]:
         raise file.error(f"is not CSV ({error}); check its quotation marks", first) from None
 
 
-def _fit(lines: Iterable[str], separator: str) -> tuple[int, bool]:
-    """How many of the first rows it divides. If it is none, a comma serves."""
-    sample, count = islice(filter(str.strip, lines), _SAMPLE), 0
+def _fit(lines: Iterable[str], separator: str) -> int:
+    """How many of the first rows it divides. In a few of them alone, it is part of the text."""
+    sample, count = list(islice(filter(str.strip, lines), _SAMPLE)), 0
     with suppress(csv.Error):
         for cells in csv.reader(sample, delimiter=separator, strict=True, skipinitialspace=True):
             count += len(cells) > 1
-    return count, not count and separator == ","
+    return count * (2 * count >= len(sample))

@@ -38,8 +38,9 @@ def _table(file: InputFile, languages: Languages) -> list[Translation]:
     for number, cells in rows:
         if len(cells) < 2:
             raise file.error(
-                "a row is a source, one tab, and its translation, so a title or a comment cannot "
-                "stay. Only a file whose name ends in .csv, .tmx or .po is read as CSV, TMX or PO",
+                "has no translation; a row is a source, one tab, and its translation, so a title "
+                "or a comment cannot stay. Only a file whose name ends in .csv, .tmx or .po is "
+                "read as CSV, TMX or PO",
                 number,
             )
         if is_csv(file) and len(cells) > len(columns.header or range(columns.target + 1)):

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import logging
+import os
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
@@ -18,7 +19,7 @@ from beamcli.errors import InputError
 from beamcli.io.files import ListedFiles, content_hash
 from beamcli.io.inputs import is_file
 from beamcli.io.locks import claimed
-from beamcli.io.output import InUse, Output, check_output, open_output
+from beamcli.io.output import InUse, Output, check_output, open_output, open_whole
 from beamcli.jobs.identity import changes, had_hash, identity
 from beamcli.jobs.ledger import Ledger, forget_deleted, ledger_path
 from beamcli.jobs.options import Job
@@ -112,8 +113,11 @@ class LongJob(ABC, Generic[Record]):
         is_begun = is_file(job.output)
         with ExitStack() as opened:
             with claimed(job.output):  # only until the file itself is locked
-                mode = "a+" if job.resume else "w"
-                self.sink = opened.enter_context(open_output(job.output, in_use, mode))
+                if not job.resume and is_begun and os.path.getsize(str(job.output)):
+                    output = open_whole(job.output, in_use)  # a failure leaves the older output
+                else:
+                    output = open_output(job.output, in_use, "a+" if job.resume else "w")
+                self.sink = opened.enter_context(output)
             if not job.resume:
                 forget_deleted(job.output)
             ledger = self._resume(self.sink, is_begun) if job.resume else None

@@ -8,10 +8,10 @@ from functools import lru_cache
 from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 
+from beamcli.declaration import Name
 from beamcli.errors import BeamcliError
 from beamcli.io.files import version
 
-Name = str | os.PathLike[str]
 Value = TypeVar("Value")
 _RECENT = 8
 

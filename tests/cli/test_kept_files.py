@@ -32,8 +32,9 @@ def _folder(tmp_path, echo, monkeypatch):
 
 @pytest.mark.parametrize("name", ["old", "old.gz"])
 @pytest.mark.parametrize("command", ["decode bad", "score --source in --target bad"])
-def test_a_run_that_fails_on_its_first_line_leaves_the_old_output(run, command, name):
-    Path("bad").write_bytes(b"\xe9a\n")
+@pytest.mark.parametrize("good", [b"", b"a\n"])
+def test_a_run_that_fails_leaves_the_old_output(run, command, name, good):
+    Path("bad").write_bytes(good + b"\xe9a\n")
     Path(name).write_text("earlier work\n")
     assert run(*command.split(), "-o", name).code == 2
     assert Path(name).read_text() == "earlier work\n"
@@ -48,7 +49,7 @@ def test_a_run_that_succeeds_replaces_all_of_it(decode, text):
 
 def test_a_half_done_job_is_kept_until_it_is_resumed_or_deleted(run, decode):
     assert decode(b"a\n\xe9\n", "-o", "out", "--resume").code == 2
-    for command in WRITERS[:4]:
+    for command in WRITERS:
         code, _, err = run(*command.split(), "out")
         assert (code, Path("out").read_text()) == (2, "a\n")
         assert "Add --resume to go on with it, or delete out" in err

@@ -40,6 +40,12 @@ def test_a_po_file_is_read_in_its_charset(decode, tmp_path, charset, actual, giv
     assert read_translations(memory, given, (None, None))[0].target == "völlig"
 
 
+def test_utf8_under_another_declaration_is_refused():
+    file = InputFile(BytesIO(PO.format("ISO-8859-1").encode()), "utf-8", "po")
+    with pytest.raises(InputError, match="its text is UTF-8"):
+        list(file.lines())
+
+
 def test_a_po_file_that_breaks_its_charset_is_refused():
     file = InputFile(BytesIO(PO.format("UTF-8").encode("cp1252")), "cp1252", "po")
     with pytest.raises(InputError, match=r"line 8: .*declares a charset"):

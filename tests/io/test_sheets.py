@@ -81,6 +81,7 @@ def test_a_quotation_over_two_rows_is_not_one_cell(saved):
     [
         ("a.tsv", f"English\tFrench\n{TSV}", "line 1: the header names English, French, but not"),
         ("a.tsv", "en\ta\tde\tb\nen\tc\tde\td\n", "line 1: has a language in each row"),
+        ("a.tsv", "car\t\ta note\ndoor\t\tanother\n", "has an empty column"),
         ("a.txt", "car,Wagen\n", r"line 1: .*ends in \.csv"),
         ("a.csv", "door,Tür\nred, car,Wagen\n", "line 2: has 3 columns"),
         ("a.csv", 'door,Tür\n"car,Wagen\n', "line 2: is not CSV"),
@@ -99,6 +100,10 @@ def test_a_table_that_is_unclear_is_refused(saved, name, text, cause):
 def test_a_list_with_two_columns_is_refused(saved, name, text):
     with pytest.raises(InputError, match="line 1: has 2 columns"):
         read_words(saved(name, text), "utf-8")
+
+
+def test_a_stray_separator_is_text(saved):
+    assert read_words(saved("a.csv", "yes\nno\nso; so\n"), "utf-8") == ["yes", "no", "so; so"]
 
 
 @pytest.mark.parametrize("name", ["a.txt", "a.csv"])

@@ -20,7 +20,8 @@ _KEYWORD, _STRING = r"msg(?:ctxt|id_plural|id|str(?:\[\d+\])?)", r'"((?:[^"\\]|\
 _STRING_LINE = re.compile(rf"\s*(#[~|]+\s*)?({_KEYWORD})?((?:\s*{_STRING})*)\s*")
 # A gap between columns goes to the model as a separator, which is kept and ends a sentence.
 _GAP, _SEPARATOR = re.compile(r"(?<=\S) {2,}(?=\S)"), "\x1c"
-_SLIP = re.compile(r"[^\W\d_]+ .*[a-z,]  [a-z]")  # two spaces in the middle of a sentence
+# A line of prose, whose only gap is two spaces in the middle of a sentence
+_SLIP = re.compile(r"(?=.*\b[a-z]{2})[^\W\d_](?:\S| (?! ))*(?<=[\w,])  (?:\S| (?! ))+")
 # polib would turn these into text, so a private character takes their backslash's place.
 _BACKSLASH, _RARE_ESCAPE = "\ue000", r"(?:a|(?:[0-7]{1,3}|x[0-9a-fA-F]{2})(?:\[[\d;]*m)?)"
 _SHAPE = 'an entry has lines like msgid "Hello" and msgstr ""'
@@ -146,11 +147,10 @@ def _texts(entry: Any) -> list[str]:
 
 def _with_separators(text: str) -> str:
     def separator(gap: re.Match[str]) -> str:
-        start = text.rfind("\n", 0, gap.start()) + 1
-        is_slip = len(gap[0]) == 2 and _SLIP.fullmatch(text, start, gap.end() + 1)
-        return gap[0] if is_slip else _SEPARATOR * len(gap[0])
+        return _SEPARATOR * len(gap[0])
 
-    return _GAP.sub(separator, text)
+    lines = text.split("\n")
+    return "\n".join(line if _SLIP.fullmatch(line) else _GAP.sub(separator, line) for line in lines)
 
 
 def _in_usual_form(line: str) -> str:

@@ -21,8 +21,10 @@ def test_columns_keep_their_gaps(decode):
     assert done.out.endswith(f'msgstr "{text}"\n')
 
 
-def test_a_doubled_space_does_not_cut_a_sentence():
-    text = "Could not open  the file"
+@pytest.mark.parametrize(
+    "text", ["Could not open  the file", "Do  not go.", "I did not see  Tom.", "I have 3  dogs."]
+)
+def test_a_doubled_space_does_not_cut_a_sentence(text):
     assert Catalogue([f'msgid "{text}"', 'msgstr ""']).passages[0].text == text
 
 
