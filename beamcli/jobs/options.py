@@ -21,11 +21,17 @@ DOCUMENTS = {
     "srt": ("subtitles", "Subtitles"),
     "po": ("catalogue", "Catalogue"),
     "html": ("web_page", "WebPage"),
+    "vtt": ("web_vtt", "WebVtt"),
+    "json": ("json_messages", "JsonMessages"),
+    "yaml": ("yaml_messages", "YamlMessages"),
 }
-InputFormat = Literal["text", "jsonl", "paths", "markdown", "html", "srt", "po"]
+InputFormat = Literal[
+    "text", "jsonl", "paths", "markdown", "html", "srt", "vtt", "po", "json", "yaml"
+]
 _BY_EXTENSION: dict[str, InputFormat] = {
     **{".md": "markdown", ".markdown": "markdown", ".html": "html", ".htm": "html"},
     **{".srt": "srt", ".po": "po", ".pot": "po", ".jsonl": "jsonl"},
+    **{".mdx": "markdown", ".vtt": "vtt", ".json": "json", ".yaml": "yaml", ".yml": "yaml"},
 }
 
 
@@ -89,7 +95,7 @@ class DecodeJob(Job):
     input_format: InputFormat | None = option(
         None, 'In jsonl, each line is an object with "source", and optionally "prefix", "terms" '
         'and "expected_length". In paths, each line names a sound, an image or a text file. '
-        "markdown, html, srt and po are documents, which come out with only their text translated. "
+        "The others are documents, which come out with only their text translated. "
         "Default: in a translation by the file's extension, else text.", FILES)
     format: Literal["text", "jsonl", "moses", "pretty"] = option(
         "text", "The output format. Default: text.",
