@@ -35,7 +35,7 @@ from beamcli.store.archive import Archive
 from beamcli.store.description import describe
 from beamcli.store.export import export as export_archive
 from beamcli.store.export import live_archive
-from beamcli.store.locate import is_checkpoint, open_archive
+from beamcli.store.locate import cache_folder, is_checkpoint, open_archive
 from beamcli.store.packed import remove_damaged
 from beamcli.store.recommended import recommendation
 
@@ -79,7 +79,9 @@ def _load(model: Any, where: ModelOptions, custom: ExportOptions) -> Decoder:
     text_model = TextModel(
         [(n, a.metadata, a.tokenizer) for n, a in zip(names, opened, strict=True)]
     )
-    pipeline = Pipeline(text_model, _start_engine(opened, where))
+    engine, first = _start_engine(opened, where), opened[0]
+    heads = first.path and cache_folder() / f"{first.hash}-{engine.capabilities.dtype}.heads"
+    pipeline = Pipeline(text_model, engine, heads)
     if where.ray is not None or "," in where.device:
         weakref.finalize(pipeline, pipeline.scheduler.close)
     return Decoder(opened, pipeline, replace(where, model=names))

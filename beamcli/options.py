@@ -284,10 +284,13 @@ class DecodeOptions(Options):
         "unchanged. Default: on in a translation.", TEXT)
     repair: bool | None = option(
         None, "Search again when an output loops, or when a translation has lost a number, a "
-        "letter or a sentence, or copies its source. Default: on.", TEXT)
+        "letter or a clause, or copies its source. Default: on.", TEXT)
     protect_pattern: Sequence[str] | None = option(
         None, "Also protect what this regular expression matches. It implies --protect. Repeat the "
         "flag for more.", TEXT, metavar="REGEX")
+    align: bool = option(
+        False, "Link the words of each output to those of its source, as pairs of word numbers.",
+        TEXT)
     on_error: OnError = option(  # a resumed job may change it, to get past a bad line
         "stop", "At a bad line, stop, or skip it with a blank output and a warning.",
         FILES, changes_output=False)
@@ -400,6 +403,7 @@ class ScoreOptions(Options):
     input_as: Spelling = same_option(DecodeOptions, "input_as")
     output_as: Spelling = same_option(DecodeOptions, "output_as")
     truncate: bool = same_option(DecodeOptions, "truncate")
+    align: bool = same_option(DecodeOptions, "align")
     on_error: OnError = same_option(DecodeOptions, "on_error")
     batch_size: int | None = same_option(DecodeOptions, "batch_size")
 

@@ -26,6 +26,7 @@ class Hypothesis:
     token_logprobs: tuple[float, ...]
     group: int = 0
     parts: tuple[Part, ...] = ()  # unless the model read the line as it stands and wrote this text
+    alignment: tuple[tuple[int, int], ...] | None = None  # source word i, output word j
 
     @staticmethod
     def of_tokens(

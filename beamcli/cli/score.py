@@ -48,7 +48,7 @@ def score(
         with bar:
             return score_file(call.load(where), job, options, bar)
 
-    call.refuse("does not go with --summary", ["rerank", "per_token", "resume"])
+    call.refuse("does not go with --summary", ["rerank", "per_token", "resume", "align"])
     check_choice("--format with --summary", job.format, get_args(ReportFormat))
     format, job = cast(ReportFormat, job.format or "table"), without(job, ["format", "resume"])
     in_use = job.check()

@@ -12,7 +12,7 @@ from itertools import chain
 from typing import Any, TypeVar
 
 from beamcli.engine.backend import Backend
-from beamcli.engine.forcing import chunks, scored
+from beamcli.engine.forcing import attended, chunks, scored
 from beamcli.engine.interface import Outcome, Plan
 from beamcli.errors import RunError
 from beamcli.models.compiled import CompiledSources, CompiledStepper
@@ -44,6 +44,9 @@ class Batch:
     def answer(self) -> Steps[Sequence[Outcome | RunError]]:
         """The sources' targets with their scores, if they have any, and else their outputs."""
         plan, is_scored = self.plan, bool(self.sources[0].targets)
+        if self.sources[0].shown_heads is not None:
+            maps = yield from attended(plan, self.sources, self._encoded[0])
+            return [Outcome((), None, attention=weights) for weights in maps]
         if not is_scored and any(source.neighbours for source in self.sources):
             self.sources = yield from self._with_fitting_rewards()
         expected = yield from self._expected_lengths()

@@ -14,6 +14,8 @@ from beamcli.results import Hypothesis
 from beamcli.search.methods import formula_of
 from beamcli.text.sources import Source
 
+_WEIGHTS_AT_ONCE = 1 << 15  # of each head
+
 
 def scored(
     backend: Backend,
@@ -63,6 +65,22 @@ def scored(
         found.update(zip(order[chunk], (Hypothesis.of_tokens(*row) for row in rows), strict=True))
     in_order = (found[index] for index in range(len(flat)))
     return [[next(in_order) for _ in listed] for listed in targets]
+
+
+def attended(
+    plan: Plan, sources: Sequence[Source], encoded: Encoding
+) -> Generator[None, None, list[Any]]:
+    """Each source's `Outcome.attention`. It pauses before each chunk."""
+    start, found = [*plan.search.lead_ids, plan.search.start_id], list[Any]()
+    sequences = [start + source.targets[0] for source in sources]
+    longest = max(len(source.ids) for source in sources)
+    for chunk in chunks([len(ids) * longest for ids in sequences], _WEIGHTS_AT_ONCE):
+        yield
+        chosen = encoded.select(range(chunk.start, chunk.stop))
+        maps = chosen.attention(sequences[chunk], sources[0].shown_heads or ())
+        for weights, ids, source in zip(maps, sequences[chunk], sources[chunk], strict=True):
+            found.append(weights[:, len(start) - 1 : len(ids), : len(source.ids)])
+    return found
 
 
 def _for_scoring(plan: Plan) -> Plan:

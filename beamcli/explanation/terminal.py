@@ -8,7 +8,7 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
-from beamcli.jobs.pretty import confidence_style, hanging
+from beamcli.jobs.pretty import confidence_style, hanging, word_pairs
 from beamcli.text.tidying import printable
 
 Record = dict[str, Any]
@@ -48,6 +48,11 @@ def _lines(record: Record) -> Iterator[tuple[Text, Text]]:
         Text("Output  ", "dim"),
         Text(printable(record["result"]["hypotheses"][0]["text"]), "bold"),
     )
+    if links := (winner := record["result"]["hypotheses"][0]).get("alignment"):
+        yield (
+            Text("Aligned ", "dim"),
+            Text(word_pairs(record["result"]["source"], winner["text"], links)),
+        )
     for warning in record["warnings"]:
         yield Text("Warning ", "dim"), Text(printable(warning))
     if reference := record.get("reference"):

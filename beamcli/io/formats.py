@@ -15,10 +15,11 @@ from beamcli.text.targets import on_one_line
 
 # JSON allows these unescaped, but many line readers break at them.
 _UNICODE_BREAKS = {ord(character): f"\\u{ord(character):04x}" for character in "\x85\u2028\u2029"}
+_LINKS = re.compile(r"(\d+-\d+ *)*")
 
 
 def as_text(result: Result, n_best: int) -> str:
-    texts = [_unbroken(hypothesis.text) for hypothesis in result.hypotheses]
+    texts = [" ||| ".join([_unbroken(found.text), *_links(found)]) for found in result.hypotheses]
     return "".join(f"{text}\n" for text in texts) + "\n" * (n_best - len(texts))
 
 
@@ -35,7 +36,15 @@ def moses_line(
     features = f"{features} logprob= {entry.logprob:.6f} length= {entry.length}".lstrip()
     text = _escape_bars(_unbroken(entry.text))
     fields = [str(list_id), text, *others, features, f"{entry.score:.6f}"]
+    if entry.alignment is not None:
+        last = [*_links(entry), *(field for field in last if not _LINKS.fullmatch(field))]
     return " ||| ".join([*fields, *last]) + "\n"
+
+
+def _links(hypothesis: Hypothesis) -> list[str]:
+    """One field, if it was aligned."""
+    pairs = hypothesis.alignment
+    return [] if pairs is None else [" ".join(f"{i}-{j}" for i, j in pairs)]
 
 
 def as_jsonl(result: Result, n_best: int) -> str:
@@ -90,6 +99,8 @@ def _hypothesis_record(hypothesis: Hypothesis, source: str) -> dict[str, Any]:
     if hypothesis.parts:
         record["parts"] = [part._asdict() for part in hypothesis.parts]
         record["checksum"] = checksum(source, hypothesis.text)
+    if hypothesis.alignment is not None:
+        record["alignment"] = hypothesis.alignment
     return record
 
 
@@ -144,7 +155,9 @@ def render_scores(
 def _as_number(scored: Hypothesis, per_token: bool) -> str:
     if not scored.length:
         return "\n"
-    return f"{scored.score:.6f}" + (f"\t{_tokens(scored)}\n" if per_token else "\n")
+    return (
+        "\t".join([f"{scored.score:.6f}", *[_tokens(scored)] * per_token, *_links(scored)]) + "\n"
+    )
 
 
 def _csv_row(result: Result, scored: Hypothesis, per_token: bool) -> dict[str, object]:
@@ -156,6 +169,7 @@ def _csv_row(result: Result, scored: Hypothesis, per_token: bool) -> dict[str, o
         "logprob": round(scored.logprob, 6) if scored.length else None,
         "length": scored.length,
         **({"token_logprobs": _tokens(scored)} if per_token else {}),
+        **{"alignment": links for links in _links(scored)},
     }
 
 

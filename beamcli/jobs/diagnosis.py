@@ -23,6 +23,8 @@ _NOTES = {
     "copy": ("output", "came out as a copy of the source"),
     "rewritten-source": ("source", "had text that the tokenizer rewrites, as it does m² to m2"),
     "unknown-source": ("source", "had text that is not in the model's vocabulary"),
+    "misplaced-term": ("output", "had a term after the end of its sentence"),
+    "omission": ("output", "seemed to leave out a clause of the source"),
     "hallucination": ("output", "seemed to have nothing to do with the source"),
     "number": ("output", "lost or changed a number"),
     "short": ("output", "came out far too short, and may lack sentences"),

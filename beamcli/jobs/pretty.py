@@ -2,6 +2,8 @@
 
 import math
 import os
+from collections import defaultdict
+from collections.abc import Sequence
 
 from rich.console import Console
 from rich.text import Text
@@ -30,11 +32,12 @@ class PrettyFormat:
         if match := result.match:
             head = Text(f"  memory {match.similarity:.0%}: ", "dim")
             lines.append(self._hanging(head, Text(printable(f"{match.source} → {match.target}"))))
-        lines += [
-            self._entry(rank, hypothesis)
-            for rank, hypothesis in enumerate(result.hypotheses, 1)
-            if hypothesis.ids or hypothesis.text.strip()
-        ]
+        for rank, hypothesis in enumerate(result.hypotheses, 1):
+            if hypothesis.ids or hypothesis.text.strip():
+                lines.append(self._entry(rank, hypothesis))
+            if hypothesis.alignment:
+                pairs = word_pairs(result.source, hypothesis.text, hypothesis.alignment)
+                lines.append(self._hanging(Text("      aligned: ", "dim"), Text(pairs)))
         if result.repairs:
             lines.append(Text(f"  repaired: {', '.join(result.repairs)}", "dim"))
         with self._console.capture() as capture:
@@ -64,6 +67,14 @@ class PrettyFormat:
 
     def _hanging(self, head: Text, body: Text) -> Text:
         return hanging(self._console, head, body, " " * len(head), self._wraps)
+
+
+def word_pairs(source: str, output: str, links: Sequence[Sequence[int]]) -> str:
+    """Each output word that has links, after its source words."""
+    read, written, linked = source.split(), output.split(), defaultdict[int, list[str]](list)
+    for i, j in links:
+        linked[j].append(read[i])
+    return printable("  ".join(f"{'+'.join(linked[j])}→{written[j]}" for j in sorted(linked)))
 
 
 def confidence_style(logprob: float) -> str:

@@ -102,6 +102,7 @@ LONG_CALLS: dict[str, list[Any]] = {
     "encode": [_N, _MODEL, _N, *[_ADDRESS] * 5],
     "decode": [_N, _MODEL, _ADDRESS, _N, *[_ADDRESS] * 7, _N],
     "read_outputs": [_N, _MODEL, _ADDRESS, _N, *[_ADDRESS] * 4],
+    "read_attention": [_N, _MODEL, _ADDRESS, _N, *[_ADDRESS] * 4, _N, _N],
     "read_prompts": [_N, _CAUSAL, _N, _ADDRESS, _ADDRESS, _N, _ADDRESS],
     "causal_decode": [_N, _CAUSAL, _ADDRESS, _N, *[_ADDRESS] * 6],
     "causal_read_outputs": [_N, _CAUSAL, _ADDRESS, _N, *[_ADDRESS] * 4],

@@ -17,8 +17,9 @@ from torch import Tensor, nn
 
 from beamcli.errors import ModelError
 from beamcli.io.media import read_audio, read_image
+from beamcli.models.attention import chosen
 from beamcli.models.language_model import best_end_first
-from beamcli.models.steppers import TensorStepper
+from beamcli.models.steppers import TensorStepper, padded
 from beamcli.models.stepping import Rows, running_the_model
 from beamcli.text.sources import Media
 from beamcli.text.templates import NO_THINKING
@@ -157,6 +158,24 @@ class BridgeEncoding:
 
     def teacher_force(self, sequences: Sequence[list[int]]) -> list[float]:
         raise TypeError("a model of transformers is scored step by step")
+
+    @running_the_model()
+    def attention(self, sequences: Sequence[list[int]], heads: Sequence[int]) -> list[Any]:
+        assert self.mask is not None
+        model, hidden = self.bridge.model, self.states.last_hidden_state[self.rows]
+        usual = model.config._attn_implementation
+        model.set_attn_implementation("eager")  # no other shows its weights
+        try:
+            output = model(
+                encoder_outputs=type(self.states)(last_hidden_state=hidden),
+                attention_mask=self.mask[self.rows],
+                decoder_input_ids=padded(sequences, sequences[0][0], hidden.device)[0],
+                output_attentions=True,
+                use_cache=False,
+            )
+        finally:
+            model.set_attn_implementation(usual)
+        return chosen(torch.cat(output.cross_attentions, 1), heads)
 
 
 def _rows_of(tensor: Tensor, rows: Tensor, is_one_source: bool) -> Tensor:

@@ -115,6 +115,29 @@ class CompiledSources:
             found += (values[row * vocabulary + token] for row, token in enumerate(piece))
         return found
 
+    def attention(self, sequences: Sequence[list[int]], heads: Sequence[int]) -> list[Any]:
+        import numpy as np  # too slow an import for every run
+
+        model, config, lengths = self.model, self.model.config, list(map(len, sequences))
+        wanted = heads or range(config.decoder_layers * config.heads)
+        layers, in_layer = np.divmod(wanted, config.heads)
+        depth, count, longest = int(max(layers)) + 1, sum(lengths), max(map(len, self.states))
+        weights = model.states.floats(depth, count, config.heads, longest)
+        sentences = Array.of_integers(map(addressof, self.sentences))
+        given = count, Array.of_integers(chain(*sequences)), Array.of_integers(lengths)
+        outputs = model.memory(count), weights, longest, depth
+        model.run(model.library.read_attention, sentences, *given, *outputs)
+        shown, keys = (np.reshape(a.values(), a.shape) for a in (weights, self.keys))
+        parts = np.split(shown[layers, :, in_layer], np.cumsum(lengths)[:-1], 1)
+        found = []
+        for part, sentence in zip(parts, self.sentences, strict=True):
+            first = (sentence.source.store - self.keys.data_ptr()) // (4 * config.head_width)
+            values = keys[layers, 1, in_layer, first : first + sentence.source.length]
+            # By the norm of each value, as in attention.py
+            part = part[:, :, : values.shape[1]] * np.linalg.norm(values, axis=2)[:, None]
+            found.append(part / (part.sum(2, keepdims=True) + 1e-30))
+        return found
+
     def mean_states(self, texts: Sequence[range]) -> Array:
         """[sources,D], over these places of each source"""
         means = Array("f", len(texts), self.model.config.width)

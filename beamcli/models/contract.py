@@ -12,8 +12,10 @@ import torch
 from torch import Tensor
 
 from beamcli.errors import ModelError
+from beamcli.models.attention import chosen, of_transformer, step_by_step
 from beamcli.models.steppers import TensorStepper, padded
 from beamcli.models.stepping import Rows, Stepper, running_the_model
+from beamcli.models.transformer import Transformer
 
 REQUIRED_METHODS = ("encode", "step")
 OPTIONAL_METHODS = ("step_beams", "attention", "encoder_states", "embeddings", "teacher_force")
@@ -118,6 +120,12 @@ class EncodedSources:
     def teacher_force(self, sequences: Sequence[list[int]]) -> list[float]:
         tokens, mask = padded(sequences, sequences[0][0], self.device)
         return teacher_force(self.model, tokens, mask[:, 1:], self.memory, self.state).tolist()
+
+    def attention(self, sequences: Sequence[list[int]], heads: Sequence[int]) -> list[Any]:
+        tokens, _ = padded(sequences, sequences[0][0], self.device)
+        if isinstance(self.model, Transformer):
+            return chosen(of_transformer(self.model, tokens, self.memory), heads)
+        return chosen(step_by_step(self.stepper(False), tokens), heads)
 
 
 def start_stepper(

@@ -30,11 +30,11 @@ def _in_use(values: Tensor, used: Tensor | None) -> Tensor:
     return values if used is None else values[used]
 
 
-def _places(tokens: Tensor) -> Tensor:
+def places_of(tokens: Tensor) -> Tensor:
     return torch.arange(tokens.size(1), device=tokens.device).expand_as(tokens)
 
 
-def _offsets(tokens: Tensor) -> Tensor:
+def offsets_of(tokens: Tensor) -> Tensor:
     """Key position minus query position, [1,T,T]."""
     position = torch.arange(tokens.size(1), device=tokens.device)
     return (position[None, :] - position[:, None])[None]
@@ -75,7 +75,7 @@ class Transformer(nn.Module):
         # On a GPU, finding the padding would cost more than multiplying it.
         used: Tensor | None = mask if source.is_cpu else None
         hidden = torch.embedding(self.source_embedding, _in_use(source, used))
-        hidden = self.encoder_positions(hidden, _in_use(_places(source), used))
+        hidden = self.encoder_positions(hidden, _in_use(places_of(source), used))
         visible, bias = mask[:, None, None, :], self.source_bias(source, mask)
         for layer in self.encoder:
             hidden = layer(hidden, DenseKeys(bias, used, None))
@@ -158,8 +158,8 @@ class Transformer(nn.Module):
         return self.logits(self._read_all(inputs, None, self.encode(source, mask)[0]))
 
     def _read_all(self, tokens: Tensor, used: Tensor | None, memory: list[Tensor]) -> Tensor:
-        bias = self.target_bias(_offsets(tokens))
-        hidden = self.embed(_in_use(tokens, used), _in_use(_places(tokens), used))
+        bias = self.target_bias(offsets_of(tokens))
+        hidden = self.embed(_in_use(tokens, used), _in_use(places_of(tokens), used))
         for index, layer in enumerate(self.decoder):
             source = DenseKeys(memory[1], used, memory[index + 2])
             hidden = layer(hidden, DenseKeys(bias, used, None), source)
@@ -170,7 +170,7 @@ class Transformer(nn.Module):
 
     def source_bias(self, source: Tensor, mask: Tensor) -> Tensor:
         """Of the encoder's attention, [B,H,S,S], with the padding hidden. H may be 1."""
-        return _hide(self.encoder_bias(_offsets(source)), mask[:, None, None, :])
+        return _hide(self.encoder_bias(offsets_of(source)), mask[:, None, None, :])
 
     def target_bias(self, offsets: Tensor) -> Tensor:
         """Key position minus query position [1,Q,T] -> [1,H,Q,T], with the future hidden."""

@@ -5,12 +5,13 @@ import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 from typing import TYPE_CHECKING, NamedTuple
 
 from beamcli.engine.interface import Outcome
 from beamcli.errors import InputError
 from beamcli.options import DecodeInput, DecodeOptions
+from beamcli.pipeline.aligning import Aligner, faults_of
 from beamcli.pipeline.checks import Checks, Faults
 from beamcli.pipeline.constraints import Constraints
 from beamcli.pipeline.differences import keeping_differences
@@ -29,6 +30,7 @@ from beamcli.text.words import is_unspaced
 
 if TYPE_CHECKING:
     from beamcli.pipeline.memory import Memory
+    from beamcli.text.alignment import Attention
 
 _LOOSE_MARK = re.compile(r" (?=[.,](?:\s|$))")  # as a model learns after the links of web pages
 
@@ -44,8 +46,19 @@ class Setting:
     encoder: SourceEncoder
     treatment: Treatment
     checks: Checks
+    aligner: Aligner
     letters: Letters
     method: Method
+
+    def attention(self, output: Hypothesis, source: str) -> Rounds[list["Attention"]]:
+        """For each sentence that the model read."""
+        ids, parts = iter(output.ids), output.parts or [Part(source, output.length)]
+        readings = [
+            (self.encoder.encode(text, 0, even_if_blank=True), list(islice(ids, length)))
+            for text, length in parts
+            if length
+        ]
+        return (yield from self.aligner.attention(readings, self.options)) if readings else []
 
 
 class Task(NamedTuple):
@@ -55,7 +68,10 @@ class Task(NamedTuple):
     lookup: str | None = None  # what finds its near matches, if that is more than the sentence
     without_stop: bool = False  # its full stop is not read, but is put back
     in_lower_case: bool = False  # it is read without the capitals of a title
+    label: str = ""  # it is read and written after this, which is then taken off
     avoided: tuple[int, ...] = ()  # tokens
+    start: tuple[int, ...] = ()  # the output's first tokens
+    guards: tuple[tuple[int, int], ...] = ()  # see `Guards` in search/rules.py
     protected: tuple[Span, ...] = ()  # more of the sentence that gets stand-ins
     is_spare: bool = False  # the sentence has an output already
 
@@ -117,9 +133,11 @@ class Reader:
         else:
             (outcome,) = yield [source]
         outputs = tuple(self._written(task, cast, source, found) for found in outcome.hypotheses)
-        checks = self.setting.checks
-        faults = checks.faults(task.sentence, source, outputs[0]) if outputs else Faults()
+        faults = (yield from self._faults(task, source, outputs[0])) if outputs else Faults()
         return Attempt(outputs, [(source, outcome)], faults, task=task._replace(is_spare=False))
+
+    def attention(self, output: Hypothesis, task: Task) -> Rounds[list["Attention"]]:
+        return self.setting.attention(output, self._tag + task.sentence)
 
     def phrase(self, text: str, variant: Variant) -> Source:
         """For a few words that are translated only to be found in their sentence's output."""
@@ -134,6 +152,17 @@ class Reader:
         whole = joined(parts, self.setting.method)
         return replace(whole, text=text, parts=tuple(chain.from_iterable(read)))
 
+    def _faults(self, task: Task, source: Source, output: Hypothesis) -> Rounds[Faults]:
+        checks, aligner = self.setting.checks, self.setting.aligner
+        faults = checks.faults(task.sentence, source, output)
+        is_explained = faults["loop"] or faults["copy"] or not output.text
+        if is_explained or not checks.is_worth_aligning(source, output, task.is_spare):
+            return faults
+        if aligner.is_reliable:
+            (sentence,) = yield from aligner.attention([(source, output.ids)], self.setting.options)
+            faults.update(set(faults_of(sentence)) - ({"omission"} if faults["short"] else set()))
+        return faults
+
     def _cast(self, task: Task) -> Cast:
         sentence, cast = task.sentence, Cast("", [], [], [])
         if task.protected and not self._protects and ITEM.search(sentence):
@@ -141,20 +170,24 @@ class Reader:
         for start, end in reversed(task.protected):
             sentence = sentence[:start] + self.masked.hidden(sentence[start:end]) + sentence[end:]
         if self._protects or task.protected:
-            cast = self.setting.stand_ins.cast(sentence, self.masked, self._context)
+            cast = self.setting.stand_ins.cast(sentence, self.masked, self._context + task.label)
         if task.without_stop:
             sentence = sentence.rstrip().removesuffix(".")
         if self._is_shouted(task) or task.in_lower_case:
             sentence = _in_ordinary_case(sentence)
         if self._protects:
             sentence = self.setting.model.losses.with_plain_typography(sentence)
+        sentence = f"{task.label} {sentence}" if task.label else sentence
         return cast._replace(sentence=_with_stop(sentence) if task.with_stop else sentence)
 
     def _source(self, task: Task, cast: Cast) -> Source:
         add_to, memory = self.setting.constraints.add_to, self._memory
-        line = replace(task.line, source=cast.sentence)
+        line = replace(task.line, source=cast.sentence, prefix=task.label or task.line.prefix)
         source = replace(self.encode(cast.text()), variant=task.variant, is_spare=task.is_spare)
         source = add_to(cast.required_of(source, task.avoided), line)
+        if task.start or task.guards:
+            guards = source.guards + task.guards
+            source = replace(source, prefix=task.start or source.prefix, guards=guards)
         if memory is None:
             return source
         text = source.text if source.truncated else task.lookup or self._restored(task.sentence)
@@ -185,6 +218,7 @@ class Reader:
                 text = self.setting.stand_ins.swapped_back(output, cast).strip()
                 added = (item for item in cast.items if item not in task.sentence)
                 text = text.translate({ord(item): self.masked.restored(item) for item in added})
+            text = text.removeprefix(task.label).lstrip() if task.label else text
             if self._protects and not _LOOSE_MARK.search(task.sentence):
                 text = _LOOSE_MARK.sub("", text)
             if self._protects or task.with_stop:

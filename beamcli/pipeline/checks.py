@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from beamcli.options import DecodeOptions
 from beamcli.pipeline.model import TextModel
+from beamcli.pipeline.term_places import late_terms
 from beamcli.pipeline.treatment import Treatment
 from beamcli.results import Hypothesis
 from beamcli.text.masking import QUOTES
@@ -15,7 +16,7 @@ from beamcli.text.sources import Source
 
 CODES = (
     *("unknown-source", "rewritten-source", "unknown-output"),
-    *("number", "short", "hallucination", "copy", "loop", "capped"),
+    *("number", "short", "omission", "misplaced-term", "hallucination", "copy", "loop", "capped"),
 )
 Faults = Counter[str]  # by code. Each lost number counts.
 DOUBTFUL_LETTER, _MISSING_LETTER = 1, 2  # what an unknown token counts
@@ -25,6 +26,7 @@ _SHORT, _SHORT_OF_A_SENTENCE = 0.45, 0.95
 _LEAST_TOKENS, _LEAST_WORDS = 8, 4  # of a source that can be called short, and a copy
 _COPIED_SHARE = 0.8
 _SURE = -1.5  # a log-probability
+_FIRST_TOKENS, _IMPROBABLE, _AMPLE_RATIO = 3, -3.0, 1.15
 _LONGEST_PERIOD = 80
 _ECHO, _ECHOED_SHARE, _LEAST_ECHOES = 6, 0.4, 20  # of runs of so many tokens that came before
 _MARKS = QUOTES + ".,;:!?()"
@@ -41,6 +43,7 @@ class Checks:
         self._unknown_id, self._ratio = metadata.unknown_id, metadata.length_ratio or 1.0
         self._tokenizer, self._excludes_source = model.tokenizer.source, options.exclude_source
         self._reads_text = options.input_as == "text" and metadata.modality == "text"
+        self._targets, self._ample_ratio = model.targets, metadata.length_ratio or _AMPLE_RATIO
         self._end_id, self._is_language_model = metadata.end_id, metadata.is_language_model
 
     def faults(self, sentence: str, source: Source, output: Hypothesis) -> Faults:
@@ -73,6 +76,16 @@ class Checks:
             read = source.text if source.truncated else sentence
             yield from ["number"] * len(self.lost_numbers(read, output.text))
             yield from ["short"] * self._is_short(read, source, output)
+            yield from ("misplaced-term" for _ in late_terms(source, output.ids, self._targets))
+
+    def is_worth_aligning(self, source: Source, output: Hypothesis, is_retry: bool) -> bool:
+        """Most outputs are not, which keeps these two checks cheap."""
+        if not self._treatment.aligns or source.stored_output or self._has_stopped(output):
+            return False
+        # A stock phrase starts improbably, and then costs nothing.
+        is_doubtful = sum(output.token_logprobs[:_FIRST_TOKENS]) < _IMPROBABLE and not source.prefix
+        is_brief = _LEAST_TOKENS <= source.length > output.length / self._ample_ratio
+        return output.finished and (is_retry or is_doubtful or is_brief)
 
     def is_common(self, word: str) -> bool:
         """Whether it is one token in lower case, as few names are."""

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from beamcli.engine.interface import Capabilities, Outcome, Plan
 from beamcli.errors import InputError, RunError, UsageError
 from beamcli.options import DecodeInput, DecodeOptions
+from beamcli.pipeline.aligning import Aligner, with_links
 from beamcli.pipeline.attempts import Attempt, Reader, Setting, Task
 from beamcli.pipeline.checks import Checks, Faults, in_order
 from beamcli.pipeline.constraints import Constraints
@@ -18,7 +19,7 @@ from beamcli.pipeline.passages import Passage
 from beamcli.pipeline.plan import make_plan
 from beamcli.pipeline.repairs import repaired
 from beamcli.pipeline.reranking import find_reranker, select, shortlist
-from beamcli.pipeline.rounds import Rounds
+from beamcli.pipeline.rounds import Rounds, together
 from beamcli.pipeline.stand_ins import StandIns
 from beamcli.pipeline.treatment import Treatment
 from beamcli.pipeline.variants import Variants
@@ -34,7 +35,10 @@ Search = Callable[["Memory | None"], Rounds[Attempt]]
 
 
 class Decoding(FrontEnd):
-    def __init__(self, model: TextModel, engine: Capabilities, options: DecodeOptions) -> None:
+    def __init__(
+        self, model: TextModel, engine: Capabilities, aligner: Aligner, options: DecodeOptions
+    ) -> None:
+        self._aligner = aligner
         self._options, self._constraints = options, Constraints(model, options)
         rules, longest_choice = self._constraints.rules, self._constraints.longest_choice
         self.plan = make_plan(options, model, engine, rules, longest_choice)
@@ -69,12 +73,14 @@ class Decoding(FrontEnd):
             encoder=model.source_encoder(options),
             treatment=treatment,
             checks=Checks(model, options, treatment),
+            aligner=self._aligner,
             letters=Letters(model),
             method=self.plan.ranking.method,
         )
 
     def plan_of(self, source: Source) -> Plan:
-        return self._variants.plan_of(source)
+        is_attended = source.shown_heads is not None
+        return super().plan_of(source) if is_attended else self._variants.plan_of(source)
 
     def read(self, item: str | DecodeInput | InputError, line_id: int) -> Line:
         line = Line(line_id + 1, replace(self._blank, id=line_id, extra={}))
@@ -132,6 +138,8 @@ class Decoding(FrontEnd):
             line.rounds = _result(line, self._from_memory(self.memory, setting, given, search))
         else:
             line.rounds = _result(line, search(self.memory))
+        if self._options.align:
+            line.rounds = _aligned(setting, line.rounds)
         self.complete(line, None)
 
     def _search(self, line: Line, setting: Setting, given: DecodeInput) -> Search:
@@ -171,6 +179,13 @@ class Decoding(FrontEnd):
             searched = yield from search(None)
             pool += [found for found in searched.hypotheses if found.text != pool[0].text]
         return stored._replace(hypotheses=tuple(shortlist(pool, self._options)))
+
+
+def _aligned(setting: Setting, search: Rounds[Result]) -> Rounds[Result]:
+    result = yield from search
+    lists = yield from together(setting.attention(h, result.source) for h in result.hypotheses)
+    pairs = zip(result.hypotheses, lists, strict=True)
+    return replace(result, hypotheses=tuple(with_links(h, result.source, a) for h, a in pairs))
 
 
 def _result(line: Line, search: Rounds[Attempt]) -> Rounds[Result]:

@@ -2,12 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from beamcli.engine.interface import Outcome, Plan
 from beamcli.errors import BeamcliError, RunError
+from beamcli.pipeline.variants import SCORING_ROWS
 from beamcli.results import Result
+from beamcli.search.settings import RAW
 from beamcli.text.sources import Source
 
 Ranked = Sequence[Outcome | RunError]
@@ -36,7 +39,11 @@ class FrontEnd(ABC):
 
     def plan_of(self, source: Source) -> Plan:
         """Sources with the same plan share their batches."""
-        return self.plan
+        return self.plan if source.shown_heads is None else self._attending
+
+    @cached_property
+    def _attending(self) -> Plan:
+        return replace(self.plan, ranking=RAW, rows=SCORING_ROWS)
 
     @abstractmethod
     def read(self, item: Any, line_id: int) -> Line:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate, chain, pairwise, product
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from beamcli.errors import InputError
 from beamcli.options import DecodeInput
@@ -24,7 +24,7 @@ from beamcli.text.masking import (
     needs_masking,
     sentence_proper,
 )
-from beamcli.text.projection import Projection, all_pairs, phrase_of
+from beamcli.text.projection import NO_CLUES, Clues, Projection, all_pairs, phrase_of
 from beamcli.text.sentences import Span, trimmed, unwrapped
 from beamcli.text.sources import Variant
 from beamcli.text.targets import on_one_line
@@ -67,17 +67,13 @@ class Passage:
 
     def decode(self, memory: "Memory | None") -> Rounds[Attempt]:
         if not self._spans:
-            unchanged = replace(EMPTY_HYPOTHESIS, text=self._text([], {}))
+            unchanged = replace(EMPTY_HYPOTHESIS, text=self._text([]))
             return Attempt((unchanged,), [], Faults())
         masked = self._masked if self._protects else None
         reader = Reader(self._setting, self._line, self._number, memory, masked, self._tag)
         terms, count = list(self._line.terms or ()), len(self._spans)
         tasks = [self._task(index, terms if count == 1 else []) for index in range(count)]
-        both: list[Rounds[Any]] = [
-            together(repaired(reader, t) for t in tasks),
-            self._phrases(reader),
-        ]
-        attempts, phrases = yield from together(both)
+        attempts = yield from together(repaired(reader, task) for task in tasks)
         if count > 1:
             yield from self._place_terms(reader, terms, tasks, attempts)
             yield from self._keep_limits(reader, terms, tasks, attempts)
@@ -89,12 +85,15 @@ class Passage:
         lists, treatment = [attempt.hypotheses for attempt in attempts], self._setting.treatment
         size = (max if treatment.splits or treatment.protects else min)(map(len, lists))
         ranks = ([pool[min(rank, len(pool) - 1)] for pool in lists] for rank in range(size))
-        outputs = tuple(self._joined(reader, tasks, parts, phrases) for parts in ranks)
+        phrases = yield from self._phrases(reader)
+        outputs = yield from together(
+            self._joined(reader, tasks, parts, phrases) for parts in ranks
+        )
         faults = sum(
             (attempt.faults for attempt in attempts), Faults(capped=not outputs[0].finished)
         )
         repairs = frozenset(chain.from_iterable(attempt.repairs for attempt in attempts))
-        return Attempt(outputs, [s for a in attempts for s in a.searches], faults, repairs)
+        return Attempt(tuple(outputs), [s for a in attempts for s in a.searches], faults, repairs)
 
     def _needs(self, text: str) -> bool:
         """Whoever puts markup into a prefix or a term has taken it into their own hands."""
@@ -102,10 +101,11 @@ class Passage:
         return not is_steered and needs_masking(text, self._setting.model.losses)
 
     def _phrases(self, reader: Reader) -> Rounds[dict[str, str]]:
-        """The translation of what each pair of tags encloses."""
+        """The translation of what each pair of tags encloses, where the model cannot align."""
         pairs = all_pairs(self._masked.pairs)
         found = (phrase_of(pair, self._masked, self._spans) for pair in pairs)
-        if not (phrases := list(dict.fromkeys(filter(None, found)))):
+        phrases = list(dict.fromkeys(filter(None, found)))
+        if not phrases or self._setting.aligner.is_reliable:
             return {}
         variant = self._variant()._replace(avoids_unknown=True)
         outcomes = yield [reader.phrase(phrase, variant) for phrase in phrases]
@@ -234,12 +234,16 @@ class Passage:
 
     def _joined(
         self, reader: Reader, tasks: list[Task], parts: list[Hypothesis], phrases: dict[str, str]
-    ) -> Hypothesis:
+    ) -> Rounds[Hypothesis]:
         stops = [index for index, part in enumerate(parts) if self._has_stopped(part)]
         parts = parts[: stops[0] + 1] if stops and not self._options.min_length else parts
         is_stopped = self._has_stopped(parts[-1])
         # A language model may write line breaks.
-        text = self._text([on_one_line(part.text.strip()) for part in parts], phrases, is_stopped)
+        texts = [on_one_line(part.text.strip()) for part in parts]
+        is_aligned = self._masked.pairs and not phrases and self._setting.aligner.is_reliable
+        wanted = zip(parts, tasks, strict=False) if is_aligned else ()
+        attention = yield from together(reader.attention(part, task) for part, task in wanted)
+        text = self._text(texts, Clues(attention, phrases), is_stopped)
         # A stop text may also lie across two sentences, or in what is copied.
         if cuts := [
             text.find(stop) for stop in self._setting.constraints.stop_texts if stop in text
@@ -255,7 +259,7 @@ class Passage:
             else joined
         )
 
-    def _text(self, texts: Sequence[str], phrases: dict[str, str], is_stopped: bool = False) -> str:
+    def _text(self, texts: Sequence[str], clues: Clues = NO_CLUES, is_stopped: bool = False) -> str:
         """The line with these texts in the places of its first sentences."""
         masked, spans = self._masked, self._spans[: len(texts)]
         if is_stopped or (len(spans) < len(self._spans) and not masked.pieces):
@@ -275,5 +279,5 @@ class Passage:
         joined = "".join(pieces) + masked.text[taken:]
         if masked.pairs:
             both = (spans, translated) if translated else ([(0, 0)], [(0, 0)])
-            joined = Projection(masked, joined, *both, phrases).tagged()
+            joined = Projection(masked, joined, *both, clues).tagged()
         return masked.restored(joined)

@@ -3,12 +3,14 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import product
 from typing import Any
 
 from beamcli.pipeline.attempts import Attempt, Reader
 from beamcli.pipeline.checks import DOUBTFUL_LETTER, WORD, Faults
-from beamcli.pipeline.grounding import is_grounded
 from beamcli.pipeline.rounds import Rounds, together
+from beamcli.pipeline.term_places import final_marks, late_terms, place_of_rival
 from beamcli.results import Hypothesis, Part
 from beamcli.text.sources import Variant
 from beamcli.text.words import is_unspaced, space_between
@@ -54,7 +56,7 @@ def _greedily(reader: Reader, best: Attempt) -> Rounds[Attempt | None]:
     if reader.setting.options.beam == 1:
         return None
     trial = yield from _again(reader, best, prune=0.0)
-    return (yield from _unless_invented(reader, trial))
+    return _if_sound(trial)
 
 
 def _as_a_sentence(reader: Reader, best: Attempt) -> Rounds[Attempt | None]:
@@ -66,7 +68,7 @@ def _as_a_sentence(reader: Reader, best: Attempt) -> Rounds[Attempt | None]:
         return None
     changes = {"in_lower_case": True} if is_title else {"prune": 0.0}
     trial = yield from _again(reader, best, with_stop=True, **changes)
-    return (yield from _unless_invented(reader, trial))
+    return _if_sound(trial)
 
 
 def _as_a_label(reader: Reader, best: Attempt) -> Rounds[Attempt | None]:
@@ -74,7 +76,14 @@ def _as_a_label(reader: Reader, best: Attempt) -> Rounds[Attempt | None]:
     if not (best.task and best.task.sentence.rstrip().endswith(".")):
         return None
     trial = yield from _again(reader, best, without_stop=True)
-    return (yield from _unless_invented(reader, trial))
+    return _if_sound(trial)
+
+
+def _after(label: str, reader: Reader, best: Attempt) -> Rounds[Attempt | None]:
+    """A stock phrase never follows a speaker's name or an item's number."""
+    if not best.task or best.task.line.prefix or best.searches[0][0].neighbours:
+        return None
+    return _if_sound((yield from _again(reader, best, label=label)))
 
 
 def _without_its_words(reader: Reader, best: Attempt) -> Rounds[Attempt | None]:
@@ -92,7 +101,7 @@ def _without_its_words(reader: Reader, best: Attempt) -> Rounds[Attempt | None]:
         return None
     trial = yield from _again(reader, best, avoided=avoided)
     if trial and trial.hypotheses[0].logprob >= _LIKELY * trial.hypotheses[0].length:
-        return (yield from _unless_invented(reader, trial))
+        return _if_sound(trial)
     return None
 
 
@@ -102,11 +111,35 @@ def copied_words(attempt: Attempt) -> list[str]:
     return [w for w in WORD.findall(attempt.hypotheses[0].text) if w.islower() and w in source]
 
 
-def _unless_invented(reader: Reader, trial: Attempt | None) -> Rounds[Attempt | None]:
+def _if_sound(trial: Attempt | None) -> Attempt | None:
     """Kept from copying, a model may write a stock phrase."""
-    if trial is None or any(trial.faults[code] for code in GRAVE):
+    return None if trial is None or any(trial.faults[code] for code in GRAVE) else trial
+
+
+def _with_the_term_in_place(reader: Reader, best: Attempt) -> Rounds[Attempt | None]:
+    """Where the output has its own word for the same thing."""
+    setting, (source, _), ids = reader.setting, best.searches[0], best.hypotheses[0].ids
+    term = next(late_terms(source, ids, setting.model.targets), None)
+    if not (best.task and term and setting.aligner.is_reliable):
         return None
-    return trial if (yield from is_grounded(reader, trial)) else None
+    (sentence,) = yield from setting.aligner.attention([(source, ids)], setting.options)
+    if (place := place_of_rival(sentence, term)) is None or place < len(source.prefix):
+        return None
+    return (yield from _again(reader, best, start=ids[:place] + ids[term.start : term.stop]))
+
+
+def _with_the_stop_held_back(reader: Reader, best: Attempt) -> Rounds[Attempt | None]:
+    targets, (source, _), ids = (
+        reader.setting.model.targets,
+        best.searches[0],
+        best.hypotheses[0].ids,
+    )
+    if not best.task:
+        return None
+    # The token that an output is least likely to have for another reason
+    signs = [max(ids[term.start : term.stop]) for term in late_terms(source, ids, targets)]
+    guards = (*best.task.guards, *product(final_marks(targets), signs))
+    return (yield from _again(reader, best, guards=guards))
 
 
 def _in_two_parts(reader: Reader, best: Attempt) -> Rounds[Attempt | None]:
@@ -210,12 +243,17 @@ REMEDIES: list[tuple[tuple[str, ...], Remedy]] = [
     (("loop",), _without_repeats),
     (("hallucination",), _as_a_label),
     (("copy", "hallucination"), _greedily),
+    (("hallucination",), partial(_after, "Tom:")),
+    (("hallucination",), partial(_after, "1.")),
     (("copy",), _as_a_sentence),
-    (("copy", "hallucination", "short", "number"), _in_two_parts),
+    (("copy", "hallucination", "short", "omission", "number"), _in_two_parts),
     (("copy",), _without_its_words),
     (("short",), _greedily),
     (("number",), _with_numbers_protected),
     (("number",), _with_numbers_protected),  # for those that the last search has lost instead
+    (("misplaced-term",), _with_the_term_in_place),
+    (("misplaced-term",), _with_the_stop_held_back),
+    (("misplaced-term",), _with_the_stop_held_back),  # for those that are now late instead
     (("unknown-output",), _with_its_letters),
     (("unknown-output",), _without_the_unknown),
 ]

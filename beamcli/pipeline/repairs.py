@@ -3,7 +3,6 @@
 from beamcli.errors import InputError
 from beamcli.pipeline.attempts import Attempt, Reader, Task
 from beamcli.pipeline.checks import Faults
-from beamcli.pipeline.grounding import checked_for_invention
 from beamcli.pipeline.lists import filled
 from beamcli.pipeline.remedies import GRAVE, REMEDIES, copied_words
 from beamcli.pipeline.reranking import shortlist
@@ -16,18 +15,13 @@ def repaired(reader: Reader, task: Task) -> Rounds[Attempt]:
 
 
 def _with_its_best_output(reader: Reader, task: Task) -> Rounds[Attempt]:
-    first = yield from reader.attempt(task)
-    if "hallucination" in reader.setting.treatment.repairs:
-        first = yield from checked_for_invention(reader, first)
-    best = first
+    best = first = yield from reader.attempt(task)
     for codes, remedy in REMEDIES:
         if any(best.faults[code] for code in reader.setting.treatment.repairs.intersection(codes)):
             try:
                 trial = yield from remedy(reader, best)
             except InputError:  # such as a number that the length limit has no room for
                 continue
-            if trial and best.faults["hallucination"] and "hallucination" not in codes:
-                trial.faults["hallucination"] = 1  # this remedy has not looked at that
             if trial and _is_better(trial, best):
                 best = trial
     if best is first:
@@ -56,7 +50,9 @@ def _badness(faults: Faults) -> tuple[int, ...]:
     return (
         faults["unknown-source"],
         grave,
+        bool(faults["omission"]),
         bool(faults["capped"]),
         faults["number"],
+        faults["misplaced-term"],
         faults["unknown-output"],
     )

@@ -5,6 +5,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
 from itertools import accumulate, islice
+from pathlib import Path
 from threading import Event
 from typing import Any, TypeVar, cast
 
@@ -12,6 +13,7 @@ from beamcli.declaration import given_files
 from beamcli.engine.interface import Engine, Outcome, Plan, Priority
 from beamcli.errors import InputError, RunError
 from beamcli.options import DecodeOptions, ScoreOptions
+from beamcli.pipeline.aligning import Aligner
 from beamcli.pipeline.decoding import Decoding
 from beamcli.pipeline.front_end import FrontEnd, Line
 from beamcli.pipeline.model import TextModel
@@ -27,8 +29,10 @@ _SHORT = 1000  # characters of a window that is urgent
 
 
 class Pipeline:
-    def __init__(self, model: TextModel, scheduler: Engine) -> None:
+    def __init__(self, model: TextModel, scheduler: Engine, cache: Path | None = None) -> None:
+        """`cache` is a file for the choice of the heads that align words."""
         self.model, self.scheduler = model, scheduler
+        self.aligner = Aligner(model, scheduler, cache)
         self._prepared: deque[tuple[object, FrontEnd]] = deque(maxlen=_KEPT_PLANS)
 
     def prepare(self, options: DecodeOptions | ScoreOptions) -> FrontEnd:
@@ -38,12 +42,15 @@ class Pipeline:
         for known, front_end in list(self._prepared):
             if known == key:
                 return front_end
+        if options.align:
+            self.aligner.check()
+        parts = self.model, self.scheduler.capabilities, self.aligner
         if isinstance(options, ScoreOptions):
-            front_end = Scoring(self.model, self.scheduler.capabilities, options.for_decoding())
+            front_end = Scoring(*parts, options.for_decoding())
         else:
             if options.recommended:
                 options = with_recommended(options, self.model.metadata)
-            front_end = Decoding(self.model, self.scheduler.capabilities, options)
+            front_end = Decoding(*parts, options)
         self._prepared.append((key, front_end))
         return front_end
 

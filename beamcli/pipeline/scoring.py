@@ -9,12 +9,15 @@ from beamcli.engine.interface import Capabilities
 from beamcli.errors import InputError, UsageError
 from beamcli.io.pairs import Request, Target
 from beamcli.options import DecodeOptions
+from beamcli.pipeline.aligning import Aligner, faults_of, with_links
+from beamcli.pipeline.checks import in_order
 from beamcli.pipeline.front_end import FrontEnd, Line
 from beamcli.pipeline.joining import joined
 from beamcli.pipeline.model import TextModel
 from beamcli.pipeline.plan import make_plan
 from beamcli.pipeline.relevance import check_scorable
 from beamcli.pipeline.rounds import Rounds
+from beamcli.pipeline.treatment import Treatment
 from beamcli.pipeline.variants import SCORING_ROWS
 from beamcli.results import EMPTY_HYPOTHESIS, Hypothesis, Result
 from beamcli.text.sources import Source, SourceEncoder
@@ -23,8 +26,11 @@ from beamcli.text.tidying import NOT_TEXT, tidy
 
 
 class Scoring(FrontEnd):
-    def __init__(self, model: TextModel, engine: Capabilities, options: DecodeOptions) -> None:
+    def __init__(
+        self, model: TextModel, engine: Capabilities, aligner: Aligner, options: DecodeOptions
+    ) -> None:
         check_scorable(options.method)
+        self._aligner = aligner
         self._model, self._options, self._is_path = (
             model,
             options,
@@ -101,16 +107,28 @@ class Scoring(FrontEnd):
             kept = {"text": target.text, "group": target.group, "parts": target.parts}
             return replace(whole, finished=finished, **kept)  # type: ignore[arg-type]
 
+        hypotheses, codes = list(map(hypothesis, request.targets, places)), list[str]()
+        for index, parts in enumerate(places if self._options.align else ()):
+            readings = [(sources[text], targets[text][rank]) for text, rank, _ in parts]
+            sentences = yield from self._aligner.attention(readings, self._options)
+            hypotheses[index] = with_links(hypotheses[index], request.source, sentences)
+            if not index and self._is_checked(prompt):
+                codes = [code for sentence in sentences for code in faults_of(sentence)]
         firsts = [text for text, *_ in places[0]]
         lengths = [outcomes[text].expected_length for text in firsts]
         cuts = [is_cut for parts in places for *_, is_cut in parts]
         return replace(
             line.result,
-            hypotheses=tuple(map(hypothesis, request.targets, places)),
+            hypotheses=tuple(hypotheses),
+            warnings=in_order(codes),
             expected_length=None if None in lengths else sum(filter(None, lengths)),
             source_length=sum(sources[text].length for text in firsts),
             truncated=any(cuts) or any(source.truncated for source in sources.values()),
         )
+
+    def _is_checked(self, prompt: str) -> bool:
+        options = self._model.with_prompt(self._options, prompt)
+        return Treatment(self._model, options).translates_text and self._aligner.is_reliable
 
     def _parts(self, target: Target, request: Request) -> list[tuple[str, list[int] | None]]:
         """Each one's source, with its ids if the target has any."""

@@ -92,7 +92,16 @@ class Treatment:
         codes = {"loop"}
         if self.translates_text or (options.repair and options.is_text):
             codes |= {"unknown-output", "number", "copy", "short"}
-        return frozenset(codes | ({"hallucination"} if self.translates_text else set()))
+        if self.translates_text:
+            codes |= {"omission", "hallucination", "misplaced-term"}
+        return frozenset(codes)
+
+    @cached_property
+    def aligns(self) -> bool:
+        """Whether the checks may ask for an alignment, which is one more pass of the model."""
+        options = self._options
+        is_bare = (options.plain and not options.repair) or options.strategy == "sample"
+        return self.translates_text and not is_bare
 
     @cached_property
     def fills_lists(self) -> bool:

@@ -59,6 +59,7 @@ def make_app(decoder: Decoder, server: ServerOptions, defaults: DecodeOptions) -
             "modality": service.modality,
             "methods": list(METHODS),
             "max_beam": server.max_beam,
+            "aligns": decoder.pipeline.aligner.is_able,
         }
 
     app = FastAPI(

@@ -7,15 +7,28 @@ import heapq
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import pairwise
+from itertools import accumulate, combinations
+from typing import TYPE_CHECKING, NamedTuple
 
 from beamcli.text.masking import ITEM, LETTER, Masked, Pair
 from beamcli.text.sentences import Span, trimmed
-from beamcli.text.words import boundaries, is_unspaced
+from beamcli.text.words import is_unspaced, word_spans
 
-_STARTS_TRIED, _ENDS_TRIED = 40, 7
+if TYPE_CHECKING:
+    from beamcli.text.alignment import Attention
+
+_STARTS_TRIED, _ENDS_TRIED, _RUNS_TRIED = 40, 7, 2000
 _DRIFT = 0.5  # what it costs a match to lie a whole sentence away from where it was in the source
 _WORDS = 0.25  # and to have twice the source phrase's words
+_INSIDE = 0.45  # the share of its attention that makes an output word a part of a phrase
+
+
+class Clues(NamedTuple):
+    attention: Sequence[Sequence["Attention"]]  # of each sentence
+    phrases: Mapping[str, str]  # or else the translation of each `phrase_of`
+
+
+NO_CLUES = Clues((), {})
 
 
 def all_pairs(pairs: Sequence[Pair]) -> Iterator[Pair]:
@@ -41,12 +54,11 @@ class Projection:
         output: str,
         sentences: Sequence[Span],  # in the masked text
         translated: Sequence[Span],  # each of those in `output`; what lies between is unchanged
-        phrases: Mapping[str, str],  # the translation of each `phrase_of`
+        clues: Clues,
     ) -> None:
-        self._masked, self._output, self._phrases = masked, output, phrases
+        self._masked, self._output, (self._attention, self._phrases) = masked, output, clues
         self._sentences, self._translated = sentences, translated
-        cuts = pairwise(boundaries(output))
-        words = [(a, b) for a, b in cuts if output[a].isalnum() or ITEM.match(output, a)]
+        words = word_spans(output)
         self._starts, self._ends = [start for start, _ in words], [end for _, end in words]
 
     def tagged(self) -> str:
@@ -74,7 +86,8 @@ class Projection:
 
     def _alone(self, pair: Pair) -> str:
         """For a pair that finds no words: it brings its own, so that a link is never lost."""
-        text = self._phrases.get(self._phrase(pair) or "") or "…"
+        phrase = self._phrase(pair) or ""
+        text = self._phrases.get(phrase) or phrase or "…"
         return pair.opening + " ".join([text, *map(self._alone, pair.inner)]) + pair.closing
 
     def _phrase(self, pair: Pair) -> str | None:
@@ -86,7 +99,39 @@ class Projection:
         first, last = trimmed(source, pair.start, pair.end)
         if phrase is None:
             return [(self._edge(pair.start, True), self._edge(pair.end, False))]
-        low, high = self._translated[self._sentence_at(first)]
+        index = self._sentence_at(first)
+        is_aligned = any(self._attention[index : index + 1])
+        spans = (
+            self._by_attention(first, last)
+            if is_aligned
+            else self._by_likeness(first, last, phrase)
+        )
+        if source[last - 1].isalnum() or ITEM.match(source, last - 1):
+            return spans
+        return [
+            (start, self._past_punctuation(end, self._translated[index][1])) for start, end in spans
+        ]
+
+    def _by_attention(self, first: int, last: int) -> list[Span]:
+        from beamcli.text.alignment import phrase_shares  # numpy is a slow import
+
+        index = self._sentence_at(first)
+        (start, end), (low, high) = self._sentences[index], self._translated[index]
+        source, output = self._masked.text[start:end], self._output[low:high]
+        shares = phrase_shares(
+            self._attention[index], source, output, (first - start, last - start)
+        )
+        words, items = word_spans(output), set(ITEM.findall(source, first - start, last - start))
+        for place, (at, _) in enumerate(words):
+            if ITEM.match(output, at):  # a protected piece is known for what it is
+                shares[place] = 2.0 if output[at] in items else -2.0
+        totals = [0.0, *accumulate(share - _INSIDE for share in shares)]
+        runs = combinations(range(len(totals)), 2)
+        best = heapq.nlargest(_RUNS_TRIED, runs, key=lambda run: totals[run[1]] - totals[run[0]])
+        return [(low + words[a][0], low + words[b - 1][1]) for a, b in best]
+
+    def _by_likeness(self, first: int, last: int, phrase: str) -> list[Span]:
+        source, (low, high) = self._masked.text, self._translated[self._sentence_at(first)]
         starts = self._starts[bisect_left(self._starts, low) : bisect_right(self._starts, high)]
         ends = self._ends[bisect_right(self._ends, low) : bisect_right(self._ends, high)]
         translation = self._phrases.get(phrase) or phrase
@@ -112,10 +157,7 @@ class Projection:
             for start in _nearest(starts, ideal, _STARTS_TRIED)
             for end in _nearest(ends[bisect_right(ends, start) :], start + size, _ENDS_TRIED)
         ]
-        spans.sort(key=merit, reverse=True)
-        if source[last - 1].isalnum() or ITEM.match(source, last - 1):
-            return spans
-        return [(start, self._past_punctuation(end, high)) for start, end in spans]
+        return sorted(spans, key=merit, reverse=True)
 
     def _edge(self, place: int, is_start: bool) -> int:
         """Within a sentence, an edge goes to the nearest edge of a word."""

@@ -46,6 +46,7 @@ class Source:
     match: Match | None = None  # the translation memory's best
     expected_length: float | None = None
     targets: tuple[list[int], ...] = ()  # to be scored, in place of a search
+    shown_heads: tuple[int, ...] | None = None  # whose attention is wanted, in place of a score
     tail: int = 0  # a template's tokens after the sentence
     media: Media | None = None  # what the model reads in place of `ids`
     variant: Variant = Variant()

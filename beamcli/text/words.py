@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from itertools import pairwise
 
 UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u2e80-\u9fff\U00020000-\U0003ffff]")
 
@@ -19,6 +20,12 @@ def boundaries(text: str) -> list[int]:
     """With both ends."""
     letters = [False, *map(is_letter, text), False]
     return [at for at in range(len(text) + 1) if not (letters[at] and letters[at + 1])]
+
+
+def word_spans(text: str) -> list[tuple[int, int]]:
+    """Without the punctuation. A protected piece's private character is a word."""
+    spans = pairwise(boundaries(text))
+    return [(a, b) for a, b in spans if text[a].isalnum() or unicodedata.category(text[a]) == "Co"]
 
 
 def one_spacing(text: str) -> str:

@@ -161,7 +161,7 @@ def test_marian_takes_its_tag_from_the_line_or_the_flag_and_never_pads(tmp_path)
 @pytest.mark.slow
 def test_marian_keeps_its_tag_over_a_split_and_warns_without_one(tmp_path, decode):
     checkpoint = Checkpoint("marian", tmp_path)
-    options = replace(checkpoint.options, split_long=True, plain=True)
+    options = replace(checkpoint.options, split_long=True, plain=True, max_length=None)
     short, long = checkpoint.decoder.decode(
         [">>deu<< A cat.", ">>deu<<" + " A cat." * 200], options
     )

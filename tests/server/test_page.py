@@ -180,7 +180,7 @@ def test_no_old_answer_looks_current(browser, decoder):
         assert len(texts(browser, "section:last-child .repeat")) == 5
         find(browser, "section:last-child [name=distinct]").click()
         answered(browser)
-        assert len(texts(browser, "section:last-child .output")) == 1
+        assert not texts(browser, "section:last-child .repeat")
 
         fill(browser, "[name=beam]", 0, "change")
         assert texts(browser, ".answer")[0].startswith("Beam: ")

@@ -96,6 +96,7 @@ class Side {
       beam: beam.valueAsNumber,
       n_best: beam.valueAsNumber,
       distinct: distinct.checked,
+      ...(model?.aligns && { align: true }),
       ...(method.value && { method: method.value }),
       ...(strategy.value === "sample" && { seed: 1 }),
       ...(strategy.value === "diverse" && {

@@ -159,6 +159,18 @@ function drawOutput(hypothesis, texts, hypotheses) {
   return element("li", {}, element("span", { dir: "auto", class: "output" }, ...tokens), element("span", { class: "soft" }, repeat, hypothesis.score.toFixed(3)));
 }
 
+// The first output's words, each under the source words that it is linked to
+function drawAlignment({ source, hypotheses: [{ text, alignment }] }) {
+  if (!alignment) return [];
+  // Python's whitespace, by which the words were counted
+  const [read, written] = [source, text].map((line) => line.match(/(?:[^\s\x1c-\x1f\x85]|\ufeff)+/g) ?? []);
+  const words = written.map((word, place) => element(
+    "span", {},
+    element("small", { class: "soft" }, alignment.filter(([, j]) => j === place).map(([i]) => read[i]).join(" ") || "\u2013"),
+    element("span", {}, word)));
+  return [element("h3", {}, "Word alignment"), element("p", { class: "alignment", dir: "auto" }, ...words)];
+}
+
 function drawExplanation(record) {
   const { reference } = record, distinct = record.distinct.map((share, n) => `distinct\u2011${n + 1}\u00a0${share.toFixed(2)}`);
   const parts = reference ? reference.parts ?? [reference] : [];
@@ -170,6 +182,7 @@ function drawExplanation(record) {
     verdict ?? "",
     element("h3", {}, `Outputs, ranked by ${record.method}`),
     element("ol", {}, ...record.result.hypotheses.map((entry, at, all) => drawOutput(entry, record.tokens[at], all))),
+    ...drawAlignment(record.result),
     ...(record.warnings ?? []).map((warning) => element("p", { class: "warning" }, `Warning: ${warning}.`)),
     element("p", { class: "soft distinct" }, distinct.join(" · ")),
     ...record.searches.flatMap((search, at) => [

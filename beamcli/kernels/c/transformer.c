@@ -30,8 +30,8 @@ typedef struct {
     int64_t rows;
     Keys *own, *source;  // [N] each
     float *hidden, *normed, *parts, *mixed, *keys, *scratch;
-    float *weights;  // the last layer's on the source, [N,H,weight_stride], if they are wanted
-    int64_t weight_stride;
+    float *weights;  // on the source, [layers from `first_shown`,N,H,weight_stride], if they are wanted
+    int64_t weight_stride, first_shown;
 } Pass;
 
 INLINE int64_t attended(const Transformer *model) { return model->heads * model->head_width; }
@@ -156,18 +156,20 @@ EXPORT int64_t encode(const Transformer *model, int64_t rows, const int64_t *tok
     return DONE;
 }
 
-// Writes what the output layer reads to `states` [N,D].
-static int64_t run_decoder(const Pass *pass, const int64_t *tokens, bool is_cached, float *states) {
+// Its first `layers`. Writes what the output layer reads to any `states` [N,D].
+static int64_t run_decoder(const Pass *pass, const int64_t *tokens, bool is_cached, int64_t layers, float *states) {
     const Transformer *model = pass->model;
     const Stack *stack = &model->decoder;
     if (!embed(pass, stack, tokens)) return NO_EMBEDDING;
-    for (int64_t layer = 0; layer < stack->layers; layer++) {
+    for (int64_t layer = 0; layer < layers; layer++) {
         const Sublayer *at = stack->sublayers + 3 * layer;
+        int64_t shown = (layer - pass->first_shown) * pass->rows * model->heads * pass->weight_stride;
         attend_to_own(pass, stack, at, is_cached ? layer : 0);
         project(pass, at + 1);
         attend_and_merge(pass, at + 1, 1, (Attention){
             .keys = pass->source, .layer = layer, .weight_stride = pass->weight_stride,
-            .weights = layer == stack->layers - 1 ? pass->weights : NULL});
+            .weights = pass->weights && shown >= 0 ? pass->weights + shown : NULL});
+        if (!states && layer == layers - 1) return DONE;
         feed_forward(pass, at + 2);
     }
     const float *last = normed(pass, stack->last_norm, pass->normed);
@@ -175,14 +177,29 @@ static int64_t run_decoder(const Pass *pass, const int64_t *tokens, bool is_cach
     return DONE;
 }
 
-// All steps at once, for an output of each of the sentences
-EXPORT int64_t read_outputs(const Transformer *model, Sentence *const *sentences, int64_t rows,
-                            const int64_t *tokens, const int64_t *lengths, float *memory, float *states) {
+// For all steps at once, of an output of each of the sentences
+static Pass start_outputs(const Transformer *model, Sentence *const *sentences, int64_t rows,
+                          const int64_t *lengths, float *memory) {
     Pass pass = start_pass(model, rows, memory);
     lay_out_sequences(&pass, lengths, pass.keys, true);
     for (int64_t row = 0, index = -1; row < rows; row++)
         pass.source[row] = sentences[index += !pass.own[row].position]->source;
-    return run_decoder(&pass, tokens, false, states);
+    return pass;
+}
+
+EXPORT int64_t read_outputs(const Transformer *model, Sentence *const *sentences, int64_t rows,
+                            const int64_t *tokens, const int64_t *lengths, float *memory, float *states) {
+    Pass pass = start_outputs(model, sentences, rows, lengths, memory);
+    return run_decoder(&pass, tokens, false, model->decoder.layers, states);
+}
+
+// Fills `weights` [layers,N,H,weight_stride], and runs no later layer.
+EXPORT int64_t read_attention(const Transformer *model, Sentence *const *sentences, int64_t rows,
+                              const int64_t *tokens, const int64_t *lengths, float *memory,
+                              float *weights, int64_t weight_stride, int64_t layers) {
+    Pass pass = start_outputs(model, sentences, rows, lengths, memory);
+    pass.weights = weights, pass.weight_stride = weight_stride;
+    return run_decoder(&pass, tokens, false, layers, NULL);
 }
 
 // One step of the `Rows` of models/stepping.py.
@@ -191,7 +208,7 @@ EXPORT int64_t decode(const Transformer *model, Sentence *const *sentences, int6
                       const int64_t *positions, float *memory, float *states, float *weights,
                       int64_t weight_stride) {
     Pass pass = start_pass(model, rows, memory);
-    pass.weights = weights, pass.weight_stride = weight_stride;
+    pass.weights = weights, pass.weight_stride = weight_stride, pass.first_shown = model->decoder.layers - 1;
     for (int64_t first = 0, end = 0; first < rows; first = end) {
         Sentence *sentence = sentences[owners[first]];
         while (end < rows && owners[end] == owners[first]) pass.source[end++] = sentence->source;
@@ -202,7 +219,7 @@ EXPORT int64_t decode(const Transformer *model, Sentence *const *sentences, int6
             pass.own[row] = (Keys){sentence->cache, sentence->capacity, length, length - 1,
                                    sentence->ancestry + (row - first) * length};
     }
-    return run_decoder(&pass, tokens, true, states);
+    return run_decoder(&pass, tokens, true, model->decoder.layers, states);
 }
 
 // [count,D] -> [D]
