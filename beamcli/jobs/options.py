@@ -32,6 +32,7 @@ _BY_EXTENSION: dict[str, InputFormat] = {
     **{".md": "markdown", ".markdown": "markdown", ".html": "html", ".htm": "html"},
     **{".srt": "srt", ".po": "po", ".pot": "po", ".jsonl": "jsonl"},
     **{".mdx": "markdown", ".vtt": "vtt", ".json": "json", ".yaml": "yaml", ".yml": "yaml"},
+    ".arb": "json",
 }
 
 

@@ -3,6 +3,7 @@
 Each such piece becomes one private-use character. An *item*, such as a placeholder or a URL, has
 a place in its sentence like a word. A *break*, such as a list marker or <br>, lies between
 sentences. A *pair*, such as <b> and </b>, leaves the text, and is noted by the range it enclosed.
+The branches of an ICU message follow its sentence, each after a break.
 """
 
 import html
@@ -14,11 +15,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from beamcli.errors import InputError
+from beamcli.text.icu import HEAD, Message
 from beamcli.text.losses import Losses
 
 MAX_PIECES = 10_000
 _MAX_DEPTH = 50  # of pairs; deeper tags are items
 _FIRST_ITEM, _FIRST_BREAK = 0xF0000, 0x100000
+_BRANCH = "\x1e"  # begins one of an ICU message
 ITEM = re.compile("[\U000f0000-\U000fffff]")
 BREAK = re.compile("[\U00100000-\U0010ffff]")
 LETTER = re.compile(r"[^\W\d_]")
@@ -121,9 +124,14 @@ class Masked:
     text: str
     pairs: list[Pair] = field(default_factory=list)
     pieces: dict[int, str] = field(default_factory=dict)  # by the code of their character
+    message: Message | None = None
 
     def restored(self, text: str) -> str:
-        return text.translate(self.pieces)
+        plain = text.translate(self.pieces)
+        if not self.message or plain.count(_BRANCH) != len(self.message) - 1:
+            return plain  # a part of a message is only looked up
+        escaped = self.message.escaped(text, f"{ITEM.pattern}|{BREAK.pattern}")
+        return self.message.filled(escaped.translate(self.pieces).split(_BRANCH))
 
     def up_to(self, end: int) -> "Masked":
         """Its beginning, at whose end any pair that is still open closes."""
@@ -141,7 +149,7 @@ class Masked:
         """A new character for this text, which may hold earlier ones."""
         if len(self.pieces) >= MAX_PIECES:
             raise InputError(f"has over {MAX_PIECES:,} pieces to protect; split the line")
-        self.pieces[code := first + len(self.pieces)] = self.restored(text)
+        self.pieces[code := first + len(self.pieces)] = text.translate(self.pieces)
         return chr(code)
 
 
@@ -160,6 +168,9 @@ def mask(
         return character
 
     line = re.sub("[\U000f0000-\U0010ffff]+", verbatim, line)
+    message = None if keep_pairs or masked.pieces else _message_in(line)
+    if message:
+        line = _BRANCH.join(message.texts(masked.hidden))
     for pattern in patterns:
         line = _without_matches(line, pattern, masked)
     tags: list[str] = []
@@ -179,6 +190,7 @@ def mask(
     if losses:
         text = _without_losses(text, masked, losses)
     _take_out_pairs(text, masked, set() if keep_pairs else set(tags))
+    masked.message = message
     return masked
 
 
@@ -233,6 +245,18 @@ def needs_masking(line: str, losses: Losses) -> bool:
     if any(map(is_shouted, _SENTENCE_END.split(line))):
         return True
     return any(not _PROSE.match(line, piece.start()) for piece in _PIECE.finditer(line))
+
+
+def _message_in(line: str) -> Message | None:
+    """None if it has no branches, is malformed, or is shown as code."""
+    if not HEAD.search(line) or _BRANCH in line:
+        return None
+    if any((p["ticks"] or p["verbatim"]) and HEAD.search(p[0]) for p in _PIECE.finditer(line)):
+        return None
+    try:
+        return message if len(message := Message(line)) > 1 else None
+    except ValueError:
+        return None
 
 
 def _without_matches(line: str, pattern: re.Pattern[str], masked: Masked) -> str:
