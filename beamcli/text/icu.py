@@ -1,11 +1,13 @@
 """ICU messages, whose plurals and selects have branches to translate.
 
-A message becomes several texts: the sentence, in which each plural is one placeholder, and then each
-branch. So the sentence can move a plural as a whole, and the message keeps its tree.
+A message becomes several texts: the sentence, in which each plural is one placeholder, and then
+each branch. So the sentence can move a plural as a whole, and the message keeps its tree. A branch
+with # is also translated with a number that takes its form, so that its words agree with that.
 """
 
 import re
 from collections.abc import Callable, Iterator
+from itertools import starmap
 from typing import NamedTuple
 
 HEAD = re.compile(r"\{\s*[\w.]+\s*,\s*(plural|selectordinal|select)\s*,(?:\s*offset\s*:\s*\d+)?")
@@ -16,6 +18,8 @@ _TOKEN, _TOKEN_IN_PLURAL = (
 )
 _BRACE = re.compile("[{}]")
 _STEM, _ENDING = re.compile(r"(?<![\w%$\\])[A-Za-z]+\Z"), re.compile("[a-z]{0,4}")
+_EXAMPLES = {"one": "1", "=1": "1", "two": "2", "=2": "2", "few": "3"}
+_ORDINALS, _MANY = {"st": "21", "nd": "22", "rd": "23"}, "17"  # too large to be spelt out
 _MOST_LEVELS, _LONGEST_STEM = 20, 40
 
 
@@ -28,8 +32,20 @@ class _Choice(NamedTuple):
     frame: list[str]  # what lies before, between and after the branches
     branches: list["_Text"]
 
+    def examples(self) -> Iterator[tuple["_Text", str | None]]:
+        """Each branch, with a number for its one #, if that can be told from all else in it."""
+        for before, text in zip(self.frame, self.branches, strict=False):
+            if text.count(_COUNT) != 1 or any(isinstance(part, _Choice) for part in text):
+                yield text, None
+                continue
+            selector, after = re.findall(r"=?\w+", before)[-1], text[text.index(_COUNT) + 1]
+            number = _ORDINALS.get(str(after)[:2]) or _EXAMPLES.get(selector, _MANY)
+            written = "".join(part if isinstance(part, str) else part.written for part in text)
+            yield text, None if number in written else number
+
 
 _Text = list[str | _Kept | _Choice]
+_COUNT = _Kept("#")
 
 
 class Message:
@@ -64,11 +80,14 @@ class Message:
     def filled(self, translations: list[str]) -> str:
         remaining = iter(translations)
 
-        def translated(text: _Text) -> str:
+        def translated(text: _Text, number: str | None = None) -> str:
             whole = next(remaining)
+            if number:
+                counted, times = re.subn(rf"(?<![\w.,]){number}(?![.,]?\d)", "#", next(remaining))
+                return counted if times == 1 else whole
             for part in text:
                 if isinstance(part, _Choice):
-                    branches = [*map(translated, part.branches), ""]
+                    branches = [*starmap(translated, part.examples()), ""]
                     parts = (a + b for a, b in zip(part.frame, branches, strict=True))
                     whole = whole.replace(part.written, "".join(parts), 1)
             return whole
@@ -126,5 +145,7 @@ def _with_whole_words(before: str, choice: _Choice) -> _Text:
 def _with_branches(text: _Text) -> Iterator[_Text]:
     yield text
     for part in text:
-        for branch in part.branches if isinstance(part, _Choice) else ():
+        for branch, number in part.examples() if isinstance(part, _Choice) else ():
             yield from _with_branches(branch)
+            if number:
+                yield [number if piece == _COUNT else piece for piece in branch]
