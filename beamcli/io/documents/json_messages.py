@@ -47,7 +47,9 @@ class JsonMessages(Messages):
             else:
                 key = tuple(name for name in path if name is not None)
                 opened = [0 if token[0] == "[" else None] if token[0] in "[{" else []
-                yield Value(key, line, token.start(), token.start() if opened else token.end(), string)
+                yield Value(
+                    key, line, token.start(), token.start() if opened else token.end(), string
+                )
                 path += opened
 
 

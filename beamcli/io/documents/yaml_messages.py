@@ -20,6 +20,16 @@ _UNPRINTABLE = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 _RESOLVER = yaml.resolver.Resolver()
 
 
+class _Loader(yaml.SafeLoader):
+    def check_plain(self) -> bool:
+        """Rails has lists of symbols, as [:day, :month], which YAML allows and PyYAML does not."""
+        return self.peek() == ":" or super().check_plain()
+
+    def check_value(self) -> bool:
+        is_symbol = self.peek(1).isalpha() and self.buffer[self.pointer - 1] in "[ ,"
+        return not is_symbol and super().check_value()
+
+
 @dataclass
 class _Open:
     """A list or a mapping"""
@@ -88,7 +98,7 @@ class YamlMessages(Messages):
 
     def _events(self) -> Iterator[Any]:
         try:
-            yield from yaml.parse(self.text, yaml.SafeLoader)
+            yield from yaml.parse(self.text, _Loader)
         except yaml.reader.ReaderError as error:
             line = self.text.count("\n", 0, error.position) + 1
             raise InputError("is not valid YAML: it has a control character", line) from None
