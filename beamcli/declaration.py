@@ -68,6 +68,8 @@ def value_type(annotation: Any) -> Any:
     kinds = get_args(annotation) if get_origin(annotation) in (Union, UnionType) else [annotation]
     if os.PathLike[str] in kinds:
         return Path
+    if kinds[0] == tuple[Name, Name]:
+        return tuple[Path, Path]
     return list[str] if get_origin(kinds[0]) is Sequence else kinds[0]
 
 
@@ -108,6 +110,11 @@ def _checked(entry: Field[Any], flag: Flag, value: Any) -> Any:
         if not isinstance(value, types):
             raise UsageError(f"{entry.name} must be {noun}, not {value!r:.40}")
         return os.fspath(value) if kind is Path else value
+    elif kind == tuple[Path, Path]:
+        is_pair = isinstance(value, list | tuple) and len(value) == 2
+        if not (is_pair and all(isinstance(path, str | os.PathLike) for path in value)):
+            raise UsageError(f"{entry.name} must be a pair of paths, not {value!r:.40}")
+        return tuple(map(os.fspath, value))
     elif kind == list[str]:
         if not (isinstance(value, list | tuple) if flag.takes_objects else are_texts(value)):
             raise UsageError(

@@ -7,7 +7,7 @@ from io import BufferedIOBase
 from pathlib import Path
 
 from beamcli.api import Decoder
-from beamcli.errors import InputError, lines_of
+from beamcli.errors import InputError, UsageError, lines_of
 from beamcli.io.formats import FORMATS, Format
 from beamcli.io.inputs import InputFile, input_name, is_file, open_input
 from beamcli.io.jsonl_input import read_input
@@ -41,9 +41,14 @@ def decode_file(
     decoding = decoder.pipeline.decoding(options)  # before the output is touched
     if decoding.treatment.translates_text and not options.plain:
         (job := job.by_extension()).check()
+    elif job.update and not job.input_format:
+        raise UsageError(
+            "--update is for translations; give --target-lang and leave out --plain, "
+            "or name the files' format with --input-format"
+        )
     progress = progress or Progress()
     with lines_of(input_name(job.file)):
-        if job.input_format in DOCUMENTS:
+        if job.input_format in DOCUMENTS or job.update:
             with claimed(job.output):
                 forget_deleted(job.output)
                 in_use |= files_read(decoder, options)

@@ -7,8 +7,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from beamcli.api import Decoder
+from beamcli.declaration import Name
 from beamcli.errors import BeamcliError, InputError, UsageError
-from beamcli.io.documents.document import Document, Passage
+from beamcli.io.documents.document import Document, Passage, Version
 from beamcli.io.inputs import InputFile, input_name, path_or_stdin
 from beamcli.io.lines import windows
 from beamcli.io.output import InUse, check_output, open_whole
@@ -36,7 +37,26 @@ def decode_document(
             "--input-format text"
         )
     check_output(job.output, in_use)
-    document = _read(job)
+    kind = job.input_format or "text"
+    new = _read(job.file, job.encoding, kind)
+    if not job.update:
+        return _translate(decoder, job, options, progress, in_use, new.document)
+    from beamcli.jobs.update import update_of, with_memory  # it imports every kind of memory
+
+    source, output = _old(job.update[0], job.encoding, kind), _old(job.update[1], "utf-8", kind)
+    update = update_of(new, source, output, kind)
+    with with_memory(decoder, options, update.pairs if update.passages else []) as options:
+        _translate(decoder, job, options, progress, in_use, update)
+
+
+def _translate(
+    decoder: Decoder,
+    job: DecodeJob,
+    options: DecodeOptions,
+    progress: Progress,
+    in_use: InUse,
+    document: Document,
+) -> None:
     patterns = [*(options.protect_pattern or ()), *document.patterns]
     if options.protect is False:
         raise UsageError("a document's markup must be protected; leave out --no-protect")
@@ -91,10 +111,18 @@ def _source_of(passage: Passage, memory: "Memory | None") -> str:
     )
 
 
-def _read(job: DecodeJob) -> Document:
-    module, name = DOCUMENTS[str(job.input_format)]
-    kind = getattr(import_module(f"beamcli.io.documents.{module}"), name)
-    file = InputFile(path_or_stdin(job.file), job.encoding, str(job.input_format))
+def _old(path: Name, encoding: str, kind: str) -> Version:
+    try:
+        return _read(path, encoding, kind)
+    except InputError as error:  # a bare line number would be taken for one of the input
+        place = f"{input_name(path)}, line {error.line}: " if error.line else ""
+        raise InputError(place + error.message) from None
+
+
+def _read(path: Name | None, encoding: str, kind: str) -> Version:
+    module, name = DOCUMENTS.get(kind, ("plain_lines", "PlainLines"))
+    reader = getattr(import_module(f"beamcli.io.documents.{module}"), name)
+    file = InputFile(path_or_stdin(path), encoding, kind)
     lines, size = [], 0
     for number, line in enumerate(file.lines(), 1):
         if "\r" in line:
@@ -104,4 +132,4 @@ def _read(job: DecodeJob) -> Document:
                 f"is over the limit of {MAX_CHARACTERS:,} characters for a document", None
             )
         lines.append(line)
-    return kind(lines)
+    return Version(file.name, lines, reader)

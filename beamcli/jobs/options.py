@@ -101,6 +101,10 @@ class DecodeJob(Job):
     format: Literal["text", "jsonl", "moses", "pretty"] = option(
         "text", "The output format. Default: text.",
         FILES, names=("--format", "-f"), metavar="<text|jsonl|moses|pretty>", parse=str)
+    update: tuple[Name, Name] | None = _path(
+        "An earlier version of the input, and its translation. Only new and changed passages are "
+        "translated, and the rest keeps its corrections. -o may name OLD_OUTPUT.",
+        FILES, metavar="OLD_SOURCE OLD_OUTPUT")
 
     def by_extension(self) -> "DecodeJob":
         """With the format that its file's name tells, unless one is given."""
@@ -114,7 +118,20 @@ class DecodeJob(Job):
                 "leave out --format, --resume and --shard, or read it as lines with "
                 "--input-format text"
             )
-        return super().check()
+        if not self.update:
+            return super().check()
+        if self.resume or self.shard or self.format != "text":
+            raise UsageError(
+                "--update writes a whole translation; leave out --format, --resume and --shard"
+            )
+        if self.input_format in ("jsonl", "paths"):
+            raise UsageError(f"--update takes a document or lines of text, not {self.input_format}")
+        # The old output may be replaced: it is read first, and the new one is written whole.
+        files_in_use({"input": [self.file, *self.update]})
+        for path in self.update:
+            if not is_standard(path) and not os.path.exists(path):
+                open_input(path).close()
+        return super().check() | files_in_use({"old source": self.update[:1]})
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,9 +5,10 @@ that a diff shows nothing else.
 """
 
 import re
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 
 import polib
 
@@ -27,6 +28,12 @@ _BACKSLASH, _RARE_ESCAPE = "\ue000", r"(?:a|(?:[0-7]{1,3}|x[0-9a-fA-F]{2})(?:\[[
 _SHAPE = 'an entry has lines like msgid "Hello" and msgstr ""'
 
 
+class Entry(NamedTuple):
+    start: int  # from 0
+    lines: list[str]
+    texts: list[str]  # its translations
+
+
 class Catalogue:
     patterns = (rf"{_BACKSLASH}{_RARE_ESCAPE}", "&&")  # a single & would be a marker
 
@@ -43,7 +50,7 @@ class Catalogue:
             raise InputError(f"is not PO; {_SHAPE}", int(line[1]) if line else None) from None
         self.language: str | None = entries.metadata.get("Language")
         self._plurals = Plurals(entries.metadata.get("Plural-Forms", ""))
-        self._translated = entries.translated_entries()  # which are neither fuzzy nor obsolete
+        self._entries = entries
         self._empty = [
             entry
             for entry in entries
@@ -60,10 +67,38 @@ class Catalogue:
             for text in (*_texts(entry), *self._plurals.counted(entry.msgid_plural).values())
         ]
 
-    def translations(self) -> list[Translation]:
+    def translations(self, with_fuzzy: bool = False) -> list[Translation]:
         """Its finished entries, as a translation memory."""
-        found = (pair for entry in self._translated for pair in self._translations_of(entry))
+        entries = self._entries.fuzzy_entries() * with_fuzzy + self._entries.translated_entries()
+        found = (pair for entry in entries for pair in self._translations_of(entry))
         return [pair for pair in found if pair.source and pair.target]
+
+    def entries(self, obsolete: bool = False) -> dict[tuple[str | None, str, str], Entry]:
+        """By context, msgid and plural. The header's msgid is empty."""
+        found = {}
+        for entry, span in self._spans():
+            if bool(entry and entry.obsolete) == obsolete:
+                key = (entry.msgctxt, entry.msgid, entry.msgid_plural) if entry else (None, "", "")
+                texts = [entry.msgstr, *entry.msgstr_plural.values()] if entry else ["header"]
+                found[key] = Entry(span.start, self._lines[span], texts)
+        return found
+
+    def _spans(self) -> Iterator[tuple[Any, slice]]:
+        """An entry ends with the last line of its msgstr. The header comes as None."""
+        spans, start, end, has_answer = list[slice](), None, 0, False
+        for number, line in enumerate([*self._lines, "#"]):
+            if not line.strip():
+                continue
+            is_answer = re.match(r"\s*(?:#~\s*)?msgstr", line)
+            if has_answer and not is_answer and not re.match(r'\s*(?:#~\s*)?"', line):
+                spans.append(slice(start, end))
+                start, has_answer = None, False
+            start = number if start is None else start
+            end, has_answer = number + 1, has_answer or bool(is_answer)
+        entries, starts = {}, [span.start for span in spans]
+        for entry in self._entries:
+            entries[bisect_right(starts, self._find(entry, r"(?:#~\s*)?msgid")) - 1] = entry
+        return ((entries.get(index), span) for index, span in enumerate(spans))
 
     def filled(self, translations: Sequence[str | None]) -> str:
         lines = [
@@ -139,6 +174,15 @@ class Catalogue:
         """The index of the entry's first line that starts so."""
         numbers = range(max(entry.linenum - 1, 0), len(self._lines))
         return next(n for n in numbers if re.match(rf"\s*({start})", self._lines[n]))
+
+
+def as_po(pairs: Sequence[Translation]) -> str:
+    fields = list[tuple[str, str]]()
+    for source, target, context in pairs:
+        fields += [(context, "msgctxt")] if context is not None else []
+        fields += [(source, "msgid"), (target, "msgstr")]
+    header = 'msgid ""\nmsgstr "Content-Type: text/plain; charset=UTF-8\\n"\n'
+    return header + "".join(f'{name} "{polib.escape(text)}"\n' for text, name in fields)
 
 
 def _texts(entry: Any) -> list[str]:
