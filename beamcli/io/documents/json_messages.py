@@ -69,4 +69,6 @@ def _check(text: str) -> None:
                 "begins a second JSON value, and a message file has only one; "
                 "for JSON Lines, give --input-format jsonl"
             )
+        if text[error.pos : error.pos + 1] in ("]", "}") and text[: error.pos].rstrip()[-1:] == ",":
+            problem = "is not valid JSON: no comma may come before its closing bracket"
         raise InputError(problem, error.lineno) from None

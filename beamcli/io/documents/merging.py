@@ -9,8 +9,8 @@ from rapidfuzz.distance import Levenshtein
 from beamcli.io.documents.outline import BLOCK_TAG
 from beamcli.text.masking import LETTER
 
-# Lines are too coarse for a table's row, or for a page that is all on one line.
-_ATOM_START = re.compile(rf"(?<=\n)|(?=\|)|(?={BLOCK_TAG.pattern})")
+# Lines are too coarse for a table's row, a renumbered list item, or a page on one line.
+_ATOM_START = re.compile(rf"(?m)^|(?<=^\d\. )|(?<=^\d\d\. )|(?=\|)|(?={BLOCK_TAG.pattern})")
 
 
 def merged(base: str, edited: str, new: str, cuts: Sequence[tuple[int, int]] = ()) -> str:
@@ -58,6 +58,9 @@ def _atoms(text: str) -> list[str]:
 def _changes(before: list[str], after: list[str]) -> Iterator[tuple[int, int, str]]:
     i = j = 0
     for block in Levenshtein.opcodes(before, after).as_matching_blocks():
-        if (i, j) != (block.a, block.b):
-            yield i, block.a, "".join(after[j : block.b])
+        ours, theirs = before[i : block.a], after[j : block.b]
+        if len(ours) == len(theirs) and all(atom[0] == "|" for atom in ours[1:] + theirs[1:]):
+            yield from ((at, at + 1, cell) for at, cell in enumerate(theirs, i))
+        else:
+            yield i, block.a, "".join(theirs)
         i, j = block.a + block.size, block.b + block.size

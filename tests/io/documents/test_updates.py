@@ -79,6 +79,12 @@ def test_paragraphs_may_come_and_go_and_move(order, shape):
     assert document.filled(["neu"] * len(document.passages)) == expected.text
 
 
+def test_a_cell_and_a_renumbered_item_keep_their_markup(update):
+    source, output = "| a | b |\n|-|-|\n\n1. c\n", "| *A*  | B |\n|-|-|\n\n1. *C*\n   C\n"
+    done = update("markdown", source, output, source.replace("b", "d").replace("1.", "1. d\n2."))
+    assert done == (0, output.replace("B", "d").replace("1.", "1. d\n2."), "")
+
+
 def test_subtitles_take_their_new_times(update):
     source, output = ("a c", "d a.", "B d."), ("A.", "C\nD A", "und D.")
     done = update("srt", cues(*source), cues(*output), cues(*source, shift=2))
