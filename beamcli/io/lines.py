@@ -23,6 +23,12 @@ _COMPRESSED = re.compile(
     rb"(?P<gzip>\x1f\x8b)|(?P<xz>\xfd7zXZ)|(?P<zstd>\(\xb5/\xfd)|(?P<bzip2>BZh\d1AY&SY)"
     rb"|(?P<zip>PK\x03\x04)"
 )
+_BINARY_DOCUMENT = re.compile(  # A zip file has the names of its first members as plain bytes.
+    rb"(?s)(?P<PDF>%PDF-\d)|(?P<RTF>\{\\rtf\d)|(?P<DOC_XLS_PPT>\xd0\xcf\x11\xe0)|PK\x03\x04(?:"
+    rb".{26}mimetype.{0,99}?application/(?:(?P<EPUB>epub)|vnd\.oasis\.opendocument\."
+    rb"(?:(?P<ODT>text)|(?P<ODS>spreadsheet)|(?P<ODP>presentation)))"
+    rb"|(?:.*?PK\x03\x04)??.{26}(?:(?P<DOCX>word/)|(?P<XLSX>xl/)|(?P<PPTX>ppt/)))"
+)
 # Marking a bad byte, where "strict" would raise, keeps the fault on its own line.
 _MARK = "beamcli.mark"
 codecs.register_error(_MARK, lambda error: ("\udcff", error.end))  # type: ignore[attr-defined]
@@ -123,6 +129,12 @@ def _read_text(
         if stated := stated_encoding(chunk, declaration):
             check_declared(encoding := stated, chunk)
         decoder = codecs.getincrementaldecoder(encoding)(_MARK)
+        if found := _BINARY_DOCUMENT.match(chunk):
+            name = str(found.lastgroup).replace("_", " or ")
+            raise InputError(
+                f"the input is a document in the {name} format, which beamcli cannot read; save "
+                "it as HTML, Markdown or plain text first"
+            )
         if packed := _COMPRESSED.match(chunk):
             raise InputError(
                 f"the input is {packed.lastgroup} data, not text; decompress it first, as `zcat` "
