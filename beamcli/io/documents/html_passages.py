@@ -1,7 +1,8 @@
 """A stretch of HTML as a passage for the model, and its translation as HTML again.
 
 In a passage, a tag's attributes give way to a number, as in <a id="1">, and all that is kept whole
-is <x id="2"></x>. So nothing in them can be misread or translated.
+is <x id="2"></x>. So nothing in them can be misread or translated. The numbers do not depend on
+the order of the words, so a translated page has the same ones when it is read again.
 """
 
 import re
@@ -16,6 +17,7 @@ from beamcli.text.sentences import Span
 _STAND_IN = re.compile(r'(<x id="\d+"></x>|</?[a-z][a-z0-9-]*(?: id="\d+")?>)')
 _SPACE = re.compile(r"[ \t\n\r\f]+")
 _MARGIN = re.compile(r"(?i)(?:\s|&nbsp;|&#160;|&#xa0;)+")
+_WHOLE = Role.NAME, Role.OBJECT
 
 
 def readable(html: str) -> str:
@@ -40,8 +42,13 @@ def without_margins(html: str, start: int, end: int) -> Span:
 class InlineText:
     """The text of a row of nodes, with stand-ins for their tags."""
 
-    def __init__(self, html: str, run: list[Node], roles: Mapping[Node, Role]) -> None:
+    def __init__(
+        self, html: str, run: list[Node], roles: Mapping[Node, Role], key: Callable[[Node], str]
+    ) -> None:
+        """`key` tells nodes apart by what no translation changes."""
         self._html, self._roles = html, roles
+        numbered = (n for n in self._nodes(run) if n.attributes or roles[n] in _WHOLE)
+        self._numbers = {node: at for at, node in enumerate(sorted(numbered, key=key), 1)}
         self.start, self.end = without_margins(html, run[0].start, run[-1].end)
         self.line = run[0].line + html.count("\n", run[0].start, self.start)
         self._tags: list[tuple[str, list[Span]]] = []  # each stand-in, and what it stands for
@@ -64,9 +71,15 @@ class InlineText:
             return None
         return "".join([*parts, *(source(*span) for span in self._unseen)])
 
+    def _nodes(self, nodes: list[Node]) -> Iterator[Node]:
+        for node in nodes:
+            yield node
+            if self._roles[node] is Role.PAIR:
+                yield from self._nodes(node.children)
+
     def _parts(self, nodes: list[Node]) -> Iterator[str]:
         for node in nodes:
-            number = f' id="{len(self._tags) + 1}"'
+            number = f' id="{self._numbers.get(node)}"'
             opening = f"<{node.name}{number if node.attributes else ''}>"
             if node.name == TEXT:
                 yield readable(self._html[max(node.start, self.start) : min(node.end, self.end)])

@@ -32,12 +32,14 @@ class Role(Enum):
 
 
 class Runs:
-    def __init__(self, text: str, nodes: list[Node]) -> None:
+    def __init__(self, text: str, nodes: list[Node], is_fragment: bool = False) -> None:
         self._text, self._root = text, nodes[0]
+        # In Markdown, the first tag is what makes a block HTML, so it must not move.
+        self._fixed = nodes[1:2] if is_fragment else []
         self.translated, reached = {self._root}, [self._root]
         for parent in reached:  # it grows, and a parent comes before its children
             for node in parent.children:
-                if _is_translated(node, parent in self.translated):
+                if is_translated(node, parent in self.translated):
                     self.translated.add(node)
                 if node.name not in _NEVER:
                     reached.append(node)
@@ -61,6 +63,8 @@ class Runs:
         if node.name == TEXT:
             has_letter = LETTER.search(unescape(self._text[node.start : node.end]))
             return Role.WORDS if has_letter and node in self.translated else Role.FILLER
+        if node in self._fixed:
+            return Role.BLOCK
         if node.name in (COMMENT, "wbr"):
             return Role.UNSEEN
         if node.name in _OBJECTS:
@@ -100,7 +104,7 @@ class Runs:
         return not is_menu and any(node.name == TEXT for node in run)
 
 
-def _is_translated(node: Node, inherited: bool) -> bool:
+def is_translated(node: Node, inherited: bool) -> bool:
     """For the text and the attributes of a node. A text area's placeholder is no code."""
     if node.name in _NEVER - {"textarea"}:
         return False

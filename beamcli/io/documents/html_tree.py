@@ -50,21 +50,28 @@ class Node:
     end: int = 0
     attributes: dict[str, str] = field(default_factory=dict)
     children: list["Node"] = field(default_factory=list)
+    is_closed: bool = True  # before the text ends
 
     @property
     def has_end_tag(self) -> bool:
         return self.inner_end < self.end
 
 
-def parsed(text: str) -> list[Node]:
-    """Every node, in the order of the text. The first holds the whole document."""
+def parsed(text: str, is_fragment: bool = False) -> list[Node]:
+    """Every node, in the order of the text. The first holds the whole document.
+
+    A fragment may break off anywhere. What is unfinished there is in no node.
+    """
     builder = _Builder(text)
     try:
         builder.feed(text)  # `close` would guess at an unfinished tag, in quadratic time
     except AssertionError:
-        problem = "this <![ begins no section that HTML has; write its < as &lt;"
-        raise InputError(problem, builder.getpos()[0]) from None
-    builder.finish(len(text))
+        if not is_fragment:
+            problem = "this <![ begins no section that HTML has; write its < as &lt;"
+            raise InputError(problem, builder.getpos()[0]) from None
+    if not is_fragment:
+        builder.check_end(len(text))
+    builder.finish()
     return builder.nodes
 
 
@@ -80,12 +87,16 @@ class _Builder(HTMLParser):
         self._depths = defaultdict[str, list[int]](list)  # of the open elements, by name
         self._unended: Node | None = None  # it ends where the parser is next
 
-    def finish(self, length: int) -> None:
+    def check_end(self, length: int) -> None:
         if (last := self._open[-1]).name in RAW_TEXT:
             raise InputError(f"this <{last.name}> is never closed; add </{last.name}>", last.line)
         if self._here() < length:
             problem = "this tag or comment is never closed; add its end, or write its < as &lt;"
             raise InputError(problem, self.getpos()[0])
+
+    def finish(self) -> None:
+        for node in self._open[1:]:
+            node.is_closed = False
         self._close(0)
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:

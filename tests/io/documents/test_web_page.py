@@ -51,7 +51,7 @@ def tree(html):
         ("<title>a <b> c</title>", ["a &lt;b&gt; c"]),
         ("Caf&eacute;&nbsp;&#39;n&#x27; R&amp;D a&shy;b", ["Café\xa0'n' R&D ab"]),
         ("Write &amp;lt; or &lt;b&gt;", ["Write &amp;lt; or &lt;b&gt;"]),
-        ("<p>A <B>b <i>c</i></B> <a\nhref='>'>d</a>", ['A <b>b <i>c</i></b> <a id="5">d</a>']),
+        ("<p>A <B>b <i>c</i></B> <a\nhref='>'>d</a>", ['A <b>b <i>c</i></b> <a id="1">d</a>']),
         ("<p><b><i>All</i></b></p>", ["All"]),
         ("<a href=a>Home</a> | <a href=b>Help</a>", ["Home", "Help"]),
         ("<b>I am</b> <i>here</i>", ["<b>I am</b> <i>here</i>"]),
@@ -89,7 +89,7 @@ def test_what_is_translated(html, expected):
         ("<img alt='a'>", ["l'\"<"], "<img alt='l&#x27;\"&lt;'>"),
         (
             "a <A title=b>c</A> <img alt=d> e",
-            ['<img id="3"> A <a id="1">C</a>', "B", "D"],
+            ['<img id="2"> A <a id="1">C</a>', "B", "D"],
             '<img alt="D"> A <A title="B">C</A>',
         ),
         ("a <a title=b>c</a>", [None, "B"], 'a <a title="B">c</a>'),
@@ -128,6 +128,17 @@ def test_an_unfinished_page_names_its_line(rest):
     with pytest.raises(InputError, match="never closed") as raised:
         texts(f"<p>a</p>\n{rest}\n<p")
     assert raised.value.line == 2
+
+
+def test_a_translation_with_another_order_can_be_read_and_written_again():
+    page = "See <a href=z title=one>one</a>, <code>b</code>, <code>a</code> and <img alt=two>."
+    text, *values = texts(page)
+    link, first, second, image = re.findall(r"<a .*?</a>|<x .*?</x>|<img .*?>", text)
+    out = filled(page, f"Siehe {image} {second} {first} {link}", *(v.upper() for v in values))
+    assert (
+        out == 'Siehe <img alt="TWO"> <code>a</code> <code>b</code> <a href=z title="ONE">one</a>'
+    )
+    assert filled(page, *texts(out)) == out
 
 
 def test_passages_know_their_lines():
