@@ -15,7 +15,10 @@ ASIDE = re.compile(
 _TAGS = rf"(?:{TAG.pattern})*"
 _NAME = r"[A-Z\xc0-\xde][A-Z\xc0-\xde\d .'#-]{1,30}:(?:\s+|$)"
 # A turn opens with a dash, arrows or a name in capitals, perhaps after tags.
-_SPEAKER = re.compile(rf" *{_TAGS}(?:(?:[-\u2013\u2014]+|>>+) *(?:{_NAME})?|{_NAME})")
+_SPEAKER = re.compile(
+    rf" *(?:&lrm;|&rlm;)?{_TAGS}(?:(?:[-\u2013\u2014]+|>>+|&gt;(?:&gt;)+) *(?:{_NAME})?|{_NAME})"
+)
+_VOICE = re.compile(rf" *{_TAGS}<v(?: class=\S+)?\s([^<>]*)>")  # as WebVTT's <v Ann>
 _LINE_BY_LINE = re.compile(  # as <i>one</i> and <i>two</i>
     r"(?:\{\\[^{}]*\})*((?:<\w[^<>]*>)+)[^<>\n]+((?:</\w+>)+)(?:\n\1[^<>\n]+\2)+"
 )
@@ -39,6 +42,7 @@ class Turn:
     def __init__(self, written: str) -> None:
         self.written = written
         self.speaker = found[0] if (found := _SPEAKER.match(written)) else ""
+        self.voice = found[1] if (found := _VOICE.match(written)) else ""
         lines = [line.strip() for line in written[len(self.speaker) :].split("\n")]
         text, self._line_end, self._line_count = "\n".join(lines), "\n", len(lines)
         if tags := _LINE_BY_LINE.fullmatch(text):
@@ -67,7 +71,8 @@ class Turn:
 
 
 def turns_of(content: str) -> list[Turn]:
-    return [Turn(turn) for turn in re.split(rf"\n(?={_SPEAKER.pattern})", content.strip())]
+    starts = rf"\n(?={_SPEAKER.pattern}| *{_TAGS}<v\s)"
+    return [Turn(turn) for turn in re.split(starts, content.strip())]
 
 
 def framed(text: str) -> Framed:

@@ -36,7 +36,7 @@ def subtitles_in(lines: list[str]) -> list[Subtitle]:
             continue
         _check_text(lines, places)
         fields = timings[timing].groups()
-        subtitles.append(Subtitle(_seconds(*fields[:4]), _seconds(*fields[4:]), places))
+        subtitles.append(Subtitle(seconds(*fields[:4]), seconds(*fields[4:]), places))
     return subtitles
 
 
@@ -57,5 +57,5 @@ def _check_text(lines: list[str], places: list[int]) -> None:
             raise InputError(f"this subtitle has no timing; {_SHAPE}", at + 1)
 
 
-def _seconds(hours: str, minutes: str, seconds: str, fraction: str) -> float:
-    return 3600 * int(hours) + 60 * int(minutes) + float(f"{seconds}.{fraction}")
+def seconds(hours: str, minutes: str, whole: str, fraction: str) -> float:
+    return 3600 * int(hours) + 60 * int(minutes) + float(f"{whole}.{fraction}")

@@ -1,4 +1,4 @@
-"""SubRip subtitles. A sentence is one passage, over however many subtitles it runs."""
+"""Subtitles. A sentence is one passage, over however many subtitles it runs."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -7,7 +7,7 @@ from itertools import pairwise
 from beamcli.io.documents.continuation import ELLIPSIS, Habits, is_resumed
 from beamcli.io.documents.cues import Framed, Turn, turns_of
 from beamcli.io.documents.document import Passage
-from beamcli.io.documents.subrip import subtitles_in
+from beamcli.io.documents.subrip import Subtitle, subtitles_in
 from beamcli.io.documents.wrapping import TAG, between_words, shared_out, unbreakable_parts
 from beamcli.text.words import is_unspaced
 
@@ -16,11 +16,25 @@ _LEEWAY = 0.4  # of a subtitle's share, for a cut to follow a punctuation mark
 
 
 class Subtitles:
+    """In SubRip's format. Another format has its own first three methods."""
+
     patterns = ()
 
+    @staticmethod
+    def _found(lines: list[str]) -> list[Subtitle]:
+        return subtitles_in(lines)
+
+    @staticmethod
+    def _readable(text: str) -> str:
+        return text
+
+    @staticmethod
+    def _written(text: str, source: str) -> str:
+        return text
+
     def __init__(self, lines: list[str]) -> None:
-        self._lines, self._subtitles = lines, subtitles_in(lines)
-        self._turns = [turns_of("\n".join(lines[at] for at in s.places)) for s in self._subtitles]
+        self._lines, self._subtitles = lines, self._found(lines)
+        self._turns = [turns_of(self._readable(self._text(s))) for s in self._subtitles]
         resumed, unfinished = set[Turn](), set[Turn]()
         for earlier, later in self._continuations():
             unfinished.add(earlier)
@@ -57,11 +71,15 @@ class Subtitles:
             if translated.isdisjoint(turns):
                 continue
             text = "\n".join(t.filled(pieces[t]) if t in translated else t.written for t in turns)
+            text = self._written(text, self._text(subtitle))
             first, last = subtitle.places[0], subtitle.places[-1]
             # A blank line would end the subtitle.
             shown = "".join(f"{line}\n" for line in text.split("\n") if line)
             lines[first : last + 1] = [shown, *[""] * (last - first)]
         return "".join(lines)
+
+    def _text(self, subtitle: Subtitle) -> str:
+        return "\n".join(self._lines[at] for at in subtitle.places)
 
     def _continuations(self) -> Iterator[tuple[Turn, Turn]]:
         """Each turn whose last sentence goes on, with the turn in which it does."""
@@ -77,6 +95,7 @@ class Subtitles:
                 is_soon
                 and parts
                 and later.sentences
+                and later.voice in ("", earlier.voice)
                 and _may_be_same_speaker(next_turns, habits)
                 and habits.goes_on(parts, later.sentences[0])
             ):
