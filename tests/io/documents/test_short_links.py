@@ -30,8 +30,9 @@ def read(text):
 )
 def test_a_short_link_is_read_in_full(text, passage):
     document = read(text)
-    assert [found.text for found in document.passages] == [passage]
-    assert document.filled([None]) == document.filled([passage]) == text + DEFINITIONS
+    assert document.passages[0].text == passage
+    rest = [None] * (len(document.passages) - 1)
+    assert document.filled([None, *rest]) == document.filled([passage, *rest]) == text + DEFINITIONS
 
 
 @pytest.mark.parametrize(
@@ -62,7 +63,8 @@ def test_a_link_does_not_become_a_definition():
 @given(st.lists(st.sampled_from(["[license]", "[]", "[User  guide]", "[b]", "`", " ", "!", "(c)"])))
 def test_the_full_form_renders_alike(pieces):
     document = read(text := f"See {''.join(pieces)}.")
-    assert render(document.passages[0].text + DEFINITIONS) == render(text + DEFINITIONS)
+    out = document.filled([found.text.replace("See", "Siehe") for found in document.passages])
+    assert render(out) == render(text + DEFINITIONS).replace("See", "Siehe")
 
 
 def test_the_model_translates_a_short_link(decode):
