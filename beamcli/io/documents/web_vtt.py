@@ -12,7 +12,7 @@ from beamcli.io.documents.wrapping import TAG, between_words
 
 _TIME = r"(?:(\d{1,9}):)?([0-5]\d):([0-5]\d)\.(\d{3})"
 _TIMING = re.compile(rf"[ \t]*{_TIME}[ \t]*-->[ \t]*{_TIME}(?:[ \t](?!.*-->)|$)")
-_NO_CUE = re.compile(r"NOTE(?:[ \t]|$)|(?:STYLE|REGION)[ \t]*$")
+_NO_CUE = re.compile(r"NOTE(?:\s|$)|(?:STYLE|REGION)[ \t]*$")
 _SHAPE = "a cue is a line like 00:01.000 --> 00:02.500, perhaps after an identifier, and its text"
 # YouTube puts the words after each timestamp in a span.
 _TIMESTAMP = re.compile(r"(<[\d:]+\.\d{3}>)(?:<c>([^<]*)</c>)?")
