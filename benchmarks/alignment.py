@@ -14,7 +14,7 @@ import argparse
 import random
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -119,11 +119,12 @@ def checks(decoder: Decoder, options: DecodeOptions, source: Path, reference: Pa
     scoring, runs = ScoreOptions(target_lang=options.target_lang, align=True), {}
     runs["outputs before repair"] = decoder.decode(sources, replace(options, repair=False))
     runs["outputs"] = decoder.decode(sources, options)
-    for name, targets in {
+    spoilt: dict[str, Sequence[str | None]] = {
         "references": references,
         "references without a clause": [_without_a_clause(text, chooser) for text in references],
         "references of the next line": references[1:],
-    }.items():
+    }
+    for name, targets in spoilt.items():
         pairs = [(s, t) for s, t in zip(sources, targets, strict=False) if t]
         runs[name] = decoder.score(pairs, scoring)
     for name, results in runs.items():

@@ -9,14 +9,14 @@ from collections.abc import Callable, Generator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from beamcli.engine.backend import Backend
 from beamcli.engine.forcing import attended, chunks, scored
 from beamcli.engine.interface import Outcome, Plan
 from beamcli.errors import RunError
 from beamcli.models.compiled import CompiledSources, CompiledStepper
-from beamcli.models.stepping import Encoding
+from beamcli.models.stepping import EncoderStates, Encoding
 from beamcli.results import Hypothesis
 from beamcli.search.compiled import CompiledSearch, Sentence
 from beamcli.search.driver import Run
@@ -45,7 +45,7 @@ class Batch:
         """The sources' targets with their scores, if they have any, and else their outputs."""
         plan, is_scored = self.plan, bool(self.sources[0].targets)
         if self.sources[0].shown_heads is not None:
-            maps = yield from attended(plan, self.sources, self._encoded[0])
+            maps = yield from attended(plan, self.sources, cast(EncoderStates, self._encoded[0]))
             return [Outcome((), None, attention=weights) for weights in maps]
         if not is_scored and any(source.neighbours for source in self.sources):
             self.sources = yield from self._with_fitting_rewards()

@@ -9,7 +9,7 @@ from typing import Any
 
 from beamcli.engine.backend import Backend
 from beamcli.engine.interface import Plan
-from beamcli.models.stepping import Encoding
+from beamcli.models.stepping import EncoderStates, Encoding
 from beamcli.results import Hypothesis
 from beamcli.search.methods import formula_of
 from beamcli.text.sources import Source
@@ -68,7 +68,7 @@ def scored(
 
 
 def attended(
-    plan: Plan, sources: Sequence[Source], encoded: Encoding
+    plan: Plan, sources: Sequence[Source], encoded: EncoderStates
 ) -> Generator[None, None, list[Any]]:
     """Each source's `Outcome.attention`. It pauses before each chunk."""
     start, found = [*plan.search.lead_ids, plan.search.start_id], list[Any]()

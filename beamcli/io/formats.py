@@ -169,7 +169,7 @@ def _csv_row(result: Result, scored: Hypothesis, per_token: bool) -> dict[str, o
         "logprob": round(scored.logprob, 6) if scored.length else None,
         "length": scored.length,
         **({"token_logprobs": _tokens(scored)} if per_token else {}),
-        **{"alignment": links for links in _links(scored)},
+        **dict(zip(["alignment"], _links(scored), strict=False)),
     }
 
 

@@ -46,11 +46,16 @@ class Encoding(Protocol):
     def teacher_force(self, sequences: Sequence[list[int]]) -> list[float]:
         """Given one for each source -> the log-probability of all their tokens but the firsts"""
 
+
+class EncoderStates(Encoding, Protocol):
+    """An encoder-decoder's."""
+
+    def select(self, places: Sequence[int]) -> "EncoderStates": ...
+
     def attention(self, sequences: Sequence[list[int]], heads: Sequence[int]) -> list[Any]:
         """Given one for each source -> numpy's [heads,its tokens,S], which may be padded
 
-        The heads of all layers are counted through, and none stands for all. Only an
-        encoder-decoder has this method.
+        The heads of all layers are counted through, and none stands for all.
         """
 
 

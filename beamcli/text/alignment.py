@@ -134,7 +134,7 @@ def _overlaps(tokens: Sequence[Span], words: Sequence[Span]) -> np.ndarray:
 def _touched(words: np.ndarray, tokens: Sequence[Span]) -> list[int]:
     starts, ends = np.array(tokens).reshape(-1, 2).T
     firsts, lasts = words[:, 1].searchsorted(starts, "right"), words[:, 0].searchsorted(ends)
-    return sorted(set(chain(*map(range, firsts, lasts))))
+    return sorted(set(chain(*map(range, firsts.tolist(), lasts.tolist()))))
 
 
 def _spans(pieces: Sequence[str], text: str) -> Iterator[Span]:
@@ -161,8 +161,8 @@ def _counterparts(old: str, new: str) -> list[int]:
     places, taken = list[int](), 0
     for a, b, size in Indel.opcodes(*keys).as_matching_blocks():
         gaps = old[len(places) : old_at[a]], new[taken : new_at[b]]
-        for kind, first, last, start, _ in Levenshtein.opcodes(*gaps):
-            run = range(taken + start, taken + start + last - first)
-            places += [-1] * len(run) if kind == "delete" else run
+        for edit in Levenshtein.opcodes(*gaps):
+            start, count = taken + edit.dest_start, edit.src_end - edit.src_start
+            places += [-1] * count if edit.tag == "delete" else range(start, start + count)
         places += range(new_at[b], taken := new_at[b + size])
     return places

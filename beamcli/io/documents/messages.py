@@ -8,6 +8,7 @@ from typing import NamedTuple
 from beamcli.errors import InputError
 from beamcli.io.documents.document import Passage
 from beamcli.io.documents.message_values import Key, is_prose, message_keys
+from beamcli.io.documents.splicing import spliced
 from beamcli.io.documents.wrapping import rewrapped
 
 _MOST_LEVELS = 100
@@ -52,11 +53,7 @@ class Messages(ABC):
         }
 
     def spliced(self, edits: Mapping[Value, str]) -> str:
-        parts, taken = [], 0
-        for value in filter(edits.__contains__, self.values):
-            parts += [self.text[taken : value.start], edits[value]]
-            taken = value.end
-        return "".join(parts) + self.text[taken:]
+        return spliced(self.text, sorted((v.start, v.end, text) for v, text in edits.items()))
 
     def raw(self, value: Value) -> str:
         return self.text[value.start : value.end]
