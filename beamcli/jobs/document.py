@@ -36,6 +36,11 @@ def decode_document(
             "a document has room for one output; leave out -n, or read it as lines with "
             "--input-format text"
         )
+    if options.align:
+        raise UsageError(
+            "a document has no room for alignments; leave out --align, or read it as lines with "
+            "--input-format text"
+        )
     check_output(job.output, in_use)
     kind = job.input_format or "text"
     new = _read(job.file, job.encoding, kind)

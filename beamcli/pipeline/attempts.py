@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, NamedTuple
 from beamcli.engine.interface import Outcome
 from beamcli.errors import InputError
 from beamcli.options import DecodeInput, DecodeOptions
-from beamcli.pipeline.aligning import Aligner, faults_of
+from beamcli.pipeline.aligning import Aligner
 from beamcli.pipeline.checks import Checks, Faults
 from beamcli.pipeline.constraints import Constraints
 from beamcli.pipeline.differences import keeping_differences
+from beamcli.pipeline.grounding import by_alignment, by_contrast, is_doubtful
 from beamcli.pipeline.joining import joined
 from beamcli.pipeline.letters import Letters
 from beamcli.pipeline.model import TextModel
@@ -153,15 +154,19 @@ class Reader:
         return replace(whole, text=text, parts=tuple(chain.from_iterable(read)))
 
     def _faults(self, task: Task, source: Source, output: Hypothesis) -> Rounds[Faults]:
-        checks, aligner = self.setting.checks, self.setting.aligner
-        faults = checks.faults(task.sentence, source, output)
+        setting, codes = self.setting, list[str]()
+        faults = setting.checks.faults(task.sentence, source, output)
         is_explained = faults["loop"] or faults["copy"] or not output.text
-        if is_explained or not checks.is_worth_aligning(source, output, task.is_spare):
+        if is_explained or not (
+            setting.treatment.grounds and setting.checks.is_whole(source, output)
+        ):
             return faults
-        if aligner.is_reliable:
-            (sentence,) = yield from aligner.attention([(source, output.ids)], self.setting.options)
-            faults.update(set(faults_of(sentence)) - ({"omission"} if faults["short"] else set()))
-        return faults
+        may_invent = task.is_spare or is_doubtful(source, output)
+        if (may_invent or setting.checks.is_brief(source, output)) and setting.aligner.is_reliable:
+            codes = yield from by_alignment(setting.aligner, setting.options, source, output)
+        elif may_invent:
+            codes = yield from by_contrast(setting.encoder, source, output)
+        return faults + Faults(set(codes) - ({"omission"} if faults["short"] else set()))
 
     def _cast(self, task: Task) -> Cast:
         sentence, cast = task.sentence, Cast("", [], [], [])

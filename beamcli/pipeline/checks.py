@@ -26,7 +26,7 @@ _SHORT, _SHORT_OF_A_SENTENCE = 0.45, 0.95
 _LEAST_TOKENS, _LEAST_WORDS = 8, 4  # of a source that can be called short, and a copy
 _COPIED_SHARE = 0.8
 _SURE = -1.5  # a log-probability
-_FIRST_TOKENS, _IMPROBABLE, _AMPLE_RATIO = 3, -3.0, 1.15
+_AMPLE_RATIO = 1.15  # for a model that has no length ratio
 _LONGEST_PERIOD = 80
 _ECHO, _ECHOED_SHARE, _LEAST_ECHOES = 6, 0.4, 20  # of runs of so many tokens that came before
 _MARKS = QUOTES + ".,;:!?()"
@@ -78,14 +78,13 @@ class Checks:
             yield from ["short"] * self._is_short(read, source, output)
             yield from ("misplaced-term" for _ in late_terms(source, output.ids, self._targets))
 
-    def is_worth_aligning(self, source: Source, output: Hypothesis, is_retry: bool) -> bool:
-        """Most outputs are not, which keeps these two checks cheap."""
-        if not self._treatment.aligns or source.stored_output or self._has_stopped(output):
-            return False
-        # A stock phrase starts improbably, and then costs nothing.
-        is_doubtful = sum(output.token_logprobs[:_FIRST_TOKENS]) < _IMPROBABLE and not source.prefix
-        is_brief = _LEAST_TOKENS <= source.length > output.length / self._ample_ratio
-        return output.finished and (is_retry or is_doubtful or is_brief)
+    def is_brief(self, source: Source, output: Hypothesis) -> bool:
+        """Whether it may lack a clause."""
+        return _LEAST_TOKENS <= source.length > output.length / self._ample_ratio
+
+    def is_whole(self, source: Source, output: Hypothesis) -> bool:
+        """Whether the model has written it, to its own end."""
+        return output.finished and not (source.stored_output or self._has_stopped(output))
 
     def is_common(self, word: str) -> bool:
         """Whether it is one token in lower case, as few names are."""

@@ -97,8 +97,8 @@ class Treatment:
         return frozenset(codes)
 
     @cached_property
-    def aligns(self) -> bool:
-        """Whether the checks may ask for an alignment, which is one more pass of the model."""
+    def grounds(self) -> bool:
+        """Whether the checks may run the model once more, as grounding.py does."""
         options = self._options
         is_bare = (options.plain and not options.repair) or options.strategy == "sample"
         return self.translates_text and not is_bare

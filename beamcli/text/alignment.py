@@ -132,7 +132,7 @@ def _overlaps(tokens: Sequence[Span], words: Sequence[Span]) -> np.ndarray:
 
 
 def _touched(words: np.ndarray, tokens: Sequence[Span]) -> list[int]:
-    starts, ends = np.array(tokens).reshape(-1, 2).T
+    starts, ends = (np.array([span[side] for span in tokens]) for side in (0, 1))
     firsts, lasts = words[:, 1].searchsorted(starts, "right"), words[:, 0].searchsorted(ends)
     return sorted(set(chain(*map(range, firsts.tolist(), lasts.tolist()))))
 

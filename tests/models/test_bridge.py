@@ -112,6 +112,15 @@ def test_an_input_is_encoded_once(checkpoints, kind):
     assert rows == [1, 1, 1]
 
 
+@pytest.mark.parametrize("kind", ["pegasus", "led", "byt5"])
+def test_an_encoder_decoder_aligns_alike_in_any_batch(checkpoints, kind):
+    decoder, pairs = checkpoints(kind).decoder, [(line, line) for line in LINES[:3]]
+    options = beamcli.ScoreOptions(align=True)
+    together = [result.hypotheses[0].alignment for result in decoder.score(pairs, options)]
+    assert together == [next(decoder.score([p], options)).hypotheses[0].alignment for p in pairs]
+    assert any(together)
+
+
 def test_whisper_takes_a_language(checkpoints):
     whisper = checkpoints("whisper")
     for language in "en", "de":

@@ -13,6 +13,7 @@ from beamcli.engine.capture import Recorder
 from beamcli.store.check import check_model
 from beamcli.store.locate import open_archive
 from beamcli.store.torchscript import load_program
+from beamcli.text.sources import Source
 from tests.engine.test_graphs import with_graphs
 from tests.models.checkpoints import MAKERS, TEXTS, make_checkpoint
 
@@ -52,6 +53,33 @@ def test_source_ids(checkpoint):
     assert (
         source_ids(checkpoint.decoder, checkpoint.options) == checkpoint.tokenizer(LINES).input_ids
     )
+
+
+def test_each_head_attends_as_in_transformers(checkpoint):
+    backend, model = checkpoint.decoder.pipeline.scheduler.backend, checkpoint.model
+    sources = [Source(ids, len(ids)) for ids in source_ids(checkpoint.decoder, checkpoint.options)]
+    outputs = [checkpoint.decoder_inputs(line)[0] for line in reversed(LINES)]
+    in_torch = backend.tensors.read(checkpoint.opened.load_module(), sources, 0)
+    model.set_attn_implementation("eager")
+    name = "EncDecAttention.v" if "t5" in checkpoint.family else "encoder_attn.v_proj"
+    projections = [part for own, part in model.named_modules() if own.endswith(name)]
+    for encoding in backend.encode(sources)[0], in_torch:
+        for found, source, ids in zip(
+            encoding.attention(outputs, ()), sources, outputs, strict=True
+        ):
+            inputs = {"input_ids": [source.ids], "decoder_input_ids": [ids]}
+            with torch.no_grad():
+                seen = model(
+                    **{k: torch.tensor(v) for k, v in inputs.items()}, output_attentions=True
+                )
+                weights, states = (
+                    torch.cat(seen.cross_attentions, 1)[0],
+                    seen.encoder_last_hidden_state,
+                )
+                values = torch.cat([part(states[0]) for part in projections], 1)
+            weights *= values.unflatten(1, (len(weights), -1)).norm(dim=2).T[:, None]
+            found = torch.tensor(found[:, : len(ids), : len(source.ids)])
+            torch.testing.assert_close(found, weights / weights.sum(2, True), atol=1e-4, rtol=0)
 
 
 def test_a_checkpoint_without_tokenizer_json_gives_the_same_ids(checkpoint, tmp_path):
