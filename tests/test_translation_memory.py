@@ -241,7 +241,7 @@ FRENCH = '<tu><tuv xml:lang="fr"><seg>a</seg></tuv></tu>'
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("a.tsv", "a\tb\n\nno tab\n", "a.tsv, line 3: a row is"),
+        ("a.tsv", "a\tb\n\nno tab\n", "a.tsv, line 3: has no translation"),
         ("a.tmx", "<tmx>\n<body>\n</tmx>", "a.tmx, line 3: is not well-formed"),
         ("a.tmx", "<html/>", "is not TMX"),
         ("a.tmx", TMX.format("UTF-8", FRENCH), "de-de, en-us, fr"),

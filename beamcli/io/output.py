@@ -36,7 +36,7 @@ class Output:
         """-> the bytes that it became"""
         if self._is_stale and not text:
             return b""
-        self.drop_old_content()
+        self._drop_old_content()
         data = text.encode()
         if self._name.endswith(".gz"):  # a gzip file may be several, one after another
             data = gzip.compress(data, 6, mtime=0)
@@ -54,7 +54,12 @@ class Output:
             raise RunError(f"cannot write {self._name}: {error.strerror}") from error
         return data
 
-    def drop_old_content(self) -> None:
+    def finish(self) -> None:
+        self._drop_old_content()
+        if self._name.endswith(".gz") and os.fstat(self.stream.fileno()).st_size == 0:
+            self.write("")  # a file of no bytes is not gzip
+
+    def _drop_old_content(self) -> None:
         if self._is_stale:
             self.stream.truncate(0)
             self._is_stale = False
@@ -124,9 +129,7 @@ def open_output(path: Name | None, in_use: InUse, mode: str = "w") -> Iterator[O
             lock(stream.fileno(), name)
         sink = Output(stream, name, is_ours, replaces=is_ours and mode == "w")
         yield sink
-        sink.drop_old_content()
-        if name.endswith(".gz") and os.fstat(stream.fileno()).st_size == 0:
-            sink.write("")  # a file of no bytes is not gzip
+        sink.finish()
 
 
 @contextmanager
@@ -140,7 +143,8 @@ def open_whole(path: Name | None, in_use: InUse) -> Iterator[Output]:
         return
     with open_output(path, in_use, "a") if exists else nullcontext(), replacing(target) as partial:
         with FileIO(partial, "w") as stream:
-            yield Output(stream, str(path), is_ours=True)
+            yield (sink := Output(stream, str(path), is_ours=True))
+            sink.finish()
         if exists:
             shutil.copymode(target, partial)
 

@@ -82,7 +82,7 @@ def test_two_runs_do_not_share_an_output(run, command, other):
 
 
 def test_a_document_holds_its_output_while_it_is_translated(run, monkeypatch):
-    def read(job):
+    def read(*file):
         with claimed("out"):
             pytest.fail("the output was free")
 

@@ -52,7 +52,7 @@ def test_a_glossary_prefers_long_entries_and_their_own_case(tmp_path):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        (b"a\tb\nc d\n", "line 2: an entry is"),
+        (b"a\tb\nc d\n", "line 2: lacks a term"),
         ("é\ta\n".encode("latin-1"), "save the file as UTF-8"),
         (b"a\tb\rc\td", "carriage return"),
     ],
