@@ -1,5 +1,6 @@
 """--protect, held to checks that know nothing of how it works: counts, Python's % and XML."""
 
+import json
 import re
 from dataclasses import replace
 from xml.etree import ElementTree
@@ -153,3 +154,9 @@ def test_bad_usage(decode, flags, message):
     code, _, err = decode("a\n", *flags)
     assert code == 2, err
     assert message in err
+
+
+def test_a_piece_after_a_full_stop_is_no_part_of_that_sentence(decode):
+    record = json.loads(decode("I am tired. {x}\n", "-f", "jsonl", model="sample:en-de").out)
+    (found,) = record["hypotheses"]
+    assert (found["text"], found["parts"][0]["source"]) == ("Ich bin müde. {x}", "I am tired.")

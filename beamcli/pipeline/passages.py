@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from beamcli.pipeline.memory import Memory
 
 _SEPARATORS = re.compile("[\t\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
+_OPENING_ITEM = re.compile(rf"([.!?]\s+){ITEM.pattern}")  # which a splitter takes for no capital
 _NO_LIMITS = (None, None)
 
 
@@ -188,7 +189,7 @@ class Passage:
             if setting.treatment.splits or (
                 may_split and (not self._protects or setting.encoder.is_too_long(stretch))
             ):
-                sentences = setting.treatment.sentences(stretch)
+                sentences = setting.treatment.sentences(_OPENING_ITEM.sub(r"\1X", stretch))
                 spans = [(first + start, first + end) for start, end in sentences]
             for span in spans:
                 yield from self._pieces_of(*span) if self._protects else self._if_readable(*span)

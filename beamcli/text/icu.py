@@ -132,6 +132,16 @@ class Message:
         raise ValueError
 
 
+def is_unclosed(line: str) -> bool:
+    """Whether a plural or a select lacks its last brace."""
+    if not (head := HEAD.search(line)):
+        return False
+    try:
+        return not Message(line)
+    except ValueError:
+        return line.count("{", head.start()) > line.count("}", head.start())
+
+
 def _with_whole_words(before: str, choice: _Choice) -> _Text:
     """In file{n, plural, one {} other {s}}, only whole words can be translated."""
     stem = _STEM.search(before, max(len(before) - _LONGEST_STEM, 0))

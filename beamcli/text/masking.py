@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from beamcli.errors import InputError
-from beamcli.text.icu import HEAD, Message
+from beamcli.text.icu import HEAD, Message, is_unclosed
 from beamcli.text.losses import Losses
 
 MAX_PIECES = 10_000
@@ -171,6 +171,8 @@ def mask(
     message = None if keep_pairs or masked.pieces else _message_in(line)
     if message:
         line = _BRANCH.join(message.texts(masked.hidden))
+    elif is_unclosed(line):
+        patterns = [re.compile(f"{HEAD.pattern}[^`]*"), *patterns]
     for pattern in patterns:
         line = _without_matches(line, pattern, masked)
     tags: list[str] = []

@@ -45,3 +45,11 @@ def test_the_count_survives_a_number_that_is_spelt_out():
 def test_a_plain_line_keeps_its_tree(decode):
     line = "a {n, plural, one {b # c} other {d}} b\n"
     assert decode(line, "--protect").out == line
+
+
+def test_an_unclosed_plural_is_copied_or_refused(decode):
+    line = "{n, plural, one {a dog} other {dogs}"
+    assert decode(f"{line}\n", model="sample:en-de").out == f"{line}\n"
+    done = decode(f'{{\n"a": "{line}"}}', "--input-format", "json")
+    assert (done.code, done.out) == (2, "")
+    assert "line 2: has a plural" in done.err

@@ -45,6 +45,9 @@ class MessageUpdate:
             for value, old in self._origins()
             if old in self._old and (self._old[old].text != "" or not old.text)
         }
+        for key, value in self._news.items():  # which someone has translated ahead of this run
+            if key not in self._olds and (ahead := self._outputs.get(key)) and ahead.text:
+                self._kept |= {value: ahead} if value.text and ahead.text != value.text else {}
         pairs = zip(self._new.messages, self._new.passages, strict=True)
         self._fresh = {value: passage for value, passage in pairs if value not in self._kept}
         self.passages = list(self._fresh.values())

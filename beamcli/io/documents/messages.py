@@ -1,5 +1,6 @@
 """What message files in JSON and YAML share. Translations are spliced into the file's own text."""
 
+import logging
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,6 +11,9 @@ from beamcli.io.documents.document import Passage
 from beamcli.io.documents.message_values import Key, is_prose, message_keys
 from beamcli.io.documents.splicing import spliced
 from beamcli.io.documents.wrapping import rewrapped
+from beamcli.text.icu import is_unclosed
+
+log = logging.getLogger(__name__)
 
 _MOST_LEVELS = 100
 _HARD_BREAK = re.compile(r"(?<![\w,])\n|\n(?![a-z])")  # any other is inside a sentence
@@ -41,8 +45,19 @@ class Messages(ABC):
             if value.text and value.key in keys and is_prose(value.key, value.text.strip())
         ]
         self.passages = [Passage(value.line, unwrapped(value)) for value in self.messages]
+        for passage in self.passages:
+            if is_unclosed(passage.text):
+                raise InputError("has a plural or a select that lacks a closing }", passage.line)
 
     def filled(self, translations: Sequence[str | None]) -> str:
+        # Without placeholders, nothing tells Chrome's file from one of errors and their details.
+        keys, texts = {value.key[1:] for value in self.values}, {v.key for v in self.messages}
+        notes = [v for v in self.values if v.key[1:] == ("description",) and v.key not in texts]
+        if notes and ("message",) in keys and ("placeholders",) not in keys:
+            log.warning(
+                'line %d: each "description" beside a "message" is kept, as a note for translators',
+                notes[0].line,
+            )
         return self.spliced(self.edits(translations))
 
     def edits(self, translations: Sequence[str | None]) -> dict[Value, str]:

@@ -62,6 +62,11 @@ def test_only_the_changed_passage_changes(update, kind):
     assert done == (0, output.replace("B B", "d d d"), "")
 
 
+def test_a_new_key_that_is_translated_already_is_kept(update):
+    done = update("json", '{"x": "a"}\n', '{"x": "A", "y": "B"}\n', '{"x": "a", "y": "b"}\n')
+    assert done == (0, '{"x": "A", "y": "B"}\n', "")
+
+
 @settings(max_examples=25)
 @given(st.lists(st.integers(0, 7), unique=True), st.sampled_from(["{}\n\n", "- {}\n"]))
 def test_paragraphs_may_come_and_go_and_move(order, shape):
