@@ -196,7 +196,7 @@ class Decoder:
         self,
         line_windows: Iterable[Window],
         options: DecodeOptions | None = None,
-        progress: Callable[[int], None] = lambda lines: None,
+        progress: Callable[[float], None] = lambda lines: None,
         *,
         read_ahead: bool = False,
         first_id: int = 0,
@@ -222,7 +222,7 @@ class Decoder:
         self,
         request_windows: Iterable[Sequence[Request]],
         options: ScoreOptions | None = None,
-        progress: Callable[[int], None] = lambda lines: None,
+        progress: Callable[[float], None] = lambda lines: None,
     ) -> Generator[list[Result]]:
         """What the `score` command calls; `Request` is not part of the public API."""
         if not isinstance(options, ScoreOptions | None):

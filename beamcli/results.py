@@ -27,6 +27,7 @@ class Hypothesis:
     group: int = 0
     parts: tuple[Part, ...] = ()  # unless the model read the line as it stands and wrote this text
     alignment: tuple[tuple[int, int], ...] | None = None  # source word i, output word j
+    token_times: tuple[tuple[float, float], ...] = ()  # in a recording, from and to, in seconds
 
     @staticmethod
     def of_tokens(

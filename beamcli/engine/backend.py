@@ -19,7 +19,6 @@ from beamcli.kernels.library import Library, cpu_library
 from beamcli.models.compiled import CompiledModel
 from beamcli.models.compiled_language_model import CompiledLanguageModel
 from beamcli.models.compiled_transformer import CompiledTransformer
-from beamcli.models.config import LanguageConfig, TransformerConfig
 from beamcli.models.preview import Preview, would_pay
 from beamcli.models.stepping import Encoding, Stepper
 from beamcli.options import DEFAULT_DIVERSITY, DType
@@ -27,6 +26,7 @@ from beamcli.plugins import running_plugins
 from beamcli.search.compiled import CompiledSettings, compile_settings
 from beamcli.search.methods import formula_of
 from beamcli.store.archive import Archive
+from beamcli.store.metadata import SPEECH
 from beamcli.store.packed import packed_blocks
 from beamcli.text.sources import Source
 
@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from beamcli.engine.tensors import Tensors
 
 _FILES_AT_ONCE = 8  # each is run alone, so a larger window would only hold results back
+_PIECES_AT_ONCE = 4  # of sound, each with tens of megabytes of keys
 
 
 class Backend:
@@ -58,12 +59,15 @@ class Backend:
         is_bridged = any(archive.metadata.is_bridged for archive in archives)
         if is_bridged and (first.is_language_model or first.modality != "text"):
             self.budget = replace(self.budget, sources=1, tokens=1000)
+        elif first.modality == "audio":
+            self.budget = replace(self.budget, sources=_PIECES_AT_ONCE * (1 if on_cpu else 4))
         # A GPU's graphs share their memory, and some of transformers' models keep state.
         self.takes_turns = on_cpu and not is_bridged
         self.workers = self.cores if self.takes_turns else 1
-        if built_in and not on_cpu and len(archives) == 1:
+        is_tuned = built_in and len(archives) == 1 and first.modality == "text"
+        if is_tuned and not on_cpu:
             self.tensors.use_graphs(self.models[0], 8 * self.budget.tokens)
-        is_fastest = dtype == "fastest" and self.is_compiled and len(archives) == 1
+        is_fastest = dtype == "fastest" and self.is_compiled and is_tuned
         self.preview = self._load_preview() if is_fastest else None
         self._compiled: WeakKeyDictionary[Plan, CompiledSettings | None] = WeakKeyDictionary()
 
@@ -116,7 +120,7 @@ class Backend:
         """By each model."""
         pad_id = self.archives[0].metadata.padding_of_sources
         return [
-            model.read([source.ids for source in sources])
+            model.read([source.media.samples if source.media else source.ids for source in sources])
             if isinstance(model, CompiledModel)
             else self.tensors.read(model, sources, pad_id)
             for model in self.models
@@ -152,9 +156,12 @@ class Backend:
             return packed_model(module, archive.load_predictor(), library, dtype == "int8")
 
         blocks = packed_blocks(archive, dtype, library, pack)
-        if archive.metadata.is_language_model:
-            return CompiledLanguageModel(LanguageConfig(**archive.metadata.config), blocks, library)
-        return CompiledTransformer(TransformerConfig(**archive.metadata.config), blocks, library)
+        if archive.metadata.modality == "audio":
+            from beamcli.models.compiled_speech import CompiledSpeech  # it imports numpy
+
+            return CompiledSpeech(archive.metadata.shape, blocks, library)
+        kind = CompiledLanguageModel if archive.metadata.is_language_model else CompiledTransformer
+        return kind(archive.metadata.shape, blocks, library)
 
     def _load_preview(self) -> Preview | None:
         (archive,), config, library = self.archives, self.models[0].config, self.library
@@ -180,6 +187,9 @@ class Backend:
             model = self.models[index]
             return is_whole or isinstance(model, CompiledTransformer) or hasattr(model, method)
 
+        if self.archives[0].metadata.architecture == SPEECH:  # its source has no tokens
+            yield from ("embeddings", "teacher_force")
+            return
         # An ensemble takes its embeddings and encoder states from its first model.
         yield from (method for method in ("embeddings", "encoder_states") if has(0, method))
         for method in "attention", "teacher_force":

@@ -69,6 +69,7 @@ class Outcome(NamedTuple):
     expected_length: float | None
     end_steps: Sequence[int] = ()
     trace: Trace | None = None
+    language: str | None = None  # of a sound, if it had to be detected
     attention: Any = None  # numpy's [heads,target tokens + 1,source tokens], by decoder step
 
 

@@ -24,6 +24,7 @@ from beamcli.engine.backend import Backend
 from beamcli.engine.batch import Batch, Steps
 from beamcli.engine.batching import make_batches
 from beamcli.engine.interface import Plan, Priority
+from beamcli.engine.listening import Work, listened
 from beamcli.errors import RunError, is_out_of_memory, last_line
 from beamcli.models.compiled import CompiledStepper
 from beamcli.models.prompt_layout import common_length
@@ -32,7 +33,6 @@ from beamcli.search.compiled import CompiledSearch
 from beamcli.search.driver import Run
 from beamcli.text.sources import Source
 
-Work = Callable[[Batch], Steps[Sequence[Any]]]  # -> an answer or a RunError for each source
 _URGENT, _BULK = 0, 1  # the lanes
 _URGENT_TURNS = 4  # seconds for each second of the other lane
 _PIECES = 5  # of a worker's room, in which sentences are admitted that can join a running step
@@ -244,7 +244,10 @@ class Scheduler:
         for task, sources in zip(tasks, lists, strict=True):
             places = range(first, first := first + len(sources))
             own = [encoding.select(places) for encoding in encoded] if tasks[1:] else encoded
-            task.steps = task.work(Batch(self.backend, task.plan, sources, own, task.report))
+            if sources[0].media and sources[0].media.samples is not None:
+                task.steps = listened(self.backend, task.plan, sources, own, task.work)
+            else:
+                task.steps = task.work(Batch(self.backend, task.plan, sources, own, task.report))
 
     def _resume(self, task: _Task) -> None:
         assert task.steps

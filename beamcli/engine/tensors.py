@@ -21,9 +21,10 @@ from beamcli.models import contract
 from beamcli.models.bridge import Bridge
 from beamcli.models.language_model import LanguageModel
 from beamcli.models.prompts import PromptReader
+from beamcli.models.spectrogram import log_mel
 from beamcli.models.steppers import Ensemble, padded
 from beamcli.models.stepping import Encoding
-from beamcli.models.transformer import Transformer
+from beamcli.models.transformer import SpeechTransformer, Transformer
 from beamcli.store.archive import Archive
 from beamcli.store.torchscript import interpreted
 from beamcli.text.sources import Source
@@ -78,6 +79,13 @@ class Tensors:
             if module not in self._readers:
                 self._readers[module] = PromptReader(module, self._kernels)
             return self._readers[module].read(lists)
+        if isinstance(module, SpeechTransformer):
+            config: Any = module.config
+            sounds = [source.media.samples for source in sources if source.media]
+            features = torch.stack([torch.from_numpy(log_mel(sound, config)) for sound in sounds])
+            heard = torch.ones(len(sounds), config.frames, dtype=torch.bool, device=self.device)
+            encoded = contract.encode(module, features.to(self.device), heard)
+            return contract.EncodedSources(module, *encoded, self.device)
         ids, mask = padded(lists, pad_id, self.device)
         if isinstance(module, Bridge):
             return module.read(ids, mask, [source.media for source in sources])

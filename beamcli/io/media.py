@@ -1,4 +1,4 @@
-"""Audio, images and whole texts, each from a file that a line of the input names."""
+"""Images and whole texts, each from a file that a line of the input names."""
 
 import os
 from collections.abc import Iterator
@@ -10,8 +10,6 @@ from beamcli.io.inputs import InputFile
 from beamcli.text.tidying import MAX_LINE_CHARACTERS
 
 MAX_PIXELS = 64_000_000
-_MOST_SAMPLES = 100_000_000  # of all channels, within the window
-_UNKNOWN_LENGTH = 2**63 - 1  # as libsndfile gives it, for a FLAC that was written to a pipe
 
 
 @contextmanager
@@ -25,31 +23,6 @@ def _reading(path: str, kind: str) -> Iterator[None]:
         raise
     except Exception as error:  # each decoder of a format has exceptions of its own
         raise InputError(f"cannot read {path} as {kind}: {last_line(error)}") from error
-
-
-def read_audio(path: str, rate: int, window: float) -> tuple[Any, float]:
-    """-> at most `window` seconds of mono samples at this rate, and the file's own seconds"""
-    import numpy as np
-    import soundfile
-    import soxr
-
-    class Stream(soundfile.SoundFile):  # type: ignore[misc]
-        def seekable(self) -> bool:
-            return False  # or it seeks after each read, which fails in a file of unknown length
-
-    with _reading(path, "an audio file"), Stream(path) as file:
-        frames = min(file.frames, int(window * file.samplerate))
-        if frames * file.channels > _MOST_SAMPLES:
-            raise InputError(f"{path} is over the limit of {_MOST_SAMPLES:,} samples")
-        samples = file.read(frames, "float32", always_2d=True).mean(1)
-        total = file.frames
-        if total == _UNKNOWN_LENGTH:
-            total = len(samples) + sum(iter(lambda: len(file.read(1 << 16, "int16")), 0))
-        if not len(samples) or not np.isfinite(samples).all():
-            raise InputError(f"{path} has no samples, or some that are not numbers")
-        if file.samplerate != rate:
-            samples = soxr.resample(samples, file.samplerate, rate)
-        return samples, total / file.samplerate
 
 
 def read_image(path: str) -> Any:

@@ -24,6 +24,7 @@ Transformer = _struct(
     (c_float, "epsilon attention_scale embedding_scale output_scale"),
     (Stack, "encoder decoder"),
     (POINTER(POINTER(Layer)), "source_projections"),
+    (c_int64, "has_long_sources"),
 )
 Keys = _struct((c_void_p, "store"), (c_int64, "capacity length position"), (c_void_p, "slots"))
 Sentence = _struct(
@@ -99,7 +100,7 @@ LONG_CALLS: dict[str, list[Any]] = {
     "linear": [None, POINTER(Layer), _N, *[_ADDRESS] * 3],
     "log_softmax": [None, _N, _N, _ADDRESS],
     "activate": [None, _N, _N, _N, c_bool, _ADDRESS, _ADDRESS],
-    "encode": [_N, _MODEL, _N, *[_ADDRESS] * 5],
+    "encode": [_N, _MODEL, _N, *[_ADDRESS] * 5, _N],
     "decode": [_N, _MODEL, _ADDRESS, _N, *[_ADDRESS] * 7, _N],
     "read_outputs": [_N, _MODEL, _ADDRESS, _N, *[_ADDRESS] * 4],
     "read_attention": [_N, _MODEL, _ADDRESS, _N, *[_ADDRESS] * 4, _N, _N],

@@ -16,7 +16,7 @@ import torch
 from torch import Tensor, nn
 
 from beamcli.errors import ModelError
-from beamcli.io.media import read_audio, read_image
+from beamcli.io.media import read_image
 from beamcli.models.attention import chosen
 from beamcli.models.language_model import best_end_first
 from beamcli.models.steppers import TensorStepper, padded
@@ -114,8 +114,7 @@ class Bridge(nn.Module):
     def _prepared(self, media: Media) -> dict[str, Any]:
         processor = self._processor()
         if rate := self.config.get("sampling_rate"):
-            samples, _ = read_audio(media.path, rate, self.config["seconds"])
-            inputs = processor(samples, sampling_rate=rate, return_tensors="pt")
+            inputs = processor(media.samples, sampling_rate=rate, return_tensors="pt")
         elif self.config["decoder_only"]:
             text = as_question(processor, media.prompt, media.system)
             start = processor.tokenizer.bos_token
@@ -189,7 +188,6 @@ class _BridgeStepper(TensorStepper):
         self._encoding = encoding
         self._cache = copy.deepcopy(encoding.cache)  # one encoding can serve several searches
         self._inputs: dict[str, Any] = {}
-        self._language: Tensor | None = None
         self._history: Tensor | None = None  # [N,T]: the cache's tokens, if it will be spoilt
         prompt, short = encoding.prompt, encoding.bridge.short_length or 0
         if prompt is not None and encoding.is_text and prompt.size(1) <= short + 1 and short:
@@ -211,15 +209,8 @@ class _BridgeStepper(TensorStepper):
         else:
             if is_other:
                 self._follow_sources(encoding.rows[rows.owners], previous)
-            if position == 1 and self._language is not None:
-                tokens = tokens.where(
-                    tokens != config["undecided_id"], self._language[previous, None]
-                )
             inputs = self._inputs | {"decoder_input_ids": tokens}
         logits, self._cache = encoding.bridge.run(self._cache, **inputs)
-        if position == 0 and "language_ids" in config:  # Whisper's first guess is the language
-            languages = tokens.new_tensor(config["language_ids"])
-            self._language = languages[logits[:, languages].argmax(1)]
         best_end_first(logits, tokens.new_tensor(config["end_ids"]))
         return logits
 

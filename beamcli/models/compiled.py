@@ -78,16 +78,15 @@ class CompiledModel(ABC):
 @dataclass(frozen=True)
 class CompiledSources:
     model: CompiledModel
-    keys: Array  # which the sentences point to
+    keys: Sequence[Array]  # which each sentence points to
     sentences: list[Any]  # each a `Sentence` that has no cache yet
     states: Sequence[Array] = ()  # an encoder's, [tokens,D] for each sentence
     output: Output | None = None  # in place of the model's output layer
 
     def select(self, places: Sequence[int]) -> "CompiledSources":
-        sentences, states = (
-            [each[at] for at in places if each] for each in (self.sentences, self.states)
-        )
-        return replace(self, sentences=sentences, states=states)
+        lists = self.keys, self.sentences, self.states
+        keys, sentences, states = ([each[at] for at in places if each] for each in lists)
+        return replace(self, keys=keys, sentences=sentences, states=states)
 
     def stepper(self, normalise: bool) -> "CompiledStepper":
         sentences = list(map(structs.Sentence.from_buffer_copy, self.sentences))
@@ -121,18 +120,20 @@ class CompiledSources:
         model, config, lengths = self.model, self.model.config, list(map(len, sequences))
         wanted = heads or range(config.decoder_layers * config.heads)
         layers, in_layer = np.divmod(wanted, config.heads)
-        depth, count, longest = int(max(layers)) + 1, sum(lengths), max(map(len, self.states))
+        depth, count = int(max(layers)) + 1, sum(lengths)
+        longest = max(sentence.source.length for sentence in self.sentences)
         weights = model.states.floats(depth, count, config.heads, longest)
         sentences = Array.of_integers(map(addressof, self.sentences))
         given = count, Array.of_integers(chain(*sequences)), Array.of_integers(lengths)
         outputs = model.memory(count), weights, longest, depth
         model.run(model.library.read_attention, sentences, *given, *outputs)
-        shown, keys = (np.reshape(a.values(), a.shape) for a in (weights, self.keys))
+        shown = np.reshape(weights.values(), weights.shape)
         parts = np.split(shown[layers, :, in_layer], np.cumsum(lengths)[:-1], 1)
         found = []
-        for part, sentence in zip(parts, self.sentences, strict=True):
-            first = (sentence.source.store - self.keys.data_ptr()) // (4 * config.head_width)
-            values = keys[layers, 1, in_layer, first : first + sentence.source.length]
+        for part, sentence, keys in zip(parts, self.sentences, self.keys, strict=True):
+            first = (sentence.source.store - keys.data_ptr()) // (4 * config.head_width)
+            slots = slice(first, first + sentence.source.length)
+            values = np.reshape(keys.values(), keys.shape)[layers, 1, in_layer, slots]
             # By the norm of each value, as in attention.py
             part = part[:, :, : values.shape[1]] * np.linalg.norm(values, axis=2)[:, None]
             found.append(part / (part.sum(2, keepdims=True) + 1e-30))

@@ -52,7 +52,7 @@ class CompiledLanguageModel(CompiledModel, PromptCaches):
             structs.Sentence((cache.data_ptr(), cache.shape[1], length), shared, first, ids[-1])
             for (shared, first, length), ids in zip(spans, sources, strict=True)
         ]
-        return CompiledSources(self, cache, sentences)
+        return CompiledSources(self, [cache] * len(sentences), sentences)
 
     def decode(self, sentences: Array, rows: Rows, states: Array, weights: Array | None) -> None:
         count = len(states)

@@ -39,13 +39,15 @@ class CompiledTransformer(CompiledModel):
         states = Array("f", count, config.width)
         keys = Array("f", config.decoder_layers, 2, config.heads, count, config.head_width)
         given = count, tokens, Array.of_integers(lengths)
-        self.run(self.library.encode, *given, self.memory(count), states, keys)
+        self.run(self.library.encode, *given, self.memory(count), states, keys, count)
         spans = list(zip(accumulate(lengths, initial=0), lengths, strict=False))
         sentences = [
             structs.Sentence((keys.data_ptr() + 4 * first * config.head_width, count, length))
             for first, length in spans
         ]
-        return CompiledSources(self, keys, sentences, [states.rows(*span) for span in spans])
+        return CompiledSources(
+            self, [keys] * len(spans), sentences, [states.rows(*span) for span in spans]
+        )
 
     def decode(self, sentences: Array, rows: Rows, states: Array, weights: Array | None) -> None:
         outputs = states, weights, weights.shape[2] if weights else 0

@@ -38,6 +38,18 @@ class TransformerConfig:
 
 
 @dataclass(frozen=True, kw_only=True)
+class SpeechConfig(TransformerConfig):
+    """Whisper's. Its encoder reads a spectrogram through two convolutions."""
+
+    mel_bins: int
+    frames: int  # the encoder's positions
+    seconds: float  # of sound that fill those
+    sampling_rate: int
+    timing_heads: Sequence[int]  # which follow the sound, counted through the decoder's layers
+    prompt_end: str = "a"  # an output's first word has a space before it
+
+
+@dataclass(frozen=True, kw_only=True)
 class LanguageConfig:
     """Stored in archives: a new field needs a default that keeps their behaviour."""
 

@@ -26,7 +26,12 @@ def packed_layers(module: nn.Module, library: Library, int8: bool, prefix: str =
             follows_relu = isinstance(
                 getattr(owner, "activation", None), nn.ReLU
             ) and name.endswith("forward.output")
-            arguments = part.weight, part.bias, int8, name == "output"
+            arguments = (
+                part.weight,
+                part.bias,
+                int8 and "convolutions" not in name,
+                name == "output",
+            )
             yield name, library.packed(*arguments, has_sparse_inputs=follows_relu)
         elif isinstance(part, RelativeBias):
             yield name, as_block(part.weight[part.buckets].T.float())

@@ -4,11 +4,14 @@ Shapes: B sentences, K beams, N live beams, S source tokens, T target tokens, D 
 V vocabulary.
 """
 
+from dataclasses import replace
+
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from beamcli.models.beam_cache import append_slots, make_room
-from beamcli.models.config import TransformerConfig
+from beamcli.models.config import SpeechConfig, TransformerConfig
 from beamcli.models.layers import (
     DecoderLayer,
     DenseKeys,
@@ -76,14 +79,17 @@ class Transformer(nn.Module):
         used: Tensor | None = mask if source.is_cpu else None
         hidden = torch.embedding(self.source_embedding, _in_use(source, used))
         hidden = self.encoder_positions(hidden, _in_use(places_of(source), used))
-        visible, bias = mask[:, None, None, :], self.source_bias(source, mask)
+        return self.encode_vectors(hidden, self.source_bias(source, mask), mask, used)
+
+    def encode_vectors(
+        self, hidden: Tensor, bias: Tensor, mask: Tensor, used: Tensor | None
+    ) -> tuple[list[Tensor], list[Tensor]]:
         for layer in self.encoder:
             hidden = layer(hidden, DenseKeys(bias, used, None))
         hidden = self.encoder_norm(hidden)
 
-        memory = [spread(hidden, used), _hide(hidden.new_zeros([1]), visible)]
-        batch = len(source)
-        state = [mask.new_zeros([batch, 1, 0]), source.new_zeros([batch, 0]), memory[0][:, :0]]
+        memory = [spread(hidden, used), _hide(hidden.new_zeros([1]), mask[:, None, None, :])]
+        state = [mask.new_zeros([len(mask), 1, 0]), mask[:, :0].long(), memory[0][:, :0]]
         for decoder_layer in self.decoder:
             keys_values = decoder_layer.read_source(hidden, used)  # type: ignore[operator]
             memory.append(keys_values)
@@ -185,10 +191,30 @@ class Transformer(nn.Module):
         return self.output(self.decoder_norm(hidden) * self.output_scale)
 
 
+class SpeechTransformer(Transformer):
+    """Its `encode` takes spectrograms [B,2S,bins]. Each convolution is a product on windows."""
+
+    def __init__(self, config: SpeechConfig) -> None:
+        super().__init__(config)
+        self.encoder_positions = Positions(replace(config, positions=config.frames))
+        depths = config.mel_bins, config.width
+        self.convolutions = nn.ModuleList(nn.Linear(3 * depth, config.width) for depth in depths)
+
+    def encode(self, source: Tensor, mask: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+        hidden = source.to(self.embedding.dtype)
+        for stride, convolution in enumerate(self.convolutions, 1):
+            windows = F.pad(hidden, [0, 0, 1, 1]).unfold(1, 3, stride)  # [B,S,depth,3]
+            hidden = F.gelu(convolution(windows.mT.flatten(2)))
+        hidden = self.encoder_positions(hidden, places_of(mask))
+        return self.encode_vectors(hidden, hidden.new_zeros(1, 1, 1, mask.size(1)), mask, None)
+
+
 def build_transformer(config: TransformerConfig, weights: dict[str, Tensor]) -> Transformer:
     """A model for decoding that holds the given tensors themselves, not copies."""
     with torch.device("meta"):
-        model = Transformer(config)
+        model = (
+            SpeechTransformer(config) if isinstance(config, SpeechConfig) else Transformer(config)
+        )
     embedding, weights = weights["embedding"], dict(weights)
     if config.tied_output:
         weights["output.weight"] = embedding

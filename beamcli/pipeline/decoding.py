@@ -144,6 +144,10 @@ class Decoding(FrontEnd):
 
     def _search(self, line: Line, setting: Setting, given: DecodeInput) -> Search:
         treatment, encoder = setting.treatment, setting.encoder
+        if self._model.metadata.modality == "audio" and given.source.strip():
+            from beamcli.pipeline.recordings import Recording  # it imports numpy
+
+            return lambda memory: Recording(setting, given, line).decode()
         is_long = self._options.split_long and encoder.is_too_long(given.source)
         if treatment.splits or treatment.protects or is_long:
             if encoder.check(given.source, line.number):

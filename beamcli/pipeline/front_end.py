@@ -25,6 +25,7 @@ class Line:
     sources: list[Source] = field(default_factory=list)  # none if blank, several if split
     searched: list[Source] = field(default_factory=list)  # those that were answered last
     error: BeamcliError | None = None
+    heard: float | None = None  # the share of a recording that is done
     rounds: Any = None  # the `Rounds` that ask for those sources, and return the result
 
 

@@ -1,16 +1,18 @@
 """From a line that names an audio file or an image to a source.
 
-The file is read here to check it, and again by the engine. So a window of lines holds no pixels.
+An image is read here to check it, and again by the engine. So a window of lines holds no pixels.
 """
 
 import math
 import os
 import re
 from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
 
 from beamcli.declaration import flag_name, given_options
 from beamcli.errors import InputError, UsageError
-from beamcli.io.media import read_audio, read_image
+from beamcli.io.media import read_image
 from beamcli.options import DecodeOptions
 from beamcli.store.metadata import Metadata
 from beamcli.text.sources import Media, Source, SourceEncoder
@@ -63,16 +65,22 @@ class MediaEncoder(SourceEncoder):
             return self._for_text().encode(line, number, even_if_blank)
         if self._unused:
             raise InputError(f"{flag_name(min(self._unused))} is for text, but {path} is an image")
-        length, is_cut, config = 1, False, self._metadata.config
-        if self._metadata.modality == "audio":
-            _, seconds = read_audio(path, config["sampling_rate"], window := config["seconds"])
-            if (is_cut := seconds > window + 0.1) and not self._truncate:  # MP3 adds some padding
-                raise InputError(
-                    f"{path} lasts {seconds:.1f} seconds, but the model hears {window}; split the "
-                    "file, or cut it with --truncate"
-                )
-            length = math.ceil(min(seconds, window) * TOKENS_PER_SECOND) + 1
-        else:
+        if self._metadata.modality != "audio":
             read_image(path)
-        media = Media(os.path.abspath(path), self._prompt, self._system)
-        return Source(self._ids, length, is_cut, path, media=media)
+            media = Media(os.path.abspath(path), self._prompt, self._system)
+            return Source(self._ids, 1, text=path, media=media)
+        from beamcli.io.voice import whole  # numpy is too slow an import for `--help`
+
+        config = self._metadata.config
+        piece, is_longer = whole(path, config["sampling_rate"], config["seconds"])
+        if is_longer and not self._truncate:
+            raise InputError(
+                f"{path} lasts over {config['seconds']:g} seconds, which only `decode` can hear; "
+                "split the file, or cut it with --truncate"
+            )
+        return replace(self.of_sound(path, piece.samples), truncated=is_longer)
+
+    def of_sound(self, path: str, samples: Any) -> Source:
+        seconds = len(samples) / self._metadata.config["sampling_rate"]
+        media = Media(path, self._prompt, self._system, samples)
+        return Source(self._ids, math.ceil(seconds * TOKENS_PER_SECOND) + 1, text=path, media=media)

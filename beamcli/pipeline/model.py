@@ -146,11 +146,26 @@ class TextModel:
     def frame(self, options: DecodeOptions) -> Frame:
         slots = {entry for template in self.metadata.frame_templates for entry in template}
         given = {name: getattr(options, name) for name in _LANGUAGE_FLAGS}
+        if self.metadata.modality == "audio" and self.metadata.languages and options.target_lang:
+            return self._whispers_frame(options)
         for name in _LANGUAGE_FLAGS:
             if given[name] is not None and not slots & {name, f"{name}?"}:
                 self._check_language(options, name)
                 given[name] = None
         return make_frame(self.metadata, **given)
+
+    def _whispers_frame(self, options: DecodeOptions) -> Frame:
+        """Its task is to translate, unless the two languages are the same."""
+        source, target = map(short_code, self.language_codes(options))
+        if target != "en" and (not target or source != target):
+            raise UsageError(
+                f"this model translates only into English, not {options.target_lang}; to name the "
+                "language that is spoken, give --source-lang"
+            )
+        frame = make_frame(self.metadata, options.source_lang, None)
+        task = "<|transcribe|>" if source == target else "<|translate|>"
+        frame.before_target[2] = self.tokenizer.pieces().index(task)
+        return frame
 
     def _check_language(self, options: DecodeOptions, name: str) -> None:
         """A model with no token for it takes the flag if that says what it does anyway."""

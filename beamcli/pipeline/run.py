@@ -61,7 +61,7 @@ class Pipeline:
         self,
         front_end: FrontEnd,
         windows: Iterable[Sequence[Any]],
-        progress: Callable[[int], None] = lambda lines: None,
+        progress: Callable[[float], None] = lambda lines: None,
         read_ahead: bool = False,
         first_id: int = 0,
         abandoned: Event | None = None,  # another thread may set it, to end the work
@@ -74,7 +74,14 @@ class Pipeline:
             for lines, promised in _one_ahead(started) if read_ahead else started:
                 _finish(front_end, lines, promised, progress)
                 priority = _priority(lines, Priority.OVERDUE)
-                while waiting := [line for line in lines if line.sources]:
+                recordings, told = [line for line in lines if line.heard is not None], 0.0
+                while True:
+                    done = sum((line.heard or 0) if line.sources else 1 for line in recordings)
+                    if done > told:
+                        progress(done - told)
+                    if not (waiting := [line for line in lines if line.sources]):
+                        break
+                    told = done
                     promised = self._submit(front_end, waiting, abandoned, priority)
                     _finish(front_end, waiting, promised, lambda lines: None)
                 results = [line.result for line in lines]
@@ -124,18 +131,18 @@ class Pipeline:
 
 
 def _priority(lines: list[Line], otherwise: Priority) -> Priority:
-    return (
-        Priority.URGENT if sum(len(line.result.source) for line in lines) <= _SHORT else otherwise
-    )
+    is_short = sum(len(line.result.source) for line in lines) <= _SHORT
+    return Priority.URGENT if is_short and not any(line.heard for line in lines) else otherwise
 
 
 def _finish(
-    front_end: FrontEnd, lines: list[Line], promised: Answers, progress: Callable[[int], None]
+    front_end: FrontEnd, lines: list[Line], promised: Answers, progress: Callable[[float], None]
 ) -> None:
     """Wait for the lines' sources, make their texts, and then each line's result."""
     sources = [source for line in lines for source in line.sources]
     # A line counts as done with its last source.
-    last_of_lines = {end - 1 for end in accumulate(len(line.sources) for line in lines) if end}
+    ends = zip(accumulate(len(line.sources) for line in lines), lines, strict=True)
+    last_of_lines = {end - 1 for end, line in ends if line.sources and line.heard is None}
     found: dict[int, Outcome | RunError] = {}
     for futures in promised:
         # In the order in which they are searched, so that texts are made meanwhile
@@ -149,7 +156,7 @@ def _finish(
             found |= zip(good, ranked, strict=True)
             progress(len(last_of_lines.intersection(places)))
     answers = (found[place] for place in range(len(sources)))
-    progress(len(lines) - len(last_of_lines))
+    progress(sum(line.heard is None for line in lines) - len(last_of_lines))
     for line in lines:
         outcomes = [
             Outcome((), None) if source.is_spare and isinstance(answer, RunError) else answer

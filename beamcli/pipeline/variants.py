@@ -56,6 +56,9 @@ class Variants:
             options = DecodeOptions(**{name: getattr(options, name) for name in _OF_ANY_STRATEGY})
             search = replace(search, groups=1, spelling=self._model.spelling)
         rules += [Matches()] * has_matches + [Guards()] * has_guards
+        if variant.language:
+            first, _, *rest = search.lead_ids
+            search = replace(search, lead_ids=(first, metadata.languages[variant.language], *rest))
         forbidden = set(search.forbidden_ids)
         forbidden |= self._model.markup_ids if variant.avoids_markup else set()
         if variant.avoids_unknown and metadata.unknown_id not in (None, metadata.end_id):

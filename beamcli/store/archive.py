@@ -18,7 +18,6 @@ from safetensors import SafetensorError
 
 from beamcli.errors import ModelError, last_line
 from beamcli.io.files import check_writable, replacing
-from beamcli.models.config import LanguageConfig, TransformerConfig
 from beamcli.store import library
 from beamcli.store.foreign import foreign_format
 from beamcli.store.metadata import (
@@ -142,9 +141,8 @@ class Archive:
         from beamcli.models.transformer import build_transformer
 
         with self._blaming("its weights and config disagree"):
-            if self.metadata.is_language_model:
-                return build_language_model(LanguageConfig(**self.metadata.config), weights)
-            return build_transformer(TransformerConfig(**self.metadata.config), weights)
+            build = build_language_model if self.metadata.is_language_model else build_transformer
+            return build(self.metadata.shape, weights)
 
     @contextmanager
     def _blaming(self, problem: str) -> Iterator[None]:

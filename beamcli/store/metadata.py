@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from beamcli.errors import ModelError, UsageError
 from beamcli.io.versioned import reading_versioned
+from beamcli.models.config import LanguageConfig, SpeechConfig, TransformerConfig
 from beamcli.text.tokenizers import TOKENIZERS
 
 FORMAT_VERSION = 1
@@ -15,6 +16,7 @@ EXPORTED_FILE = "program.pt2"
 CONVERSION = 2  # raise it when a converter is mended, so that caches are converted again
 BUILT_IN = "transformer"  # the `architecture` of models/transformer.py
 LANGUAGE_MODEL = "language-model"  # and that of models/language_model.py
+SPEECH = "speech"  # and its `SpeechTransformer`
 BRIDGED = "transformers"  # the library runs it, from its checkpoint; see models/bridge.py
 MEMORY = "translation-memory"  # its entry in `tuned`, beside those of the methods
 METADATA_FILE = "beamcli.json"
@@ -123,7 +125,13 @@ class Metadata:
 
     @property
     def is_built_in(self) -> bool:
-        return self.architecture in (BUILT_IN, LANGUAGE_MODEL)
+        return self.architecture in (BUILT_IN, SPEECH, LANGUAGE_MODEL)
+
+    @property
+    def shape(self) -> Any:
+        """The config of a built-in architecture."""
+        kinds = {BUILT_IN: TransformerConfig, SPEECH: SpeechConfig, LANGUAGE_MODEL: LanguageConfig}
+        return kinds[str(self.architecture)](**self.config)
 
     @property
     def silent_ids(self) -> list[int]:
@@ -162,7 +170,7 @@ def _are_numbers(options: object) -> bool:
 
 
 def check_format(path: Path, metadata: Metadata) -> None:
-    if metadata.is_language_model or metadata.is_bridged:
+    if metadata.architecture not in (None, BUILT_IN):
         if path.suffix != SAFETENSORS_SUFFIX:
             raise UsageError(f"cannot write {path}: this model's archive must end in .safetensors")
     elif path.suffix == SAFETENSORS_SUFFIX and metadata.architecture != BUILT_IN:

@@ -14,7 +14,7 @@ from beamcli.io.files import replacing
 from beamcli.models.contract import OPTIONAL_METHODS, REQUIRED_METHODS
 from beamcli.models.language_model import LanguageModel
 from beamcli.models.predictor import LengthPredictor
-from beamcli.models.transformer import Transformer
+from beamcli.models.transformer import SpeechTransformer, Transformer
 from beamcli.store.checksum import checksum
 from beamcli.store.metadata import (
     BUILT_IN,
@@ -22,6 +22,7 @@ from beamcli.store.metadata import (
     METADATA_FILE,
     PREDICTOR_FILE,
     SAFETENSORS_SUFFIX,
+    SPEECH,
     Metadata,
     check_format,
 )
@@ -84,7 +85,8 @@ def with_module_facts(metadata: Metadata, module: nn.Module) -> Metadata:
     if metadata.is_bridged:
         return metadata
     if isinstance(module, Transformer):
-        metadata = replace(metadata, architecture=BUILT_IN, config=asdict(module.config))
+        kind = SPEECH if isinstance(module, SpeechTransformer) else BUILT_IN
+        metadata = replace(metadata, architecture=kind, config=asdict(module.config))
     elif isinstance(module, LanguageModel):
         metadata = replace(metadata, architecture=LANGUAGE_MODEL, config=asdict(module.config))
     weights = list(module.parameters())

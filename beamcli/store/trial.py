@@ -19,6 +19,7 @@ from beamcli.models.bridge import Bridge
 from beamcli.models.language_model import LanguageModel
 from beamcli.models.prompts import PromptReader
 from beamcli.models.stepping import Rows
+from beamcli.models.transformer import SpeechTransformer
 from beamcli.store.archive import Archive
 from beamcli.store.metadata import Metadata
 from beamcli.store.torchscript import interpreted
@@ -206,6 +207,10 @@ def run_checks(archive: Archive) -> Iterator[tuple[str, str | None]]:
         (logprob,) = PromptReader(model, Kernels()).read(tokens).teacher_force(tokens)
         is_sound = math.isfinite(logprob)
         yield "steps", None if is_sound else "its logits hold NaN; check its weights"
+        return
+    if isinstance(model, SpeechTransformer):
+        is_sound = all(weight.isfinite().all() for weight in model.parameters())
+        yield "weights", None if is_sound else "some of its weights are NaN or infinite"
         return
     trial = _Trial(model, archive.metadata, archive.tokenizer)
     basics = [trial.steps, trial.repeatable]  # the others would only repeat their failure

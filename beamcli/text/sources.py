@@ -3,7 +3,7 @@
 import unicodedata
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from beamcli.errors import InputError, UsageError
 from beamcli.results import Match
@@ -15,6 +15,7 @@ class Media(NamedTuple):
     path: str  # of an audio file or an image
     prompt: str
     system: str | None
+    samples: Any = None  # numpy's, of one piece of a recording
 
 
 class Variant(NamedTuple):
@@ -26,6 +27,7 @@ class Variant(NamedTuple):
     follows_a_space: bool = False  # its prefix ends in one, so the next token must begin with it
     no_repeat_ngram: int | None = None
     prune: float | None = None
+    language: str | None = None  # of a recording, once it is known
     limits: tuple[int | None, int | None] | None = None  # in place of the least and most tokens
 
 

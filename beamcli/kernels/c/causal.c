@@ -97,6 +97,9 @@ INLINE void attend_tile(const Causal *task, const Tile *tile, int64_t group, int
             weights[seen] = sum_of(dot);
         }
         shares[query] = 1 / exponentiate(task, weights + firsts[query], total - firsts[query]);
+        int64_t head = (tile->results[query] - task->output) / width;  // counted through the rows
+        for (int64_t seen = 0; task->weights && seen < span.shared; seen++)
+            task->weights[head * task->weight_stride + seen] = weights[seen] * shares[query];
         // The keys that only other queries of the tile see
         for (int64_t seen = first; seen < firsts[query]; seen++) weights[seen] = 0;
         for (int64_t seen = total; seen < read; seen++) weights[seen] = 0;

@@ -1,4 +1,4 @@
-// What causal.c offers language_model.c.
+// What causal.c offers language_model.c, and transformer.c for its long sources.
 #pragma once
 #include <stdbool.h>
 
@@ -19,6 +19,8 @@ typedef struct {
     float scale, cap, *output;
     int64_t longest;  // of the rows' keys, and room for a block that reaches past them
     bool failed;
+    float *weights;  // [rows,heads,weight_stride] on the shared keys, if they are wanted
+    int64_t weight_stride;
 } Causal;
 
 EXPORT void attend_causal(Causal *task);

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "caches.h"
+#include "causal.h"
 #include "product.h"
 
 typedef struct { Scaling norm; const Layer *projection, *output; } Sublayer;
@@ -22,6 +23,8 @@ typedef struct {
     float epsilon, attention_scale, embedding_scale, output_scale;
     Stack encoder, decoder;
     const Layer *const *source_projections;  // [L]
+    // As sound is. They are encoded one at a time, and their keys lie in blocks, for causal.c.
+    int64_t has_long_sources;
 } Transformer;
 
 // Rows on their way through a stack, and their scratch
@@ -32,6 +35,7 @@ typedef struct {
     float *hidden, *normed, *parts, *mixed, *keys, *scratch;
     float *weights;  // on the source, [layers from `first_shown`,N,H,weight_stride], if they are wanted
     int64_t weight_stride, first_shown;
+    bool has_failed;
 } Pass;
 
 INLINE int64_t attended(const Transformer *model) { return model->heads * model->head_width; }
@@ -101,49 +105,73 @@ static void feed_forward(const Pass *pass, const Sublayer *sublayer) {
 }
 
 // The last two of each row's `count` parts go to the row's own slot.
-static void keep_keys(const Pass *pass, int64_t count, int64_t layer) {
+static void keep_keys(const Pass *pass, int64_t count, int64_t layer, bool in_blocks) {
     int64_t heads = pass->model->heads, width = pass->model->head_width;
     for (int64_t row = 0; row < pass->rows; row++) {
         Keys keys = pass->own[row];
         int64_t slot = keys.slots ? keys.slots[keys.position] : keys.position;
         const float *from = pass->parts + (row * count + count - 2) * heads * width;
-        for (int64_t head = 0; head < 2 * heads; head++)
-            memcpy(keys.store + ((2 * layer * heads + head) * keys.capacity + slot) * width,
-                   from + head * width, width * sizeof(float));
+        for (int64_t head = 0; head < 2 * heads; head++, from += width) {
+            float *to = keys.store + (2 * layer * heads + head) * keys.capacity * width;
+            if (!in_blocks || head >= heads) memcpy(to + slot * width, from, width * sizeof(float));
+            else for (int64_t at = 0; at < width; at++) to[(slot / BLOCK * width + at) * BLOCK + slot % BLOCK] = from[at];
+        }
+    }
+}
+
+// Each run of rows that attend to one source reads its keys once for several of them.
+static void attend_in_blocks(Pass *pass, const Attention *task) {
+    for (int64_t first = 0, end = 0; first < task->rows; first = end) {
+        Keys keys = task->keys[first];
+        while (end < task->rows && task->keys[end].store == keys.store) end++;
+        Span spans[end - first];
+        for (int64_t row = 0; row < end - first; row++) spans[row] = (Span){keys.length};
+        Causal run = {
+            end - first, task->heads, task->heads, task->width, keys.capacity,
+            .query = task->query + first * task->query_stride, .query_stride = task->query_stride,
+            .prompts = keys.store + 2 * task->layer * task->heads * keys.capacity * task->width,
+            .spans = spans, .scale = task->scale, .output = task->output + first * task->heads * task->width,
+            .weights = task->weights ? task->weights + first * task->heads * task->weight_stride : NULL,
+            .weight_stride = task->weight_stride};
+        attend_causal(&run);
+        pass->has_failed |= run.failed;
     }
 }
 
 // The queries are the first of each row's `count` parts.
-static void attend_and_merge(const Pass *pass, const Sublayer *sublayer, int64_t count, Attention task) {
+static void attend_and_merge(Pass *pass, const Sublayer *sublayer, int64_t count, bool in_blocks, Attention task) {
     const Transformer *model = pass->model;
     task.rows = pass->rows, task.heads = model->heads, task.width = model->head_width;
     task.query = pass->parts, task.query_stride = count * attended(model), task.reach = model->reach;
     task.scale = model->attention_scale, task.output = pass->mixed;
-    attend(&task);
+    in_blocks ? attend_in_blocks(pass, &task) : attend(&task);
     merge(pass, sublayer);
 }
 
-static void attend_to_own(const Pass *pass, const Stack *stack, const Sublayer *sublayer, int64_t layer) {
+static void attend_to_own(Pass *pass, const Stack *stack, const Sublayer *sublayer, int64_t layer) {
+    bool in_blocks = pass->model->has_long_sources && stack == &pass->model->encoder;
     project(pass, sublayer);
-    keep_keys(pass, 3, layer);
-    attend_and_merge(pass, sublayer, 3, (Attention){.keys = pass->own, .layer = layer, .bias = stack->bias});
+    keep_keys(pass, 3, layer, in_blocks);
+    attend_and_merge(pass, sublayer, 3, in_blocks, (Attention){.keys = pass->own, .layer = layer, .bias = stack->bias});
 }
 
 // The rows are whole sequences of these lengths, one after the other.
-static void lay_out_sequences(const Pass *pass, const int64_t *lengths, float *store, bool is_causal) {
+static void lay_out_sequences(const Pass *pass, const int64_t *lengths, float *store, int64_t capacity, bool is_causal) {
     for (int64_t first = 0; first < pass->rows; first += *lengths++)
         for (int64_t at = 0; at < *lengths; at++)
-            pass->own[first + at] = (Keys){store + first * pass->model->head_width, pass->rows,
+            pass->own[first + at] = (Keys){store + first * pass->model->head_width, capacity,
                                            is_causal ? at + 1 : *lengths, at};
 }
 
-// Fills `states` [N,D], and `sources` [L,2,H,N,E] for the decoder to attend to.
-EXPORT int64_t encode(const Transformer *model, int64_t rows, const int64_t *tokens,
-                      const int64_t *lengths, float *memory, float *states, float *sources) {
+// Fills `states` [N,D], and `sources` [L,2,H,capacity,E] for the decoder to attend to. Without `tokens`,
+// it starts from the vectors in `states`.
+EXPORT int64_t encode(const Transformer *model, int64_t rows, const int64_t *tokens, const int64_t *lengths,
+                      float *memory, float *states, float *sources, int64_t capacity) {
     const Stack *stack = &model->encoder;
     Pass pass = start_pass(model, rows, memory);
-    lay_out_sequences(&pass, lengths, sources, false);  // which is free until the end
-    if (!embed(&pass, stack, tokens)) return NO_EMBEDDING;
+    lay_out_sequences(&pass, lengths, sources, capacity, false);  // which is free until the end
+    if (!tokens) memcpy(pass.hidden, states, rows * model->width * sizeof(float));
+    else if (!embed(&pass, stack, tokens)) return NO_EMBEDDING;
     for (const Sublayer *at = stack->sublayers; at < stack->sublayers + 2 * stack->layers; at += 2) {
         attend_to_own(&pass, stack, at, 0);
         feed_forward(&pass, at + 1);
@@ -151,13 +179,13 @@ EXPORT int64_t encode(const Transformer *model, int64_t rows, const int64_t *tok
     memcpy(states, normed(&pass, stack->last_norm, pass.hidden), rows * model->width * sizeof(float));
     for (int64_t layer = 0; layer < model->decoder.layers; layer++) {
         linear(model->source_projections[layer], rows, states, pass.scratch, pass.parts);
-        keep_keys(&pass, 2, layer);
+        keep_keys(&pass, 2, layer, model->has_long_sources);
     }
-    return DONE;
+    return pass.has_failed ? NO_MEMORY : DONE;
 }
 
 // Its first `layers`. Writes what the output layer reads to any `states` [N,D].
-static int64_t run_decoder(const Pass *pass, const int64_t *tokens, bool is_cached, int64_t layers, float *states) {
+static int64_t run_decoder(Pass *pass, const int64_t *tokens, bool is_cached, int64_t layers, float *states) {
     const Transformer *model = pass->model;
     const Stack *stack = &model->decoder;
     if (!embed(pass, stack, tokens)) return NO_EMBEDDING;
@@ -166,9 +194,10 @@ static int64_t run_decoder(const Pass *pass, const int64_t *tokens, bool is_cach
         int64_t shown = (layer - pass->first_shown) * pass->rows * model->heads * pass->weight_stride;
         attend_to_own(pass, stack, at, is_cached ? layer : 0);
         project(pass, at + 1);
-        attend_and_merge(pass, at + 1, 1, (Attention){
+        attend_and_merge(pass, at + 1, 1, model->has_long_sources, (Attention){
             .keys = pass->source, .layer = layer, .weight_stride = pass->weight_stride,
             .weights = pass->weights && shown >= 0 ? pass->weights + shown : NULL});
+        if (pass->has_failed) return NO_MEMORY;
         if (!states && layer == layers - 1) return DONE;
         feed_forward(pass, at + 2);
     }
@@ -181,7 +210,7 @@ static int64_t run_decoder(const Pass *pass, const int64_t *tokens, bool is_cach
 static Pass start_outputs(const Transformer *model, Sentence *const *sentences, int64_t rows,
                           const int64_t *lengths, float *memory) {
     Pass pass = start_pass(model, rows, memory);
-    lay_out_sequences(&pass, lengths, pass.keys, true);
+    lay_out_sequences(&pass, lengths, pass.keys, rows, true);
     for (int64_t row = 0, index = -1; row < rows; row++)
         pass.source[row] = sentences[index += !pass.own[row].position]->source;
     return pass;

@@ -37,23 +37,29 @@ def convert_bart(settings: dict[str, Any], weights: dict[str, Tensor]) -> Transf
         source = weights.get(source_table, embedding)
     output = embedding if is_tied else weights.get("lm_head.weight", embedding)
     source_size = 0 if torch.equal(source, embedding) else len(source)
-    config = _config(settings, len(embedding), source_size, torch.equal(output, embedding))
+    config = bart_config(settings, len(embedding), source_size, torch.equal(output, embedding))
     bias = weights.get("final_logits_bias", output.new_zeros(len(output))).flatten()
     names.ours |= {"embedding": embedding, "source_embedding": source}
     names.ours |= {"output.weight": output, "output.bias": bias.to(output.dtype)}
 
-    def attention(ours: str, layer: str, theirs: str, *inputs: str) -> None:
-        names.fuse(f"{ours}.norm", layer, f"{theirs}_layer_norm")
-        names.fuse(f"{ours}.projection", f"{layer}.{theirs}", *inputs)
-        names.fuse(f"{ours}.output", f"{layer}.{theirs}", "out_proj")
-
-    for stack, layers in ("encoder", config.encoder_layers), ("decoder", config.decoder_layers):
+    for stack in "encoder", "decoder":
         if family in _LEARNT_POSITIONS:
             table = weights[f"{stack}.embed_positions.weight"][_UNUSED_POSITIONS:].clone()
             names.fuse(f"{stack}_positions.norm", stack, "layernorm_embedding")
         else:
             table = _sinusoids(config, settings).to(embedding.dtype)
         names.ours[f"{stack}_positions.table"] = table
+    rename_layers(names, config)
+    return names.build(config)
+
+
+def rename_layers(names: Renamer, config: TransformerConfig) -> None:
+    def attention(ours: str, layer: str, theirs: str, *inputs: str) -> None:
+        names.fuse(f"{ours}.norm", layer, f"{theirs}_layer_norm")
+        names.fuse(f"{ours}.projection", f"{layer}.{theirs}", *inputs)
+        names.fuse(f"{ours}.output", f"{layer}.{theirs}", "out_proj")
+
+    for stack, layers in ("encoder", config.encoder_layers), ("decoder", config.decoder_layers):
         if not config.post_norm:
             names.fuse(f"{stack}_norm", stack, "layer_norm")
         for index in range(layers):
@@ -68,10 +74,11 @@ def convert_bart(settings: dict[str, Any], weights: dict[str, Tensor]) -> Transf
                 ("output", "fc2"),
             ):
                 names.fuse(f"{ours}.feed_forward.{part}", layer, theirs)
-    return names.build(config)
 
 
-def _config(settings: dict[str, Any], size: int, source_size: int, tied: bool) -> TransformerConfig:
+def bart_config(
+    settings: dict[str, Any], size: int, source_size: int, tied: bool
+) -> TransformerConfig:
     family, width, heads = (
         settings["model_type"],
         settings["d_model"],

@@ -10,7 +10,6 @@ from beamcli.models.bridge import as_question, cache_name
 from beamcli.store import library
 from beamcli.store.convert.chat_vocabulary import chat_template
 from beamcli.store.convert.folder import Folder
-from beamcli.store.convert.whisper import add_whispers_frame
 from beamcli.store.metadata import BRIDGED, CONVERSION, Metadata
 from beamcli.text.templates import SOURCE, as_chat
 from beamcli.text.tokenizers import HuggingFaceTokenizer
@@ -40,8 +39,6 @@ def describe_checkpoint(
     if kind == "audio":
         seconds = getattr(processor, "chunk_length", _USUAL_SECONDS)
         details |= {"sampling_rate": processor.sampling_rate, "seconds": seconds}
-    if config.model_type == "whisper":
-        add_whispers_frame(fields, details, settings, theirs.get_vocab())
     if decoder_only:
         template = getattr(processor, "chat_template", None) or template
         fields["chat_template"] = template["default"] if isinstance(template, dict) else template

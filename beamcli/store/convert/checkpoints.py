@@ -28,6 +28,7 @@ from beamcli.store.convert.language_models import (
     language_config,
 )
 from beamcli.store.convert.t5 import convert_t5
+from beamcli.store.convert.whisper import convert_whisper, whisper_vocabulary
 from beamcli.store.foreign import foreign_format
 from beamcli.store.hub import download
 from beamcli.store.metadata import CONVERSION, Metadata
@@ -51,6 +52,7 @@ FAMILIES = {
     "m2m_100": Family(convert_bart, vocabularies.m2m_vocabulary, (1, 2, 2)),
     "mbart": Family(convert_bart, vocabularies.mbart_vocabulary, (1, 2, 2)),
     "bart": Family(convert_bart, vocabularies.bart_vocabulary, (1, 2, 2)),
+    "whisper": Family(convert_whisper, whisper_vocabulary, (50257, 50258, 50257)),
     **dict.fromkeys(DEFAULTS, Family(convert_language_model, chat_vocabulary, (0, 0, 0))),
 }
 # What a config.json of before generation_config.json may hold
@@ -68,7 +70,7 @@ _BRIDGED = re.compile(
     r"begin_suppress|forced_decoder|alignment|is_multi|\w+_to_id|max_initial|(task|language)$"
 )  # likewise
 _TOKENIZER_CLASSES = re.compile(
-    "(M?T5|Bart|Roberta|Marian|M2M100|Nllb|MBart(50)?|Llama|Qwen2|Gemma|GPT2|PreTrained)"
+    "(M?T5|Bart|Roberta|Marian|M2M100|Nllb|MBart(50)?|Llama|Qwen2|Gemma|GPT2|Whisper|PreTrained)"
     "Tokenizer(Fast)?|TokenizersBackend"
 )
 _ADVICE = (
@@ -148,6 +150,8 @@ def _converted(
         tokenizer, fields = _vocabulary(family, folder, settings, _ADVICE)
     else:
         tokenizer, fields = _borrowed_vocabulary(family, folder, settings, tokenizer_source)
+    if model_type == "whisper":
+        generation = {name: value for name, value in generation.items() if not _BRIDGED.match(name)}
     config = language_config(settings, fields["end_ids"]) if model_type in DEFAULTS else settings
     log.info("converting %s to %s", source, archive)
     if not Path(source).is_dir():
@@ -220,6 +224,7 @@ def _metadata(
         *([token] for token in settings.get("suppress_tokens", [])),
     ]
     blank = (token for token in range(size) if token >= len(pieces) or not pieces[token])
+    unwritten += fields.pop("unwritten", [])
     forbidden = {*unwritten, *(ids[0] for ids in bad if len(ids) == 1), *blank}
     tasks = dict(settings.get("task_specific_params", {})).values()
     return Metadata(

@@ -64,11 +64,14 @@ def byte_level(folder: Folder, settings: dict[str, Any]) -> Tokenizer:
     return extended(folder, tokenizer, settings)
 
 
-def bart_vocabulary(folder: Folder, settings: dict[str, Any]) -> Vocabulary:
+def whole_or_byte_level(folder: Folder, settings: dict[str, Any]) -> Tokenizer:
     has_parts = folder.has("merges.txt") and not folder.has(_WHOLE)
-    tokenizer = (byte_level if has_parts else _whole)(folder, settings)
+    return (byte_level if has_parts else _whole)(folder, settings)
+
+
+def bart_vocabulary(folder: Folder, settings: dict[str, Any]) -> Vocabulary:
     begin = settings.get("bos_token_id", 0)
-    return tokenizer, {"before_source": [begin], "special_ids": [begin]}
+    return whole_or_byte_level(folder, settings), {"before_source": [begin], "special_ids": [begin]}
 
 
 def marian_vocabulary(folder: Folder, settings: dict[str, Any]) -> Vocabulary:
