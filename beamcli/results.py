@@ -15,6 +15,14 @@ class Part(NamedTuple):
     length: int
 
 
+class Segment(NamedTuple):
+    """A text, and when it is said in a recording, in seconds."""
+
+    start: float
+    end: float
+    text: str
+
+
 @dataclass(frozen=True, kw_only=True)
 class Hypothesis:
     text: str
@@ -79,6 +87,7 @@ class Result:
     repairs: tuple[str, ...] = ()  # the codes of the checks that only its first output failed
     # Those of the options in READ_WITH that it was decoded with, so that it can be scored alike
     read_with: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    segments: tuple[Segment, ...] | None = None  # of a recording: the winner's text, as cues
 
     @property
     def text(self) -> str:

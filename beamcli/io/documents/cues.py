@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from beamcli.io.documents.wrapping import TAG, between_words, rewrapped
+from beamcli.io.documents.wrapping import TAG, rewrapped
 from beamcli.text.sentences import sentence_spans
+from beamcli.text.words import between_words
 
 # A sound's description, or a line of a song
 ASIDE = re.compile(

@@ -8,8 +8,8 @@ from beamcli.io.documents.continuation import ELLIPSIS, Habits, is_resumed
 from beamcli.io.documents.cues import Framed, Turn, turns_of
 from beamcli.io.documents.document import Passage
 from beamcli.io.documents.subrip import Subtitle, subtitles_in
-from beamcli.io.documents.wrapping import TAG, between_words, shared_out, unbreakable_parts
-from beamcli.text.words import is_unspaced
+from beamcli.io.documents.wrapping import TAG, shared_out, unbreakable_parts
+from beamcli.text.words import between_words, is_unspaced
 
 _LONG_PAUSE = 3  # seconds
 _LEEWAY = 0.4  # of a subtitle's share, for a cut to follow a punctuation mark

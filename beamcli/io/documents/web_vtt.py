@@ -8,7 +8,8 @@ from beamcli.errors import InputError
 from beamcli.io.documents.splicing import spliced
 from beamcli.io.documents.subrip import Subtitle, seconds
 from beamcli.io.documents.subtitles import Subtitles
-from beamcli.io.documents.wrapping import TAG, between_words
+from beamcli.io.documents.wrapping import TAG
+from beamcli.text.words import between_words
 
 _TIME = r"(?:(\d{1,9}):)?([0-5]\d):([0-5]\d)\.(\d{3})"
 _TIMING = re.compile(rf"[ \t]*{_TIME}[ \t]*-->[ \t]*{_TIME}(?:[ \t](?!.*-->)|$)")

@@ -1,21 +1,15 @@
 """Sharing a text out over several lines or subtitles."""
 
 import re
-import unicodedata
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise
 
 from beamcli.io.documents.blanking import blanked
 from beamcli.text.masking import LETTER
-from beamcli.text.words import is_unspaced
+from beamcli.text.words import PAUSE
 
 TAG = re.compile(r"</?[A-Za-z][^<>]*>|\{\\[^{}]*\}")  # as <i> or a subtitle's {\an8}
-_PAUSE = re.compile(r"[,;:.!?\u2026\u2013\u2014\u060c\u3001\u3002\uff0c\uff01\uff1f]\W*$")
-_SPACED_END = re.compile(r"[-\u2013\u2014]|[,;:.!?%\u00bb\u201d]+(?!\w)")  # as in "Quoi ?"
-_SPACED_START = re.compile(r"(?:^|\s)[\u00ab\u201e] $")
-_LEADING_VOWELS = "\u0e40\u0e41\u0e42\u0e43\u0e44\u0ec0\u0ec1\u0ec2\u0ec3\u0ec4"  # Thai and Lao
-_TRAILING_LETTERS = "\u0e30\u0e32\u0e33\u3063\u3083\u3085\u3087\u30c3\u30e3\u30e5\u30e7"
 
 MayBreak = Callable[[str, int], bool]  # before this place of a blanked text
 
@@ -23,21 +17,6 @@ MayBreak = Callable[[str, int], bool]  # before this place of a blanked text
 def before_letter(text: str, at: int) -> bool:
     """Any other character might begin a block of Markdown."""
     return text[at - 1] == " " and bool(LETTER.match(text, at))
-
-
-def between_words(text: str, at: int) -> bool:
-    """Or between two characters of a script without spaces. Punctuation stays with its word."""
-    before, after = text[at - 1], text[at]
-    if before == " ":
-        is_start = _SPACED_START.search(text, max(at - 3, 0), at)
-        return not (after == " " or is_start or _SPACED_END.match(text, at))
-    return (
-        (is_unspaced(before) or before in "\uff0c\uff01\uff1f\uff1a\uff1b" or is_unspaced(after))
-        and (unicodedata.category(after) in ("Lo", "Lu", "Ll", "Nd", "Ps", "Pi"))
-        and unicodedata.category(before) not in ("Ps", "Pi", "Nd")
-        and before not in _LEADING_VOWELS
-        and after not in _TRAILING_LETTERS
-    )
 
 
 def unbreakable_parts(text: str, may_break: MayBreak, whole_pairs: bool = False) -> list[str]:
@@ -63,7 +42,7 @@ def shared_out(words: Sequence[str], shares: Sequence[int], leeway: float = 0) -
         first = min(max(bisect_left(places, goal - reach) - 2, lowest), highest)
         last = min(max(bisect_left(places, goal + reach) + 1, lowest), highest)
         costs = (
-            (abs(places[cut] - goal) - reach * bool(_PAUSE.search(shown[cut - 1])), cut)
+            (abs(places[cut] - goal) - reach * bool(PAUSE.search(shown[cut - 1])), cut)
             for cut in range(first, last + 1)
         )
         cuts.append(min(costs)[1])
