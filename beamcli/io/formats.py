@@ -62,6 +62,8 @@ def as_record(result: Result) -> dict[str, Any]:
         "expected_length": None if expected is None else rounded(expected),
         "hypotheses": [_hypothesis_record(found, result.source) for found in result.hypotheses],
     }
+    if result.segments is not None:
+        record["segments"] = [segment._asdict() for segment in result.segments]
     if result.read_with:
         record["read_with"] = dict(result.read_with)
     if result.truncated:

@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.text import Text
 
 from beamcli.api import Decoder
+from beamcli.io.captions import timing
 from beamcli.results import Hypothesis, Result
 from beamcli.text.tidying import printable
 
@@ -38,6 +39,9 @@ class PrettyFormat:
             if hypothesis.alignment:
                 pairs = word_pairs(result.source, hypothesis.text, hypothesis.alignment)
                 lines.append(self._hanging(Text("      aligned: ", "dim"), Text(pairs)))
+        for start, end, text in result.segments or ():
+            head = Text(f"  {timing(start, end)}  ", "dim")
+            lines.append(self._hanging(head, Text(printable(text))))
         if result.repairs:
             lines.append(Text(f"  repaired: {', '.join(result.repairs)}", "dim"))
         with self._console.capture() as capture:
