@@ -13,21 +13,25 @@ class Progress:
     def start(self, total: int | None) -> None:
         """The lines to do, if that is known."""
 
-    def advance(self, lines: int) -> None:
-        """So many more are done."""
+    def advance(self, lines: float) -> None:
+        """So many more are done. A recording is one line, and advances in fractions."""
 
     def hide(self) -> None:
         """Something is about to be printed."""
 
 
-def start_stage(progress: StageProgress, stage: str, total: int) -> Callable[[int], None]:
-    """-> what to call with each further number of lines done"""
-    done = 0
+def whole_lines(done: float) -> int:
+    return int(done + 1e-6)  # a line's fractions may add up to just under one
 
-    def advance(lines: int) -> None:
+
+def start_stage(progress: StageProgress, stage: str, total: int) -> Callable[[float], None]:
+    """-> what to call with each further number of lines done"""
+    done = 0.0
+
+    def advance(lines: float) -> None:
         nonlocal done
         done += lines
-        progress(stage, done, total)
+        progress(stage, whole_lines(done), total)
 
     advance(0)
     return advance

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Self
 
-from beamcli.progress import Progress
+from beamcli.progress import Progress, whole_lines
 
 if TYPE_CHECKING:
     from rich import progress
@@ -25,7 +25,7 @@ class ProgressBar(Progress):
     def start(self, total: int | None) -> None:
         self.update("", 0, total)
 
-    def advance(self, lines: int) -> None:
+    def advance(self, lines: float) -> None:
         if self._bar:
             self._bar.advance(self._bar.task_ids[0], lines)
             self._show()
@@ -56,11 +56,17 @@ class ProgressBar(Progress):
 def _make_bar() -> progress.Progress:
     from rich import console, progress  # a pipe should not pay for this import
 
+    class Count(progress.ProgressColumn):
+        def render(self, task: progress.Task) -> str:
+            if task.total == 1:  # as for one recording
+                return f"{task.percentage:3.0f}%"
+            total = "?" if task.total is None else str(int(task.total))
+            return f"{whole_lines(task.completed):{len(total)}}/{total} lines"
+
     bar = progress.Progress(
         progress.TextColumn("{task.description}", markup=False),
         progress.BarColumn(),
-        progress.MofNCompleteColumn(),
-        progress.TextColumn("lines"),
+        Count(),
         progress.TimeElapsedColumn(),
         console=console.Console(stderr=True),
         transient=True,

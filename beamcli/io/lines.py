@@ -14,6 +14,7 @@ from typing import TypeVar
 
 from beamcli.errors import InputError
 from beamcli.io.encodings import MARKS, Declaration, check_declared, stated_encoding
+from beamcli.io.sniffing import refuse_media
 from beamcli.text.tidying import MAX_LINE_CHARACTERS
 
 Item = TypeVar("Item")
@@ -129,6 +130,7 @@ def _read_text(
         if stated := stated_encoding(chunk, declaration):
             check_declared(encoding := stated, chunk)
         decoder = codecs.getincrementaldecoder(encoding)(_MARK)
+        refuse_media(chunk)
         if found := _BINARY_DOCUMENT.match(chunk):
             name = str(found.lastgroup).replace("_", " or ")
             raise InputError(

@@ -4,10 +4,12 @@ import os
 from collections.abc import Generator, Iterable, Iterator
 from functools import cached_property
 from io import BufferedIOBase
+from itertools import chain, islice
 from pathlib import Path
 
 from beamcli.api import Decoder
 from beamcli.errors import InputError, UsageError, lines_of
+from beamcli.io.captions import CAPTIONS
 from beamcli.io.formats import FORMATS, Format
 from beamcli.io.inputs import InputFile, input_name, is_file, open_input
 from beamcli.io.jsonl_input import read_input
@@ -16,6 +18,7 @@ from beamcli.io.locks import claimed
 from beamcli.io.media import read_text
 from beamcli.io.nbest.records import MAX_RECORD_CHARACTERS
 from beamcli.io.output import check_output
+from beamcli.io.sniffing import is_media
 from beamcli.jobs.diagnosis import Diagnosis
 from beamcli.jobs.document import decode_document
 from beamcli.jobs.ledger import as_begun, forget_deleted
@@ -26,6 +29,8 @@ from beamcli.pipeline.decoding import Window
 from beamcli.progress import Progress
 from beamcli.results import Result
 from beamcli.text.tidying import MAX_LINE_CHARACTERS, tidy
+
+_RECORDED_BYTES = 4 << 20  # some minutes of sound
 
 
 def decode_file(
@@ -39,6 +44,15 @@ def decode_file(
     if job.resume:
         options = as_begun(options, Path(str(job.output)))
     decoding = decoder.pipeline.decoding(options)  # before the output is touched
+    if decoder.pipeline.model.metadata.modality == "audio":
+        job = job.for_recordings()
+    elif job.format in CAPTIONS:
+        raise UsageError(
+            f"-f {job.format} is for a recording, and needs a speech model such as "
+            "openai/whisper-base. To translate a file of subtitles, leave out -f"
+        )
+    if job.format in CAPTIONS and options.n_best > 1:
+        raise UsageError("subtitles hold one output; leave out -n, or use -f jsonl")
     if decoding.treatment.translates_text and not options.plain:
         (job := job.by_extension()).check()
     elif job.update and not job.input_format:
@@ -74,22 +88,41 @@ class _Decoding(LongJob[str]):
         self._limit = MAX_RECORD_CHARACTERS if self._is_json else MAX_LINE_CHARACTERS
         self._diagnosis = Diagnosis(decoder, options, input_name(job.file))
         # A model of audio or images takes the path itself.
-        reads_media = decoder.pipeline.model.metadata.modality != "text"
+        modality = decoder.pipeline.model.metadata.modality
+        reads_media, may_be_media = modality != "text", is_file(job.file) and not job.input_format
+        self._is_media = reads_media and may_be_media and is_media(str(job.file), job.encoding)
         self._names_texts = job.input_format == "paths" and not reads_media
         chats = decoder.pipeline.model.metadata.chats_about_images
         self._names_images = job.input_format == "paths" and chats
+        is_list = (reads_media or self._names_texts) and not self._is_media
         # A list in a pipe can be read only once, so it cannot be checked ahead.
-        if (reads_media or self._names_texts) and is_file(job.output) and is_file(job.file):
+        if is_list and is_file(job.output) and is_file(job.file):
             paths = (line.strip() for line in InputFile(str(job.file), job.encoding).lines())
             for path in filter(os.path.isfile, paths):
                 check_output(job.output, {Path(path): "input"})
         windows = read_windows(stream, job.encoding, decoder.window_size, self._limit)
+        if self._is_media:
+            windows = iter([[str(job.file)]])
+        elif job.format in CAPTIONS:
+            windows = iter([_only_line(windows)])
+        elif modality == "audio":
+            windows = chain.from_iterable(map(self._few_recordings, windows))
         super().__init__(decoder, job, options, windows, progress)
         if progress.is_visible and is_regular_file(stream) and not job.part:
             self.total = self.count()
 
     def count(self) -> int:
-        return count_lines(self._stream, self._job.encoding)
+        is_one = self._is_media or self._job.format in CAPTIONS
+        return 1 if is_one else count_lines(self._stream, self._job.encoding)
+
+    def _few_recordings(self, window: list[str]) -> Iterator[list[str]]:
+        """Only a whole window is written, and kept for --resume."""
+        start = size = 0
+        for end, path in enumerate(map(self.listed_file, window), 1):
+            size += os.path.getsize(path) if path and os.path.isfile(path) else 0
+            if size >= _RECORDED_BYTES or end == len(window):
+                yield window[start:end]
+                start, size = end, 0
 
     def answer(self, windows: Iterable[list[str]], first: int) -> Generator[list[Result]]:
         def lines() -> Iterator[Window]:
@@ -134,8 +167,18 @@ class _Decoding(LongJob[str]):
 
     @cached_property
     def _format(self) -> Format:
-        if self._job.format in FORMATS:
-            return FORMATS[self._job.format]
+        if found := (FORMATS | CAPTIONS).get(self._job.format or "text"):
+            return found
         from beamcli.jobs.pretty import PrettyFormat  # a pipe should not pay for importing rich
 
         return PrettyFormat(self._decoder, self.sink.is_terminal)
+
+
+def _only_line(windows: Iterator[list[str]]) -> list[str]:
+    lines = list(islice(filter(str.strip, chain.from_iterable(windows)), 2))
+    if len(lines) != 1:
+        raise UsageError(
+            f"subtitles are for one recording, but the input lists {'more' if lines else 'none'}; "
+            "give the recording itself, or use -f jsonl, which has the times of each"
+        )
+    return lines

@@ -22,7 +22,9 @@ def identity(decoder: Decoder, *records: Options, **others: Any) -> dict[str, An
         found |= {name: value for name, value in given_options(record).items() if name not in idle}
         found |= {name: content_hash(path) for name, path in given_files(record).items()}
     # These only spell out what holds anyway.
-    usual: dict[str, Any] = {"input_format": "text"} if others.get("command") == "decode" else {}
+    usual: dict[str, Any] = {}
+    if others.get("command") == "decode":
+        usual |= {"input_format": "text", "format": "text"}
     if found.get("plain"):
         usual |= dict.fromkeys(("split_sentences", "protect", "repair"), False)
     found = {name: value for name, value in found.items() if (name, value) not in usual.items()}

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from beamcli.declaration import FILES, Name, Options, check_choice, option
 from beamcli.errors import UsageError
+from beamcli.io.captions import CAPTIONS
 from beamcli.io.encodings import check_encoding
 from beamcli.io.formats import LINE_FORMATS
 from beamcli.io.inputs import is_file, is_standard, open_input
@@ -36,6 +37,10 @@ _BY_EXTENSION: dict[str, InputFormat] = {
 }
 
 
+def _extension(path: Name | None) -> str:
+    return Path(os.fspath(path or "").lower().removesuffix(".gz")).suffix
+
+
 def _path(help: str, group: str = "", **details: Any) -> Any:
     """A job is told by its inputs' content, and not by their names."""
     return option(None, help, group, changes_output=False, **details)
@@ -44,7 +49,8 @@ def _path(help: str, group: str = "", **details: Any) -> Any:
 # fmt: off
 @dataclass(frozen=True, kw_only=True)
 class Job(Options):
-    file: Name | None = _path("One source on each line. Default: stdin.", names=("file",))
+    file: Name | None = _path(
+        "One source on each line, or a recording or an image. Default: stdin.", names=("file",))
     output: Name | None = _path(
         "Write to this file instead of stdout.", FILES, names=("--output", "-o"))
     resume: bool = option(
@@ -98,9 +104,10 @@ class DecodeJob(Job):
         'and "expected_length". In paths, each line names a sound, an image or a text file. '
         "The others are documents, which come out with only their text translated. "
         "Default: in a translation by the file's extension, else text.", FILES)
-    format: Literal["text", "jsonl", "moses", "pretty"] = option(
-        "text", "The output format. Default: text.",
-        FILES, names=("--format", "-f"), metavar="<text|jsonl|moses|pretty>", parse=str)
+    format: Literal["text", "jsonl", "moses", "pretty", "srt", "vtt"] | None = option(
+        None, "The output format: text, jsonl, moses, pretty, or for a recording srt or vtt. "
+        "Default: srt or vtt if -o ends so, else text.",
+        FILES, names=("--format", "-f"), metavar="NAME", parse=str)
     update: tuple[Name, Name] | None = _path(
         "An earlier version of the input, and its translation. Only new and changed passages are "
         "translated, and the rest keeps its corrections. -o may name OLD_OUTPUT.",
@@ -108,11 +115,17 @@ class DecodeJob(Job):
 
     def by_extension(self) -> "DecodeJob":
         """With the format that its file's name tells, unless one is given."""
-        extension = Path(os.fspath(self.file or "").lower().removesuffix(".gz")).suffix
-        return replace(self, input_format=self.input_format or _BY_EXTENSION.get(extension))
+        found = _BY_EXTENSION.get(_extension(self.file))
+        return replace(self, input_format=self.input_format or found)
+
+    def for_recordings(self) -> "DecodeJob":
+        """With the subtitles that its output's name asks for, unless a format is given."""
+        name: Any = _extension(self.output)[1:]
+        return replace(self, format=name) if name in CAPTIONS and not self.format else self
 
     def check(self) -> InUse:
-        if self.input_format in DOCUMENTS and (self.resume or self.shard or self.format != "text"):
+        is_in_records = self.resume or self.shard or self.format not in (None, "text")
+        if self.input_format in DOCUMENTS and is_in_records:
             raise UsageError(
                 "a document is written whole and in its own format; "
                 "leave out --format, --resume and --shard, or read it as lines with "
@@ -120,7 +133,7 @@ class DecodeJob(Job):
             )
         if not self.update:
             return super().check()
-        if self.resume or self.shard or self.format != "text":
+        if is_in_records:
             raise UsageError(
                 "--update writes a whole translation; leave out --format, --resume and --shard"
             )
