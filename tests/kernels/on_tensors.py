@@ -20,6 +20,8 @@ Causal = _struct(
     (c_void_p, "output"),
     (c_int64, "longest"),
     (c_bool, "failed"),
+    (c_void_p, "weights"),
+    (c_int64, "weight_stride"),
 )
 
 
