@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Iterator
 from functools import cache
 from importlib.metadata import distribution
@@ -63,6 +64,7 @@ def _of_size(blocks: Iterable[np.ndarray], size: int) -> Iterator[np.ndarray]:
 @cache
 def _model() -> Any:
     require("onnxruntime", "silero_vad")
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or it reports its use to Microsoft
     import onnxruntime
 
     # Importing the package would import torch.
