@@ -14,7 +14,7 @@ from beamcli.pipeline.attempts import Attempt, Setting, Task
 from beamcli.pipeline.checks import Faults
 from beamcli.pipeline.front_end import Line
 from beamcli.pipeline.joining import joined
-from beamcli.pipeline.listener import Listener
+from beamcli.pipeline.listener import REMEDIES, Listener
 from beamcli.pipeline.repairs import repaired
 from beamcli.pipeline.rounds import Rounds, together
 from beamcli.results import EMPTY_HYPOTHESIS, Hypothesis, Segment
@@ -91,7 +91,9 @@ class Recording:
     ) -> Rounds[tuple[Attempt, list[Segment]]]:
         given = DecodeInput(self._path, None if place else self._given.prefix, terms)
         listener = Listener(self._setting, given, piece)
-        attempt = yield from repaired(listener, Task(given, Variant(language=self._language)))
+        attempt = yield from repaired(
+            listener, Task(given, Variant(language=self._language)), REMEDIES
+        )
         self._language = self._language or listener.language
         # The sound is not kept, so that memory does not grow with the recording.
         searches = [(replace(source, media=None), found) for source, found in attempt.searches]

@@ -15,8 +15,11 @@ from beamcli.results import Hypothesis, Part
 from beamcli.text.sources import Variant
 from beamcli.text.words import is_unspaced, space_between
 
-# It is given the best attempt so far, and returns None if it does not apply.
-Remedy = Callable[[Reader, Attempt], Rounds[Attempt | None]]
+# It is given a `Reader` and the best attempt so far, and returns None if it does not apply.
+Remedy = Callable[[Any, Attempt], Rounds[Attempt | None]]
+Remedies = list[
+    tuple[tuple[str, ...], Remedy]
+]  # in their order, each with the faults that it is for
 
 _CLAUSE_END = re.compile(  # a full stop after a short word may only end an abbreviation
     r"""(?:[,;:!?]|(?<=[^\W\d_]{4})\.)["'\u201d\u2019)]*\s+(?!\d)|\s[-\u2013\u2014]\s+"""
@@ -41,7 +44,7 @@ def _again(reader: Reader, best: Attempt, **changes: Any) -> Rounds[Attempt | No
     return trial if trial.hypotheses else None
 
 
-def _without_repeats(reader: Reader, best: Attempt) -> Rounds[Attempt | None]:
+def without_repeats(reader: Reader, best: Attempt) -> Rounds[Attempt | None]:
     """A model may only move its repeats apart, which is no better."""
 
     def repeats(attempt: Attempt) -> int:
@@ -238,9 +241,8 @@ def _without_the_unknown(reader: Reader, best: Attempt) -> Rounds[Attempt | None
     return trial
 
 
-# In the order in which they are tried, each with the faults that it is for
-REMEDIES: list[tuple[tuple[str, ...], Remedy]] = [
-    (("loop",), _without_repeats),
+REMEDIES: Remedies = [
+    (("loop",), without_repeats),
     (("hallucination",), _as_a_label),
     (("copy", "hallucination"), _greedily),
     (("hallucination",), partial(_after, "Tom:")),

@@ -4,26 +4,31 @@ from beamcli.errors import InputError
 from beamcli.pipeline.attempts import Attempt, Reader, Task
 from beamcli.pipeline.checks import Faults
 from beamcli.pipeline.lists import filled
-from beamcli.pipeline.remedies import GRAVE, REMEDIES, copied_words
+from beamcli.pipeline.remedies import GRAVE, REMEDIES, Remedies, copied_words
 from beamcli.pipeline.reranking import shortlist
 from beamcli.pipeline.rounds import Rounds
 
 
-def repaired(reader: Reader, task: Task) -> Rounds[Attempt]:
-    best = yield from _with_its_best_output(reader, task)
+def repaired(reader: Reader, task: Task, remedies: Remedies = REMEDIES) -> Rounds[Attempt]:
+    best = yield from _with_its_best_output(reader, task, remedies)
     return (yield from filled(reader, best)) if reader.setting.treatment.fills_lists else best
 
 
-def _with_its_best_output(reader: Reader, task: Task) -> Rounds[Attempt]:
+def _with_its_best_output(reader: Reader, task: Task, remedies: Remedies) -> Rounds[Attempt]:
     best = first = yield from reader.attempt(task)
-    for codes, remedy in REMEDIES:
-        if any(best.faults[code] for code in reader.setting.treatment.repairs.intersection(codes)):
+    failed = None  # which would fail again on the same attempt
+    for codes, remedy in remedies:
+        if remedy is not failed and any(
+            best.faults[code] for code in reader.setting.treatment.repairs.intersection(codes)
+        ):
             try:
                 trial = yield from remedy(reader, best)
             except InputError:  # such as a number that the length limit has no room for
                 continue
             if trial and _is_better(trial, best):
-                best = trial
+                best, failed = trial, None
+            else:
+                failed = remedy
     if best is first:
         return first
     # Some remedies give one output, so the first search's other outputs fill the list.
@@ -50,7 +55,7 @@ def _badness(faults: Faults) -> tuple[int, ...]:
     return (
         faults["unknown-source"],
         grave,
-        bool(faults["omission"]),
+        faults["omission"],
         bool(faults["capped"]),
         faults["number"],
         faults["misplaced-term"],

@@ -92,6 +92,8 @@ class Treatment:
         codes = {"loop"}
         if self.translates_text or (options.repair and options.is_text):
             codes |= {"unknown-output", "number", "copy", "short"}
+        if self._model.metadata.modality == "audio":
+            codes |= {"omission", "hallucination"}
         if self.translates_text:
             codes |= {"omission", "hallucination", "misplaced-term"}
         return frozenset(codes)

@@ -70,7 +70,8 @@ INLINE floats activated(floats x, int64_t kind) {
     floats t = 1 / (1 + 0.3275911f * (float)M_SQRT1_2 * __builtin_elementwise_abs(x));
     floats series = 1.061405429f;
     UNROLL for (int term = 0; term < 5; term++) series = series * t + terms[term];
-    floats tail = 0.5f * series * exp_of(-0.5f * x * x);
+    // Cut off far out, where it would be a denormal number, on which a product is ten times as slow
+    floats tail = x < -10 ? (floats)0 : 0.5f * series * exp_of(greater(-60.0f, -0.5f * x * x));
     return x * (x > 0 ? 1 - tail : tail);
 }
 
