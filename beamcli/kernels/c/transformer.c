@@ -5,8 +5,7 @@
 #include <string.h>
 
 #include "caches.h"
-#include "causal.h"
-#include "product.h"
+#include "long_sources.h"
 
 typedef struct { Scaling norm; const Layer *projection, *output; } Sublayer;
 
@@ -35,7 +34,7 @@ typedef struct {
     float *hidden, *normed, *parts, *mixed, *keys, *scratch;
     float *weights;  // on the source, [layers from `first_shown`,N,H,weight_stride], if they are wanted
     int64_t weight_stride, first_shown;
-    bool has_failed;
+    bool has_failed, encodes_long_source;
 } Pass;
 
 INLINE int64_t attended(const Transformer *model) { return model->heads * model->head_width; }
@@ -86,13 +85,18 @@ static bool embed(const Pass *pass, const Stack *stack, const int64_t *tokens) {
     return true;
 }
 
+static void apply(const Pass *pass, const Layer *layer, const float *input, float *output) {
+    if (pass->encodes_long_source && multiply_long(layer, pass->rows, input, output)) return;
+    linear(layer, pass->rows, input, pass->scratch, output);
+}
+
 static void project(const Pass *pass, const Sublayer *sublayer) {
     float *input = pass->model->is_post_norm ? pass->hidden : normed(pass, sublayer->norm, pass->normed);
-    linear(sublayer->projection, pass->rows, input, pass->scratch, pass->parts);
+    apply(pass, sublayer->projection, input, pass->parts);
 }
 
 static void merge(const Pass *pass, const Sublayer *sublayer) {
-    linear(sublayer->output, pass->rows, pass->mixed, pass->scratch, pass->normed);
+    apply(pass, sublayer->output, pass->mixed, pass->normed);
     for (int64_t at = 0; at < pass->rows * pass->model->width; at++) pass->hidden[at] += pass->normed[at];
     if (pass->model->is_post_norm) normed(pass, sublayer->norm, pass->hidden);
 }
@@ -133,7 +137,7 @@ static void attend_in_blocks(Pass *pass, const Attention *task) {
             .spans = spans, .scale = task->scale, .output = task->output + first * task->heads * task->width,
             .weights = task->weights ? task->weights + first * task->heads * task->weight_stride : NULL,
             .weight_stride = task->weight_stride};
-        attend_causal(&run);
+        if (!pass->encodes_long_source || !attend_long(&run)) attend_causal(&run);
         pass->has_failed |= run.failed;
     }
 }
@@ -149,7 +153,7 @@ static void attend_and_merge(Pass *pass, const Sublayer *sublayer, int64_t count
 }
 
 static void attend_to_own(Pass *pass, const Stack *stack, const Sublayer *sublayer, int64_t layer) {
-    bool in_blocks = pass->model->has_long_sources && stack == &pass->model->encoder;
+    bool in_blocks = pass->encodes_long_source;
     project(pass, sublayer);
     keep_keys(pass, 3, layer, in_blocks);
     attend_and_merge(pass, sublayer, 3, in_blocks, (Attention){.keys = pass->own, .layer = layer, .bias = stack->bias});
@@ -169,6 +173,7 @@ EXPORT int64_t encode(const Transformer *model, int64_t rows, const int64_t *tok
                       float *memory, float *states, float *sources, int64_t capacity) {
     const Stack *stack = &model->encoder;
     Pass pass = start_pass(model, rows, memory);
+    pass.encodes_long_source = model->has_long_sources;
     lay_out_sequences(&pass, lengths, sources, capacity, false);  // which is free until the end
     if (!tokens) memcpy(pass.hidden, states, rows * model->width * sizeof(float));
     else if (!embed(&pass, stack, tokens)) return NO_EMBEDDING;
@@ -178,7 +183,7 @@ EXPORT int64_t encode(const Transformer *model, int64_t rows, const int64_t *tok
     }
     memcpy(states, normed(&pass, stack->last_norm, pass.hidden), rows * model->width * sizeof(float));
     for (int64_t layer = 0; layer < model->decoder.layers; layer++) {
-        linear(model->source_projections[layer], rows, states, pass.scratch, pass.parts);
+        apply(&pass, model->source_projections[layer], states, pass.parts);
         keep_keys(&pass, 2, layer, model->has_long_sources);
     }
     return pass.has_failed ? NO_MEMORY : DONE;
