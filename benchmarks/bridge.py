@@ -33,7 +33,8 @@ def ours(arguments: argparse.Namespace) -> Callable[[int], str]:
 def theirs(arguments: argparse.Namespace) -> Callable[[int], str]:
     import transformers
 
-    from beamcli.io.media import read_audio, read_image
+    from beamcli.io.media import read_image
+    from beamcli.io.voice import whole
 
     transformers.logging.set_verbosity_error()
     processor: Any = transformers.AutoProcessor.from_pretrained(arguments.model)
@@ -47,7 +48,7 @@ def theirs(arguments: argparse.Namespace) -> Callable[[int], str]:
             text = processor.apply_chat_template(chat, add_generation_prompt=True)
             inputs = processor(text=text, images=[read_image(arguments.file)], return_tensors="pt")
         else:
-            samples, _ = read_audio(arguments.file, 16_000, 30)
+            samples = whole(arguments.file, 16_000, 30)[0].samples
             inputs = processor(samples, sampling_rate=16_000, return_tensors="pt")
         ids = model.generate(**inputs, num_beams=beam, max_new_tokens=_NEW, early_stopping=beam > 1)
         read = inputs["input_ids"].size(1) if arguments.prompt else 0

@@ -96,8 +96,8 @@ def load_processor(folder: Path, kind: str, decoder_only: bool) -> Any:
     """None for a model of text."""
     if kind not in ("audio", "image"):
         return None
-    for module in ("soundfile", "soxr") if kind == "audio" else ("PIL",):
-        imported(module)
+    if kind == "image":
+        imported("PIL")
     name = "AutoFeatureExtractor" if kind == "audio" else "AutoImageProcessor"
     with opening() as transformers:
         loader = getattr(transformers, "AutoProcessor" if decoder_only else name)

@@ -1,28 +1,25 @@
 """The models that transformers runs for us, held to its `generate`."""
 
 import json
-import shutil
 import sys
 from dataclasses import replace
 from functools import cache
 from types import SimpleNamespace
 
-import numpy as np
 import pytest
-import soundfile
 import torch
 from PIL import Image
 
 import beamcli
 from beamcli import DecodeOptions
-from beamcli.io.media import read_audio, read_image
+from beamcli.io.media import read_image
 from beamcli.models.bridge import as_question
-from tests.models.bridged import save_bridged, save_picture, save_sound
+from tests.models.bridged import save_bridged, save_picture
 from tests.models.language_models import LINES
 
 pytestmark = pytest.mark.slow
 
-KINDS = ["pegasus", "led", "byt5", "neox", "mamba", "whisper", "captioner", "llava"]
+KINDS = ["pegasus", "led", "byt5", "neox", "mamba", "captioner", "llava"]
 NEW = 8
 
 
@@ -35,8 +32,7 @@ def checkpoints(tmp_path_factory):
         beamcli.export(folder, archive := tmp_path_factory.mktemp("archives") / "a.safetensors")
         decoder, sources = beamcli.load(archive, device="cpu", threads=1), LINES[:3]
         if processor:
-            save, suffix = (save_sound, "wav") if kind == "whisper" else (save_picture, "png")
-            sources = [save(archive.with_name(f"{seed}.{suffix}"), seed) for seed in range(3)]
+            sources = [save_picture(archive.with_name(f"{seed}.png"), seed) for seed in range(3)]
         prompt = "the cat" if kind == "llava" else None
         options = DecodeOptions(plain=True, max_length=NEW, prompt=prompt, beam=3)
         return SimpleNamespace(**locals())
@@ -46,10 +42,7 @@ def checkpoints(tmp_path_factory):
 
 def generated(checkpoint, source, **settings):
     kind, processor = checkpoint.kind, checkpoint.processor
-    if kind == "whisper":
-        settings.setdefault("task", "transcribe")
-        inputs = processor(soundfile.read(source)[0], sampling_rate=16_000, return_tensors="pt")
-    elif kind == "llava":
+    if kind == "llava":
         inputs = processor(images=[Image.open(source)], text="<image>the cat:", return_tensors="pt")
     elif processor:
         inputs = processor(Image.open(source), return_tensors="pt")
@@ -57,7 +50,7 @@ def generated(checkpoint, source, **settings):
         inputs = checkpoint.tokenizer(source, return_tensors="pt")
     ids = checkpoint.model.generate(**inputs, **settings)[0].tolist()
     read = 1 if checkpoint.model.config.is_encoder_decoder else inputs["input_ids"].size(1)
-    return tuple(ids if kind == "whisper" else ids[read:])
+    return tuple(ids[read:])
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -76,9 +69,7 @@ def test_outputs_equal_those_of_transformers(checkpoints, kind, beam):
         checkpoint.decoder.decode(checkpoint.sources, replace(checkpoint.options, beam=beam))
     )
     for source, result in zip(checkpoint.sources, results, strict=True):
-        ids = result.hypotheses[0].ids
-        ids = ids[:-1] if kind == "whisper" and ids[-1] == 1 else ids  # which generate leaves out
-        assert ids == generated(checkpoint, source, **settings)
+        assert result.hypotheses[0].ids == generated(checkpoint, source, **settings)
     assert len({result.hypotheses[0].logprob for result in results}) == 3
 
 
@@ -98,11 +89,10 @@ def test_every_search_is_scored_as_it_was_found(checkpoints, kind):
             assert [h.logprob for h in after.hypotheses] == pytest.approx(expected, abs=2e-3)
 
 
-@pytest.mark.parametrize("kind", ["whisper", "llava"])
-def test_an_input_is_encoded_once(checkpoints, kind):
-    checkpoint, rows = checkpoints(kind), []
+def test_an_input_is_encoded_once(checkpoints):
+    checkpoint, rows = checkpoints("llava"), []
     model = checkpoint.decoder.pipeline.scheduler.backend.models[0].model
-    encoder = model.get_encoder() if kind == "whisper" else model.model.vision_tower
+    encoder = model.model.vision_tower
     with encoder.register_forward_hook(lambda _, __, output: rows.append(len(output[0]))):
         list(
             checkpoint.decoder.decode(
@@ -121,27 +111,6 @@ def test_an_encoder_decoder_aligns_alike_in_any_batch(checkpoints, kind):
     assert any(together)
 
 
-def test_whisper_takes_a_language(checkpoints):
-    whisper = checkpoints("whisper")
-    for language in "en", "de":
-        (found,) = whisper.decoder.decode(
-            whisper.sources[:1], replace(whisper.options, beam=1, source_lang=language)
-        )
-        assert found.hypotheses[0].ids == generated(
-            whisper, found.source, language=language, max_new_tokens=NEW
-        )
-
-
-@pytest.mark.parametrize("suffix", ["wav", "flac", "mp3"])
-def test_audio_is_mixed_down_and_resampled(tmp_path, suffix):
-    expected, _ = soundfile.read(save_sound(tmp_path / "plain.wav"))
-    samples, seconds = read_audio(
-        save_sound(tmp_path / f"a.{suffix}", rate=44_100, channels=2), 16_000, 30
-    )
-    assert seconds == pytest.approx(1, abs=0.06)
-    assert np.abs(samples[200:15_800] - expected[200:15_800]).max() < 0.03
-
-
 def test_an_image_is_turned_upright_and_put_on_white(tmp_path):
     upright, exif = Image.open(save_picture(tmp_path / "a.png")), Image.Exif()
     exif[0x0112] = 6  # it is to be turned clockwise
@@ -151,40 +120,6 @@ def test_an_image_is_turned_upright_and_put_on_white(tmp_path):
     assert read_image(str(tmp_path / "clear.png")).getpixel((0, 0)) == (255, 255, 255)
     Image.new("I;16", (1, 1), 0x8000).save(tmp_path / "deep.png")
     assert read_image(str(tmp_path / "deep.png")).getpixel((0, 0)) == (128, 128, 128)
-
-
-def test_a_bad_file_is_an_error_on_its_line_and_the_job_resumes(checkpoints, decode, tmp_path):
-    whisper = checkpoints("whisper")
-    (tmp_path / "corrupt.wav").write_text("no sound")
-    long = save_sound(tmp_path / "long.wav", seconds=3)
-    lines = "".join(
-        f"{path}\r\n"
-        for path in (whisper.sources[0], long, "absent.wav", tmp_path / "corrupt.wav", "")
-    )
-    flags = (
-        "--input-format",
-        "paths",
-        "--max-length",
-        3,
-        "-f",
-        "jsonl",
-        "-o",
-        tmp_path / "out",
-        "--resume",
-    )
-    code, _, err = decode(lines, *flags, model=whisper.archive)
-    assert (code, "line 2: " in err, "lasts 3.0 seconds" in err) == (2, True, True), err
-    code, _, err = decode(lines, *flags, "--on-error", "skip", model=whisper.archive)
-    records = list(map(json.loads, (tmp_path / "out").read_text().splitlines()))
-    assert (code, ["error" in record for record in records]) == (
-        0,
-        [False, True, True, True, False],
-    )
-    assert "no file 'absent.wav'" in err
-    assert (
-        "line 1: cut"
-        in decode(f"{long}\n", "--truncate", "--max-length", 3, model=whisper.archive).err
-    )
 
 
 @pytest.mark.slow
@@ -263,50 +198,9 @@ def test_remote_code_is_never_run(run, tmp_path):
 
 def test_without_the_extra_the_error_says_how_to_install_it(run, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "transformers", None)
-    (tmp_path / "config.json").write_text('{"model_type": "whisper"}')
+    (tmp_path / "config.json").write_text('{"model_type": "pegasus"}')
     code, _, err = run("info", tmp_path)
     assert (code, 'pip install ".[transformers]"' in err) == (2, True), err
-
-
-@pytest.mark.parametrize(
-    ("stated", "language", "task"),
-    [
-        ({"language": "german"}, "de", "transcribe"),
-        ({"language": "<|en|>", "task": "translate"}, "en", "translate"),
-        ({"task": "translate", "forced_decoder_ids": ["<|de|>"]}, None, "translate"),
-        ({"forced_decoder_ids": ["<|de|>", "<|translate|>"]}, "de", "translate"),
-        ({"forced_decoder_ids": [None, "<|translate|>"]}, None, "translate"),
-        (None, None, "transcribe"),
-    ],
-)
-def test_whisper_follows_its_generation_config(checkpoints, tmp_path, stated, language, task):
-    whisper = checkpoints("whisper")
-    file = shutil.copytree(whisper.folder, tmp_path / "tuned") / "generation_config.json"
-    if stated:
-        ids = whisper.tokenizer.get_vocab()
-        forced = [[n, ids.get(t)] for n, t in enumerate(stated.get("forced_decoder_ids", []), 1)]
-        settings = json.loads(file.read_text()) | stated | {"forced_decoder_ids": forced or None}
-    else:  # older checkpoints keep these in their config
-        kept = {k: v for k, v in json.loads(file.read_text()).items() if "suppress" in k}
-        file.unlink()
-        settings = json.loads((file := file.with_name("config.json")).read_text()) | kept
-    file.write_text(json.dumps(settings))
-    decoder = beamcli.load(file.parent, device="cpu", threads=1)
-    for asked in None, "en":
-        options = replace(whisper.options, beam=1, source_lang=asked)
-        (found,) = decoder.decode(whisper.sources[:1], options)
-        expected = {"language": asked or language, "task": task, "max_new_tokens": NEW}
-        assert found.hypotheses[0].ids == generated(whisper, found.source, **expected)
-    assert not beamcli.info(file.parent)["generation"].keys() & {"language", "task"}
-
-
-def test_speech_may_take_as_many_tokens_as_the_model_can_write(checkpoints):
-    whisper = checkpoints("whisper")
-    options = DecodeOptions(plain=True, beam=1)
-    (found,) = whisper.decoder.decode(whisper.sources[:1], options)
-    expected = generated(whisper, found.source, max_new_tokens=60)
-    assert len(expected) > 30, "one second of it"
-    assert found.hypotheses[0].ids[:60] == expected
 
 
 @pytest.mark.parametrize("length", [3, 11, 12, 13, 14])
