@@ -1,7 +1,6 @@
 """Small checkpoints of the kinds that transformers runs for us, with random weights."""
 
 import numpy as np
-import soundfile
 import torch
 import transformers as tf
 from PIL import Image
@@ -23,38 +22,6 @@ _QUESTION = (
     "{% for message in messages %}{% for part in message.content %}"
     "{{ part.text if part.type == 'text' else '<image>' }}{% endfor %}\n{% endfor %}:"
 )
-
-
-def _whisper(tokenizer):
-    names = [
-        "<|startoftranscript|>",
-        "<|en|>",
-        "<|de|>",
-        "<|translate|>",
-        "<|transcribe|>",
-        "<|notimestamps|>",
-    ]
-    tokenizer.add_special_tokens({"additional_special_tokens": names})
-    start, english, german, translate, transcribe, plain = tokenizer.convert_tokens_to_ids(names)
-    sizes = _BART | {
-        "decoder_start_token_id": start,
-        "max_source_positions": 100,
-        "num_mel_bins": 8,
-    }
-    config = tf.WhisperConfig(**_IDS | sizes, vocab_size=len(tokenizer), max_target_positions=64)
-    model = tf.WhisperForConditionalGeneration(config)
-    model.generation_config = tf.GenerationConfig(
-        **_IDS,
-        decoder_start_token_id=start,
-        lang_to_id={"<|en|>": english, "<|de|>": german},
-        task_to_id={"transcribe": transcribe, "translate": translate},
-        **{"no_timestamps_token_id": plain, "is_multilingual": True},
-        **{
-            "suppress_tokens": [0, start, english, german, translate, transcribe, plain],
-            "begin_suppress_tokens": [1, 40],
-        },
-    )
-    return model, tf.WhisperFeatureExtractor(feature_size=8, chunk_length=2)
 
 
 def _captioner(tokenizer):
@@ -157,7 +124,7 @@ def _text_model(kind, tokenizer):
 def save_bridged(folder, kind):
     """-> transformers' model, tokenizer and processor"""
     tokenizer = tf.ByT5Tokenizer() if kind == "byt5" else make_tokenizer()
-    makers = {"whisper": _whisper, "captioner": _captioner, "llava": _llava}
+    makers = {"captioner": _captioner, "llava": _llava}
     makers |= {"qwen3_5": _qwen3_5, "mistral3": _mistral3, "llama4": _llama4}
     model, processor = makers[kind](tokenizer) if kind in makers else _text_model(kind, tokenizer)
     generator = torch.Generator().manual_seed(2)
@@ -170,13 +137,6 @@ def save_bridged(folder, kind):
     for part in filter(None, (model.eval(), tokenizer, processor)):
         part.save_pretrained(folder)
     return model, tokenizer, processor
-
-
-def save_sound(path, seed=0, seconds=1.0, rate=16_000, channels=1):
-    times = np.arange(int(seconds * rate)) / rate
-    wave = 0.4 * np.sin(2 * np.pi * (200 + 900 * seed) * times * (1 + times))
-    soundfile.write(path, wave[:, None].repeat(channels, 1), rate)
-    return str(path)
 
 
 def save_picture(path, seed=0):
