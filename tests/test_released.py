@@ -13,8 +13,10 @@ from types import SimpleNamespace
 import huggingface_hub
 import pytest
 import safetensors.torch
+import srt
 
 import beamcli
+from tests.io.recordings import save_speech
 
 RELEASED = Path(__file__).parent / "released"
 DATA = (RELEASED / "source.txt", "--ref", RELEASED / "reference.txt")
@@ -66,9 +68,9 @@ def test_a_killed_job_is_resumed(run, tmp_path):
 
 
 @pytest.fixture
-def samples(tmp_path, monkeypatch):
+def samples(request, tmp_path, monkeypatch):
     """A copy of the samples as the current folder, since their commands have relative paths."""
-    folder = shutil.copytree(SAMPLES, tmp_path / "samples")
+    folder = shutil.copytree(getattr(request, "param", SAMPLES), tmp_path / "samples")
     monkeypatch.chdir(folder)
     return folder
 
@@ -103,10 +105,10 @@ def hub(request, samples, monkeypatch):
     return hub
 
 
-def publish_other_weights(hub):
+def publish_other_weights(hub, name="decoder.final_layer_norm.weight"):
     hub.latest = shutil.copytree(hub.latest, hub.latest.with_name("b" * 40))
     weights = safetensors.torch.load((hub.latest / "model.safetensors").read_bytes())
-    weights["decoder.final_layer_norm.weight"] = weights["decoder.final_layer_norm.weight"] + 0.5
+    weights[name] = weights[name] + 0.5
     safetensors.torch.save_file(weights, hub.latest / "model.safetensors", {"format": "pt"})
 
 
@@ -235,9 +237,9 @@ def test_a_saved_cell_of_a_hub_model_is_refused_for_other_weights(run, hub):
     assert contents("hub-cells") == contents(SAMPLES / "hub-cells")
 
 
-def check_job_goes_on(succeed, name):
+def check_job_goes_on(succeed, name, command=None):
     """What was done stays, to the byte. The rest is that of an unbroken run on this processor."""
-    output, command = Path("jobs", name), [*JOBS[name], "--threads", 1]
+    output, command = Path("jobs", name), [*(command or JOBS[name]), "--threads", 1]
     unpack = gzip.decompress if name.endswith(".gz") else bytes
     mark = json.loads(Path(f"{output}.resume").read_text())["mark"]
     done = unpack(output.read_bytes()[: mark["size"]])
@@ -313,3 +315,42 @@ def test_a_cell_from_before_the_new_defaults_is_reused(run, tmp_path, monkeypatc
     monkeypatch.chdir(shutil.copytree(SECOND, tmp_path / "samples"))
     (row,) = json.loads(run(*shlex.split(SECOND_COMMANDS["sweep"]), "-f", "json").out)["rows"]
     assert [row] == json.loads(Path("sweep.json").read_text())["rows"]
+
+
+SPEECH = RELEASED / "c19d9c8-speech"
+SPEECH_COMMANDS = json.loads((SPEECH / "commands.json").read_text())
+of_whisper = pytest.mark.parametrize("samples", [SPEECH], indirect=True, ids=["whisper"])
+
+
+@pytest.mark.slow
+@of_whisper
+@pytest.mark.parametrize("hub", ["empty cache"], indirect=True)
+def test_an_archive_of_whisper_still_runs_on_transformers(succeed, hub):
+    command = shlex.split(SPEECH_COMMANDS["exported"])
+    found = succeed(*command, "--plain").out.split("\n")[:-1]
+    check_same(list(map(json.loads, found)), records("exported.jsonl"))
+    save_speech("talk.wav", [1, 5], 7)
+    subtitles = succeed("decode", "talk.wav", "-m", "whisper.safetensors", "-f", "srt").out
+    assert {cue.start.seconds // 4 for cue in srt.parse(subtitles)} == {0, 1}
+
+
+@of_whisper
+@pytest.mark.parametrize("name", SPEECH_COMMANDS["jobs"])
+def test_an_unfinished_job_on_whisper_goes_on(succeed, hub, name):
+    check_job_goes_on(succeed, name, shlex.split(SPEECH_COMMANDS["jobs"][name]))
+
+
+@of_whisper
+def test_a_saved_cell_of_whisper_is_reused(succeed, hub):
+    (row,) = json.loads(succeed(*shlex.split(SPEECH_COMMANDS["sweep"]), "-f", "json").out)["rows"]
+    assert [row] == json.loads(Path("sweep.json").read_text())["rows"]
+
+
+@of_whisper
+@pytest.mark.parametrize("hub", ["old cache"], indirect=True)
+def test_what_whisper_stored_is_refused_for_other_weights(run, hub):
+    publish_other_weights(hub, "model.decoder.layer_norm.weight")
+    job = *shlex.split(SPEECH_COMMANDS["jobs"]["out.jsonl"]), "-o", "jobs/out.jsonl", "--resume"
+    assert "the model changed" in run(*job).err
+    assert "another model" in run(*shlex.split(SPEECH_COMMANDS["sweep"])).err
+    assert contents("jobs") == contents(SPEECH / "jobs")

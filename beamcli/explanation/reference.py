@@ -105,6 +105,11 @@ class Question:
     ) -> list[tuple[int, Hypothesis, str]]:
         """Each search that must write another text, with its output and that text."""
         winner, made = result.hypotheses[0], list(_makers(result, searches))
+        if result.segments and len(searches) > 1 and made[0][1].ids != winner.ids:
+            raise InputError(
+                "a reference fits one search, but this recording was heard in several; "
+                "give a short clip with --plain, or leave out the reference"
+            )
         if not winner.parts or searches[made[0][0]].source.stored_output == winner.text:
             return [(*made[0], self.text)]
         language = Treatment(self._model, self._options).languages[1]

@@ -7,9 +7,12 @@ from typing import Any
 from beamcli.api import Decoder
 from beamcli.declaration import Options, flag_name, flags_of, given_files, given_options
 from beamcli.io.files import content_hash
+from beamcli.store.archive import Archive
+from beamcli.store.metadata import SPEECH
 
 # Stored beside an identity. Without it, a checkpoint's hash is that of its TorchScript conversion.
-HASH_MARK = {"hash_version": 2}
+# In version 2, Whisper's is that of the archive by which transformers ran it.
+HASH_MARK = {"hash_version": 3}
 LISTED = "listed file"  # the key of a hash of the files that the input names
 _NOT_FLAGS = ("input", "model", "command", LISTED)
 
@@ -57,10 +60,17 @@ def had_hash(
     """
     if HASH_MARK.items() <= stored.items():
         return False
-    former = [m.former_hash if m.is_converted else m.hash for m in decoder.members]
+    former = [_former_hash(member, stored) for member in decoder.members]
     parts = str(model_hash).split("+")
     if len(parts) != len(former) or any(
         f not in (None, p) for f, p in zip(former, parts, strict=True)
     ):
         return False
     return None not in former or repeats()
+
+
+def _former_hash(member: Archive, stored: Mapping[str, Any]) -> str | None:
+    if member.is_converted and member.metadata.architecture == SPEECH:
+        return None
+    is_torchscript = member.is_converted and "hash_version" not in stored
+    return member.former_hash if is_torchscript else member.hash

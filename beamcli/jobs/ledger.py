@@ -24,6 +24,7 @@ from beamcli.options import DecodeOptions
 log = logging.getLogger(__name__)
 
 _FIGURE = re.compile(rb"(-?\d+\.\d+(?:e-\d+)?)")
+_WARNINGS = re.compile(rb', "(?:beamcli_)?warnings": \[[^]]*]')
 FORMAT_VERSION = 2
 # Marks a job whose command has no --plain, but which was begun when every search was plain.
 _PLAIN_MARK = "plain_by_default"
@@ -109,10 +110,10 @@ class Ledger:
             raise self.refusal("it was changed or cut since it was written")
 
     def begins_with(self, text: str) -> bool:
-        """But for the last digits of its figures, which another release may round otherwise."""
+        """But for warnings and the last digits of figures, which differ between releases."""
         with open_file(self._output) as file:
             stored = b"".join(islice(file, text.count("\n")))
-        ours, theirs = (_FIGURE.split(lines) for lines in (text.encode(), stored))
+        ours, theirs = (_FIGURE.split(_WARNINGS.sub(b"", each)) for each in (text.encode(), stored))
         figures = zip(map(float, ours[1::2]), map(float, theirs[1::2]), strict=False)
         return ours[::2] == theirs[::2] and all(abs(a - b) < 1e-3 for a, b in figures)
 

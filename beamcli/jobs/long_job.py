@@ -153,9 +153,9 @@ class LongJob(ABC, Generic[Record]):
             window = next(self._windows, [])
             self._windows = chain([window], self._windows)
             answers = chain(*self.answer([window[:done]], self._first))
-            results = [  # that release had no warnings and no parts
+            results = [  # that release had no segments and no parts
                 replace(
-                    r, warnings=(), hypotheses=tuple(replace(h, parts=()) for h in r.hypotheses)
+                    r, segments=None, hypotheses=tuple(replace(h, parts=()) for h in r.hypotheses)
                 )
                 for r in answers
             ]

@@ -323,13 +323,20 @@ def test_score_takes_what_the_model_hears_at_once(whisper):
 def test_explain_shows_the_search_of_decode(whisper, run, is_long):
     path = whisper.talk if is_long else whisper.clips[0]
     flags = "-m", whisper.archive, "--plain", "--max-length", NEW, "-b", 3
-    code, out, err = run("explain", path, *flags, "--ref", "the cat", "-f", "json")
+    code, out, err = run("explain", path, *flags, "-f", "json")
     assert code == 0, err
     record = json.loads(out)
     assert record["result"]["hypotheses"][0]["text"] == best(whisper.decoder, path).text
     assert len(record["searches"]) == (len(STARTS) if is_long else 1)
+    code, out, err = run("explain", path, *flags, "--ref", "the cat")
+    assert (code, "heard in several" in err, "Why not" in out) == (
+        2 * is_long,
+        is_long,
+        not is_long,
+    )
 
 
+@pytest.mark.slow
 def test_the_server_takes_a_recording(whisper):
     upload = {"data": base64.b64encode(Path(whisper.talk).read_bytes()).decode(), "name": "a.wav"}
     options = DecodeOptions(max_length=NEW)
