@@ -4,7 +4,7 @@
 const byId = (id) => document.getElementById(id);
 const FILES = {
   image: "a PNG, JPEG, GIF, WebP, BMP or TIFF image",
-  audio: "a WAV, FLAC, Ogg or MP3 sound file",
+  audio: "an audio or video file",
 };
 // The server's messages name options as a shell does.
 const CONTROLS = {
@@ -64,7 +64,7 @@ async function meetModel() {
   byId("model").textContent = `on ${model.name}`;
   byId("source-field").hidden = model.modality !== "text";
   byId("upload-field").hidden = model.modality === "text";
-  byId("upload").accept = `${model.modality}/*`;
+  byId("upload").accept = model.modality === "audio" ? "audio/*,video/*" : "image/*";
   for (const { fields: { method, beam } } of sides) {
     const chosen = method.value;
     method.replaceChildren(method.options[0], ...model.methods.map((name) => new Option(name)));

@@ -1,6 +1,7 @@
 """Whisper: BART's layers behind two convolutions, and the tokens that name its language and task."""
 
 import re
+from dataclasses import asdict
 from typing import Any
 
 from torch import Tensor
@@ -34,7 +35,7 @@ def convert_whisper(settings: dict[str, Any], weights: dict[str, Tensor]) -> Tra
         names.ours[f"{stack}_positions.table"] = weights[f"{stack}.embed_positions.weight"]
         names.fuse(ours := f"convolutions.{index}", "encoder", f"conv{index + 1}")
         names.ours[f"{ours}.weight"] = names.ours[f"{ours}.weight"].mT.flatten(1)
-    shape = vars(bart_config(settings, len(embedding), 0, is_tied))
+    shape = asdict(bart_config(settings, len(embedding), 0, is_tied))
     frames, heads, layers = (
         len(names.ours["encoder_positions.table"]),
         shape["heads"],
@@ -44,8 +45,9 @@ def convert_whisper(settings: dict[str, Any], weights: dict[str, Tensor]) -> Tra
     listed = [
         a * heads + b for a, b in settings.get("alignment_heads", []) if a < layers and b < heads
     ]
+    shape.update(positions=len(names.ours["decoder_positions.table"]), embedding_scale=1.0)
     config = SpeechConfig(
-        **shape | {"positions": len(names.ours["decoder_positions.table"]), "embedding_scale": 1.0},
+        **shape,
         mel_bins=names.ours["convolutions.0.weight"].size(1) // 3,
         frames=frames,
         seconds=2 * frames * HOP / RATE,
