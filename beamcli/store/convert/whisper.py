@@ -1,4 +1,4 @@
-"""Whisper: BART's layers behind two convolutions, and the tokens that name its language and task."""
+"""Whisper: BART's layers behind two convolutions, and the tokens for its language and task."""
 
 import re
 from dataclasses import asdict
