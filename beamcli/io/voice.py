@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import groupby, pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -56,6 +56,14 @@ def whole(path: str, rate: int, seconds: float) -> tuple[Piece, bool]:
             break
     first = np.concatenate(blocks)[:room]
     return Piece(first, ((0.0, len(first) / rate),)), is_longer
+
+
+def sampled(several: Sequence[Piece]) -> Piece:
+    """The start of each, in a piece no longer than the longest. Its times mean nothing."""
+    import numpy as np
+
+    share = max(len(piece.samples) for piece in several) // len(several)
+    return Piece(np.concatenate([piece.samples[:share] for piece in several]), ())
 
 
 def _near_speech(path: str, rate: int) -> Iterator[_Frame]:

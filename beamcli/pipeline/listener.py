@@ -6,13 +6,14 @@ from dataclasses import replace
 from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING
 
+from beamcli.errors import InputError
 from beamcli.options import DecodeInput
 from beamcli.pipeline.attempts import Attempt, Reader, Setting, Task
 from beamcli.pipeline.checks import Faults
 from beamcli.pipeline.joining import joined
 from beamcli.pipeline.media import MediaEncoder
 from beamcli.pipeline.remedies import Remedies, without_repeats
-from beamcli.pipeline.rounds import Rounds
+from beamcli.pipeline.rounds import Rounds, together
 from beamcli.results import Hypothesis, Segment
 from beamcli.text.sources import Source
 from beamcli.text.words import is_unspaced
@@ -22,13 +23,14 @@ if TYPE_CHECKING:
 
 _LONGEST_WORD = 2.5  # seconds of speech, from one word's start to the next
 _CRAMMED_WORDS, _CRAMMED = 4, 0.2  # no one says so many words in so many seconds
-_NEAR = 3.0  # seconds to a pause, at which the sound is cut in preference to a word's start
+_NEAR = 5.0  # seconds to a pause, at which the sound is cut in preference to a word's start
+_BLUR, _SHORTEST = 0.8, 2.5  # seconds by which a word's time may be off, and of a sound alone
 
 
 class Listener(Reader):
-    def __init__(self, setting: Setting, line: DecodeInput, piece: "Piece") -> None:
+    def __init__(self, setting: Setting, line: DecodeInput, piece: "Piece", language: str | None) -> None:
         super().__init__(setting, line, 0, None)
-        self._piece, self.language, config = piece, None, setting.model.metadata.config
+        self._piece, self.language, config = piece, language, setting.model.metadata.config
         self._rate, self._is_timed = config["sampling_rate"], "timing_heads" in config
         self._pauses = [0.0, *accumulate(end - start for start, end in piece.spans)]
 
@@ -37,11 +39,9 @@ class Listener(Reader):
         return self.setting.encoder.of_sound(text, self._piece.samples)
 
     def attempt(self, task: Task) -> Rounds[Attempt]:
-        task = task._replace(
-            variant=task.variant._replace(language=task.variant.language or self.language)
-        )
+        task = task._replace(variant=task.variant._replace(language=self.language))
         attempt = yield from super().attempt(task)
-        self.language = task.variant.language or attempt.searches[0][1].language
+        self.language = self.language or attempt.searches[0][1].language
         if not attempt.hypotheses:
             return attempt
         return attempt._replace(
@@ -59,7 +59,10 @@ class Listener(Reader):
         return found
 
     def heard_again(self, best: Attempt) -> Rounds[Attempt | None]:
-        """The sound around the first fault, by itself. A model skips and invents less in a short one."""
+        """The stretches of speech at the first fault, each by itself.
+
+        A model skips and invents less in a short sound.
+        """
         task, output, options = best.task, best.hypotheses[0], self.setting.options
         is_steered = options.min_length or options.max_length or options.stop_text
         if not task or is_steered or task.line.prefix or task.line.terms:
@@ -68,32 +71,32 @@ class Listener(Reader):
         start, end = places[0] if places else (self._pauses[-1] / 2, 0)
         if best.faults["loop"] or best.faults["capped"]:
             start, end = min(start, self._loop_start(output)), self._pauses[-1]
-        start, end = self._widened(output, start, end)
-        if end - start >= self._pauses[-1]:
+        cuts = self._cuts(output, start, end)
+        if cuts == [0, self._pauses[-1]]:
             return None
-        samples = self._piece.samples[int(start * self._rate) : int(end * self._rate)]
-        inner = Listener(
-            self.setting,
-            task.line,
-            self._piece._replace(samples=samples, spans=((0, end - start),)),
-        )
-        inner.language = self.language
-        trial = yield from inner.attempt(task._replace(is_spare=True))
-        if not trial.hypotheses:
-            return None
+        new = yield from together(self._heard_alone(task, *times) for times in pairwise(cuts))
         middles = [sum(times) / 2 for times in output.token_times]
-        first, last = bisect_left(middles, start), bisect_right(middles, end + 0.01)
-        new = trial.hypotheses[0]
-        new = replace(new, token_times=tuple((start + a, start + b) for a, b in new.token_times))
-        if last < len(output.ids):
-            new = _part(new, slice(new.length - new.finished))
-        parts = _part(output, slice(first)), new, _part(output, slice(last, None))
-        whole = joined([part for part in parts if part.ids], self.setting.method)
-        whole = replace(
-            whole, text=self.setting.model.targets.text(whole.ids), finished=new.finished
-        )
+        first, last = bisect_left(middles, cuts[0]), bisect_right(middles, cuts[-1] + 0.01)
+        parts = [_part(output, slice(first)), *new, _part(output, slice(last, None))]
+        *parts, final = [part for part in parts if part.ids]
+        end_id = self.setting.model.metadata.end_id
+        parts = [_part(part, slice(part.length - (part.ids[-1] == end_id))) for part in parts]
+        whole = joined([*parts, final], self.setting.method)
+        whole = replace(whole, text=self.setting.model.targets.text(whole.ids))
         faults = self.setting.checks.faults(task.sentence, best.searches[0][0], whole)
         return best._replace(hypotheses=(whole,), faults=self._with_faults_of_sound(faults, whole))
+
+    def _heard_alone(self, task: Task, start: float, end: float) -> Rounds[Hypothesis]:
+        samples = self._piece.samples[int(start * self._rate) : int(end * self._rate)]
+        piece = self._piece._replace(samples=samples, spans=((0, end - start),))
+        inner = Listener(self.setting, task.line, piece, self.language)
+        trial = yield from inner.attempt(task._replace(is_spare=True))
+        if not trial.hypotheses:
+            raise InputError("has no output")  # and so the remedy is passed over
+        times = trial.hypotheses[0].token_times
+        return replace(
+            trial.hypotheses[0], token_times=tuple((start + a, start + b) for a, b in times)
+        )
 
     def _with_faults_of_sound(self, faults: Faults, output: Hypothesis) -> Faults:
         options = self.setting.options
@@ -123,18 +126,21 @@ class Listener(Reader):
         place = next((at for at, run in enumerate(runs) if runs.count(run) > 2), len(runs))
         return output.token_times[place][0]
 
-    def _widened(self, output: Hypothesis, start: float, end: float) -> tuple[float, float]:
-        """To the pauses around it, or else by a few words."""
-        words = [word.start for word in self._words(output)]
-        before = max(time for time in self._pauses if time <= start + 0.2)
-        after = min(time for time in self._pauses if time >= end - 0.2)
+    def _cuts(self, output: Hypothesis, start: float, end: float) -> list[float]:
+        """The pauses around and within those times. Far from any, a word's start serves."""
+        words, middle = [word.start for word in self._words(output)], (start + end) / 2
+        middle = min(middle, self._pauses[-1] - 0.01)
+        before = max(time for time in self._pauses if time <= min(start + _BLUR, middle))
+        after = min(time for time in self._pauses if time > max(end - _BLUR, middle))
         if before < start - _NEAR:
             before = max([before, *(time for time in words if time <= start - 1)])
         if after > end + _NEAR:
             after = min([after, *(time for time in words if time >= end + 1)])
-        if after <= before:  # it lies at a pause
-            return self._widened(output, max(start - 0.5, -0.2), min(end + 0.5, self._pauses[-1]))
-        return before, after
+        cuts = [before]
+        for time in self._pauses:
+            if cuts[-1] + _SHORTEST <= time <= after - _SHORTEST:
+                cuts.append(time)
+        return [*cuts, after]
 
     def _words(self, output: Hypothesis) -> list[Segment]:
         """At their times in the piece. A mark's time is the pause after its word."""
@@ -153,11 +159,13 @@ class Listener(Reader):
 
 
 def _part(output: Hypothesis, places: slice) -> Hypothesis:
-    ids, logprobs, times = (
-        each[places] for each in (output.ids, output.token_logprobs, output.token_times)
-    )
+    logprobs = output.token_logprobs[places]
     return replace(
-        output, ids=ids, token_logprobs=logprobs, token_times=times, logprob=sum(logprobs)
+        output,
+        ids=output.ids[places],
+        token_logprobs=logprobs,
+        token_times=output.token_times[places],
+        logprob=sum(logprobs),
     )
 
 

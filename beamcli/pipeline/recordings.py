@@ -25,44 +25,34 @@ from beamcli.text.words import space_between
 if TYPE_CHECKING:
     from beamcli.io.voice import Piece
 
-_PIECES_AT_ONCE = 16
+_PIECES_AT_ONCE = 8
+_Heard = tuple[Attempt, list[Segment]]  # with its words
 
 
 class Recording:
     def __init__(self, setting: Setting, given: DecodeInput, line: Line) -> None:
         self._setting, self._given, self._line = setting, given, line
-        self._path, self._language = given.source.strip(), None
+        self._path = given.source.strip()
+        self._language: str | None = None
         self._attempts, self._words = list[Attempt](), list[list[Segment]]()
         # For each term, the piece that sounds most like it: its likeness, place and sound
         self._homes: dict[str, tuple[float, int, Piece]] = {}
 
     def decode(self) -> Rounds[Attempt]:
-        setting, line, pieces = self._setting, self._line, self._pieces()
+        line, pieces = self._line, self._pieces()
         seconds, line.heard = audio.duration(self._path), 0.0
-        is_known = (
-            setting.model.frame(setting.options).before_target.count(
-                setting.model.metadata.start_id
-            )
-            < 2
-        )
         waiting = list(islice(pieces, 2))
-        if len(waiting) > 1 and setting.options.choices:
+        if len(waiting) > 1 and self._setting.options.choices:
             raise InputError("is too long for --choices, which fit a recording of one piece")
         terms = list(self._given.terms or ())
         owed, terms = (terms, []) if len(waiting) > 1 else ([], terms)
         pieces = chain(waiting, pieces)
-        # The first piece tells the language of all.
-        while batch := list(islice(pieces, _PIECES_AT_ONCE if is_known or self._attempts else 1)):
-            first = len(self._attempts)
-            for piece, (attempt, words) in zip(
-                batch,
-                (
-                    yield from together(
-                        self._heard(first + at, p, terms) for at, p in enumerate(batch)
-                    )
-                ),
-                strict=True,
-            ):
+        while batch := list(islice(pieces, _PIECES_AT_ONCE)):
+            if len(batch) > 1 and not self._words:
+                yield from self._detect_language(batch)
+            places = enumerate(batch, len(self._words))
+            heard = yield from together(self._heard(*each, terms) for each in places)
+            for piece, (attempt, words) in zip(batch, heard, strict=True):
                 self._note_homes(owed, piece, attempt)
                 self._attempts.append(attempt)
                 self._words.append(words)
@@ -70,11 +60,19 @@ class Recording:
         for place, piece in {place: piece for _, place, piece in self._homes.values()}.items():
             own = [term for term in owed if self._homes[term][1] == place]
             if not all(term in self._attempts[place].hypotheses[0].text for term in own):
-                self._attempts[place], self._words[place] = yield from self._heard(
-                    place, piece, own
-                )
+                again = yield from self._heard(place, piece, own)
+                self._attempts[place], self._words[place] = again
         line.result = replace(line.result, segments=cues(list(chain(*self._words))))
         return self._joined()
+
+    def _detect_language(self, pieces: Sequence["Piece"]) -> Rounds[None]:
+        """From a part of each, so that an opening jingle or a foreign guest does not decide it."""
+        model, options = self._setting.model, self._setting.options
+        if model.metadata.languages.get("auto") in model.frame(options).before_target[1:]:
+            sample = voice.sampled(pieces)
+            source = Listener(self._setting, self._given, sample, None).encode(self._path)
+            (outcome,) = yield [replace(source, variant=Variant(limits=(0, 1), is_beam_search=True))]
+            self._language = outcome.language
 
     def _pieces(self) -> Iterator["Piece"]:
         """With --plain, a clip that the model can hear at once is not cut."""
@@ -86,18 +84,14 @@ class Recording:
                 return iter([piece])
         return voice.pieces(*arguments)
 
-    def _heard(
-        self, place: int, piece: "Piece", terms: Sequence[str]
-    ) -> Rounds[tuple[Attempt, list[Segment]]]:
+    def _heard(self, place: int, piece: "Piece", terms: Sequence[str]) -> Rounds[_Heard]:
         given = DecodeInput(self._path, None if place else self._given.prefix, terms)
-        listener = Listener(self._setting, given, piece)
-        attempt = yield from repaired(
-            listener, Task(given, Variant(language=self._language)), REMEDIES
-        )
-        self._language = self._language or listener.language
+        listener = Listener(self._setting, given, piece, self._language)
+        attempt = yield from repaired(listener, Task(given), REMEDIES)
         # The sound is not kept, so that memory does not grow with the recording.
         searches = [(replace(source, media=None), found) for source, found in attempt.searches]
-        return attempt._replace(searches=searches), listener.words(attempt.hypotheses[0])
+        words = listener.words(attempt.hypotheses[0])
+        return attempt._replace(searches=searches), words
 
     def _note_homes(self, terms: Sequence[str], piece: "Piece", attempt: Attempt) -> None:
         text = attempt.hypotheses[0].text
