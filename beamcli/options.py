@@ -241,6 +241,12 @@ class DecodeOptions(Options):
         None, "Keep this word or phrase out of every output. Repeat the flag for more.", STEERING)
     ban_file: Name | None = option(
         None, "A file with one banned word or phrase on each line.", STEERING, role="list of bans")
+    boost: Sequence[str] | None = option(
+        None, "Prefer this word or name where it fits. Unlike a term, it need not appear. Repeat "
+        "the flag for more.", STEERING)
+    boost_file: Name | None = option(
+        None, "A file with one word or name to prefer on each line.", STEERING,
+        role="list of words to boost")
     rule: Sequence[str | Any] | None = option(
         None, "Your own rule on the next token, as pkg.module:Name. Repeat the flag for more.",
         STEERING, metavar="NAME", takes_objects=True)

@@ -41,7 +41,7 @@ class Constraints:
         self.rules += [NoCopy(model.spelling)] if options.exclude_source else []
         self.stop_texts = tuple(map(unescaped, options.stop_text or ()))
         self.choices, self.longest_choice = None, 0
-        if self.stop_texts:  # these two import numpy, which is too slow for `--help`
+        if self.stop_texts:  # these three import numpy, which is too slow for `--help`
             from beamcli.pipeline.stop_texts import stop_rule
 
             self.rules.append(stop_rule(self.stop_texts, model.targets.added_texts))
@@ -51,6 +51,10 @@ class Constraints:
             self.choices = ChoiceTrie(model, options)
             self.longest_choice = self.choices.longest
             self.rules.append(self.choices.rule())
+        if options.boost or options.boost_file is not None:
+            from beamcli.pipeline.boosts import boost_rules
+
+            self.rules += boost_rules(model, options)
         # A language model's text always follows other text: a prefix its prompt, a term a word.
         self._continuations: list[Tokenizer] = []
         if (after_prompt := model.output_tokenizer(options)) is not model.literal:

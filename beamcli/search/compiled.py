@@ -20,7 +20,7 @@ from beamcli.search.settings import Ranking, Searched, SearchSettings
 
 KINDS = (
     *("min-length", "not-first", "no-repeat", "guards"),
-    *("bans", "choices", "stop-texts", "matches", "after-prefix"),
+    *("bans", "choices", "stop-texts", "matches", "after-prefix", "boosts"),
 )
 
 

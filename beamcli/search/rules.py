@@ -65,12 +65,19 @@ class Rule:
         """The states [N,...] after these tokens [N]."""
         return state
 
+    def _follow(self, state: Tensor, tokens: Tensor, logprobs: Tensor) -> Tensor:
+        """For a built-in rule that also needs the model's log-probabilities [N] of the tokens."""
+        return self.follow(state, tokens)
+
     def _compiled(self) -> Compiled | None:
         return None
 
     def _ending(self, state: Tensor, tokens: Tensor) -> Tensor | bool:
         """Whether these tokens end their hypotheses, as the end token does."""
         return False
+
+    def _adjust_last(self, scores: Tensor, logprobs: Tensor, step: RuleStep) -> None:
+        """After all soft rules, when no score is above 0 any more. None may be afterwards."""
 
     def _strike_last(self, scores: Tensor, step: RuleStep) -> None:
         """After all other rules and the terms."""
@@ -238,31 +245,38 @@ class Tabled(Rule):
         return position.new_ones(())
 
 
-class Choices(Tabled, HardRule):
-    """A trie whose nodes are numbered level by level, so that a node's children are neighbours.
+class Trie(Tabled):
+    """Its nodes are numbered level by level, so that a node's children are neighbours.
 
-    The tables are each node's first child, each node's token, and 0, 1, ... for the most children.
-    A hypothesis's state is its node. Node 1 is the root, and node 0 leads nowhere.
+    The first tables are each node's first child, each node's token, and 0, 1, ... for the most
+    children. Node 1 is the root, and node 0 leads nowhere.
     """
+
+    def _children(self, nodes: Tensor) -> tuple[Tensor, Tensor]:
+        """-> their nodes [N,most], and their tokens, with the vocabulary's size where none is"""
+        firsts, tokens, places = self._tables[:3]
+        children = firsts[nodes, None] + places
+        children = children.where(children < firsts[nodes + 1, None], 0)
+        return children, tokens[children]
+
+    def _child(self, nodes: Tensor, tokens: Tensor) -> Tensor:
+        children, their_tokens = self._children(nodes)
+        return (children * (their_tokens == tokens[:, None])).amax(1)
+
+
+class Choices(Trie, HardRule):
+    """A hypothesis's state is its node."""
 
     def __init__(self, *arrays: Any, size: int) -> None:
         super().__init__(*arrays)
         self.size = size
-
-    def _children(self, nodes: Tensor) -> tuple[Tensor, Tensor]:
-        """-> their nodes [N,most], and their tokens, with the vocabulary's size where none is"""
-        firsts, tokens, places = self._tables
-        children = firsts[nodes, None] + places
-        children = children.where(children < firsts[nodes + 1, None], 0)
-        return children, tokens[children]
 
     def forbidden(self, step: RuleStep) -> Tensor:
         mask = (step.state >= 0)[:, None].repeat(1, self.size + 1)
         return mask.scatter_(1, self._children(step.state)[1], False)[:, : self.size]
 
     def follow(self, state: Tensor, tokens: Tensor) -> Tensor:
-        children, their_tokens = self._children(state)
-        return (children * (their_tokens == tokens[:, None])).amax(1)
+        return self._child(state, tokens)
 
     def _strike_last(self, scores: Tensor, step: RuleStep) -> None:
         scores[:, self.size :].fill_(-math.inf)  # nor is the padding of an output layer a choice

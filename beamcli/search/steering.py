@@ -73,7 +73,7 @@ class Steering:
         steps, scores = list(self._steps(live, beams, position, logits, sentences)), logprobs
         forced_scores = logprobs.gather(1, forced.clamp(min=0)[:, None])
         if settings.has_soft_rules:
-            scores = _adjusted(logprobs.clone(), steps)
+            scores = _adjusted(logprobs, steps)
             adjusted = scores.gather(1, forced.clamp(min=0)[:, None])
             forced_scores = adjusted.where(adjusted.isfinite(), forced_scores)
 
@@ -130,10 +130,11 @@ class Steering:
         if self.terms is not None:
             self.terms = self.terms.extend(parents, tokens)
             self._overdue = entries(self._overdue, parents)
+        chosen = tokens.flatten(), survivors.token_logprobs.flatten()
         self._states = [
             state
             if state is None
-            else rule.follow(entries(state, parents).flatten(0, 1), tokens.flatten()).unflatten(
+            else rule._follow(entries(state, parents).flatten(0, 1), *chosen).unflatten(
                 0, tokens.shape
             )
             for rule, state in zip(self._settings.rules, self._states, strict=True)
@@ -226,12 +227,16 @@ def _forbidden_by(rule: HardRule, step: RuleStep) -> Tensor:
     return answer.long()
 
 
-def _adjusted(scores: Tensor, steps: list[tuple[Rule, RuleStep]]) -> Tensor:
+def _adjusted(logprobs: Tensor, steps: list[tuple[Rule, RuleStep]]) -> Tensor:
+    scores = logprobs.clone()
     for rule, step in steps:
         if isinstance(rule, SoftRule):
             scores = _tensor_from(rule, rule.adjust(scores, step)).float()
     # The top-k and the stop rules count on a total never rising, so a reward lowers the others.
-    return scores - scores.amax(1, keepdim=True).clamp(min=0)
+    scores = scores - scores.amax(1, keepdim=True).clamp(min=0)
+    for rule, step in steps:
+        rule._adjust_last(scores, logprobs, step)
+    return scores
 
 
 def _likeliest(scores: Tensor, tokens: Tensor, excluded: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,4 +1,4 @@
-// The rules of search/rules.py and search/matches.py, applied as search/steering.py applies them.
+// The rules of search/rules.py, matches.py and boosts.py, applied as search/steering.py applies them.
 //
 // A rule here has no state. It reads the path's tokens again in each step, which costs far less than
 // the model's row.
@@ -7,6 +7,7 @@
 #include "search.h"
 
 enum { CONTEXT = 3 };  // as in matches.py
+enum { NAT = 256, RECENT = 16 };  // as in boosts.py
 static const float LONE_MARGIN = 3;  // as in steering.py
 
 typedef struct { const Search *search; const int32_t *ids; int64_t length, vocabulary; float *scores; } Row;
@@ -64,14 +65,22 @@ static void strike_bans(Row row, const Rule *rule) {
     for (const char *at = whole; (at = memchr(at, true, whole + size - 1 - at)); at++) strike(row, at - whole);
 }
 
+// In a `Trie`, whose children are in the order of their tokens. -> 0 if there is none
+static int64_t child_of(const Rule *rule, int64_t node, int64_t token) {
+    const int64_t *firsts = rule->tables[0], *tokens = rule->tables[1];
+    for (int64_t low = firsts[node], high = firsts[node + 1]; low < high;) {
+        int64_t middle = (low + high) / 2;
+        if (tokens[middle] == token) return middle;
+        if (tokens[middle] < token) low = middle + 1;
+        else high = middle;
+    }
+    return 0;
+}
+
 static void strike_all_but_choices(Row row, const Rule *rule) {
     const int64_t *firsts = rule->tables[0], *tokens = rule->tables[1];
     int64_t node = 1, struck = 0;
-    for (int64_t at = 0; at < row.length; at++) {
-        int64_t child = firsts[node], end = firsts[node + 1];
-        while (child < end && tokens[child] != row.ids[at]) child++;
-        node = child < end ? child : 0;
-    }
+    for (int64_t at = 0; at < row.length; at++) node = child_of(rule, node, row.ids[at]);
     for (int64_t child = firsts[node]; child < firsts[node + 1]; struck = tokens[child++] + 1)
         strike_between(row, struck, tokens[child]);
     strike_between(row, struck, row.vocabulary);
@@ -106,11 +115,13 @@ static void apply(Row row, const Rule *rule) {
     if (rule->kind == CHOICES) strike_all_but_choices(row, rule);
 }
 
-bool has_soft_rules(const Settings *settings) {
+static const Rule *rule_of(const Settings *settings, int64_t kind) {
     for (int64_t at = 0; at < settings->rule_count; at++)
-        if (settings->rules[at].kind == MATCHES) return true;
-    return false;
+        if (settings->rules[at].kind == kind) return settings->rules + at;
+    return NULL;
 }
+
+bool has_soft_rules(const Settings *settings) { return rule_of(settings, MATCHES) || rule_of(settings, BOOSTS); }
 
 static void reward_matches(Row row, const float *logprobs) {
     const Search *search = row.search;
@@ -141,6 +152,52 @@ static void reward_matches(Row row, const float *logprobs) {
     for (int64_t token = 0; token < row.vocabulary; token++) row.scores[token] = logprobs[token] - shift;
     for (int64_t at = 0; at < rewarded; at++)
         row.scores[found[at].token] = fminf(logprobs[found[at].token] + found[at].reward - shift, 0);
+}
+
+// The state of `Boosts`. Its last nodes are in no order.
+typedef struct { int32_t held, node, recent[RECENT]; bool is_within_word, is_complete; } Boosted;
+typedef struct { int32_t node, held, at_stake; } Move;  // the last is from before the token
+
+// As `Boosts._moves`
+INLINE Move move_of(const Rule *rule, const Boosted *state, int64_t token, int64_t child, float logprob) {
+    const int64_t *limits = rule->tables[2], *starts = rule->tables[4];
+    bool is_apart = !state->is_within_word || ((const bool *)rule->tables[5])[token], is_new = true;
+    int32_t at_stake = is_apart && state->is_complete ? 0 : state->held;
+    int32_t node = child ? child : starts[token] * is_apart, carried = child ? at_stake : 0;
+    for (int64_t at = 0; at < RECENT; at++) is_new &= state->recent[at] != node;
+    float room = is_new && limits[node] > carried ? limits[node] - carried : 0, refund = logprob * -rule->numbers[1];
+    return (Move){node, carried + (int32_t)(refund < room ? refund : room), at_stake};
+}
+
+// `before` are the scores so far, which may be the row's own.
+static void reward_boosts(Row row, const Rule *rule, const Path *path, const float *logprobs, const float *before) {
+    const int64_t *firsts = rule->tables[0], *tokens = rule->tables[1], size = rule->numbers[0];
+    const bool *completes = rule->tables[3], *opens = rule->tables[5], *closes = rule->tables[6];
+    Boosted state = {0};
+    for (int64_t at = 0; at < row.length; at++) {
+        int64_t token = least(row.ids[at], size);
+        Move move = move_of(rule, &state, token, child_of(rule, state.node, token), path->logprobs[at]);
+        state.node = state.recent[at % RECENT] = move.node, state.held = move.held;
+        state.is_within_word = !closes[token], state.is_complete = completes[move.node];
+    }
+    float lost = (float)state.held / NAT, lost_apart = state.is_complete ? 0 : lost;
+    float lost_within = state.is_within_word ? lost : lost_apart;
+    bool is_last = row.length + 1 >= row.search->cap;
+    // The tokens of the root's children and of the node's are in order, so one pass takes all.
+    int64_t root = firsts[1], child = firsts[state.node];
+    for (int64_t token = 0; token < row.vocabulary; token++) {
+        int64_t starting = root < firsts[2] ? tokens[root] : row.vocabulary;
+        int64_t going_on = child < firsts[state.node + 1] ? tokens[child] : row.vocabulary;
+        int64_t next = least(least(starting, going_on), row.vocabulary);
+        for (; token < least(next, size); token++) row.scores[token] = before[token] - (opens[token] ? lost_apart : lost_within);
+        for (; token < next; token++) row.scores[token] = before[token] - lost_apart;
+        if (token == row.vocabulary) break;
+        root += token == starting;
+        Move move = move_of(rule, &state, token, token == going_on ? child++ : 0, logprobs[token]);
+        int32_t held = is_last && !completes[move.node] ? 0 : move.held;
+        float score = before[token] + (float)(held - move.at_stake) / NAT;
+        row.scores[token] = score > 0 ? 0 : score;
+    }
 }
 
 // As `_steer_to_terms`. -> the token that is urged on the row
@@ -189,7 +246,9 @@ void steer(const Search *search, Path *path, float *logprobs, float *scores, int
     if (steps_left == 0 && !settings->is_cut_at_cap) forced = settings->end_id;
     if (steps_left > 0 && row.length < search->prefix.count) forced = search->prefix.values[row.length];
     if (settings->is_end_free) logprobs[settings->end_id] = 0;
-    if (scores != logprobs) reward_matches(row, logprobs);
+    const Rule *matches = rule_of(settings, MATCHES), *boosts = rule_of(settings, BOOSTS);
+    if (matches) reward_matches(row, logprobs);
+    if (boosts) reward_boosts(row, boosts, path, logprobs, matches ? scores : logprobs);
     float kept = forced == NO_TOKEN ? 0 : scores[forced];
 
     for (int64_t at = 0; at < settings->forbidden.count; at++) strike(row, settings->forbidden.values[at]);

@@ -12,7 +12,7 @@
 enum { NO_TOKEN = -1, END_STEPS = 3 };
 enum { EXACT, PREDICTED, TOP, BEAM, NEVER };  // as StopRule in options.py
 // As KINDS in search/compiled.py
-enum { MIN_LENGTH, NOT_FIRST, NO_REPEAT, GUARDS, BANS, CHOICES, STOP_TEXTS, MATCHES, AFTER_PREFIX };
+enum { MIN_LENGTH, NOT_FIRST, NO_REPEAT, GUARDS, BANS, CHOICES, STOP_TEXTS, MATCHES, AFTER_PREFIX, BOOSTS };
 
 typedef struct { const int64_t *values; int64_t count; } List;
 
