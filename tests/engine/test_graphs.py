@@ -34,6 +34,7 @@ SETTINGS = [
     {"repetition_penalty": 1.5, "strategy": "sample", "seed": 1},
     {"prefix": "c", "term": ["a b"], "prune": 2.0, "ban": ["d", "b c"], "no_repeat_ngram": 2},
     {"strategy": "diverse", "term": ["a b", "d"], "min_length": 5},
+    {"boost": ["a b", "d"]},
     {"strategy": "diverse", "groups": 2, "margin": 0.3, "distinct": True, "exclude_source": True},
 ]
 
