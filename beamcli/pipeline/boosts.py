@@ -17,19 +17,20 @@ from beamcli.text.templates import Continuation, unescaped
 from beamcli.text.tidying import NOT_TEXT
 from beamcli.text.words import is_letter, one_spacing
 
-_MAX_CHARACTERS, _AT_ONCE = 200, 500
+_MAX_CHARACTERS, _AT_ONCE, _LONG_LIST = 200, 500, 1000
 
 
 class Reward(NamedTuple):
     """`benchmarks/boost.py` measures these."""
 
     share: float  # of a token's cost. Below 1, so that the model still ranks the listed phrases
-    per_token: float  # the most nats for each token of an unfinished phrase
+    per_character: float  # the most nats; a short word is too easily heard where it was not said
     most: float  # nats for a phrase
+    unfinished: float  # the share of those limits before a phrase's last token
 
 
-BEAM_REWARD = Reward(0.85, 3.0, 6.0)
-LONE_REWARD = Reward(0.85, 1.0, 3.0)  # a beam of 1 has no other hypothesis to go back to
+BEAM_REWARD = Reward(0.95, 0.75, 3.5, 0.25)
+LONE_REWARD = Reward(0.9, 0.5, 2.0, 0.15)  # a beam of 1 has no other hypothesis to go back to
 
 
 class BoostTrie(ChoiceTrie):
@@ -43,14 +44,20 @@ class BoostTrie(ChoiceTrie):
         self._end_id, self._added = end_id, [*texts, ""]
         self._grow(flat, ends - lengths, lengths, np.arange(len(ends)))
 
-    def boosts(self, reward: Reward) -> Boosts:
+    def boosts(self, reward: Reward, count: int) -> Boosts:
+        """For a list of `count` phrases."""
         firsts, tokens, _ = self.rule()._arrays
         is_end, completes = tokens == self._end_id, np.zeros(len(tokens), bool)
-        completes[self._keys[is_end] // (self._size + 1)] = True
-        depths, level = np.zeros(len(tokens)), 1
-        while (level := firsts[level]) < len(tokens):  # a level's first child begins the next
-            depths[level:] += 1
-        limits = np.where(completes, reward.most, (depths * reward.per_token).clip(0, reward.most))
+        parents = self._keys // (self._size + 1)
+        completes[parents[is_end]] = True
+        own = np.array([len(text.strip()) for text in self._added])[tokens]
+        characters = own
+        for _ in range(self.longest):  # each round reaches one level further
+            characters = own + characters[parents]
+        # In a very long list, some short entry fits almost anywhere.
+        handicap = np.log(max(count / _LONG_LIST, 1)) / 2
+        limits = (characters * reward.per_character - handicap).clip(0, reward.most)
+        limits *= np.where(completes, 1, reward.unfinished)
         starts = np.zeros(self._size + 1, int)
         starts[tokens[2 : firsts[2]]] = np.arange(2, firsts[2])
         opens, closes = (
@@ -94,7 +101,7 @@ def boost_rules(model: TextModel, options: DecodeOptions) -> list[Boosts]:
     if not len(flat := np.concatenate(parts)):
         return []
     reward = LONE_REWARD if options.beam == options.group_count else BEAM_REWARD
-    return [BoostTrie(flat, end_id, model.targets.added_texts).boosts(reward)]
+    return [BoostTrie(flat, end_id, model.targets.added_texts).boosts(reward, len(phrases))]
 
 
 def _cases(phrase: str, has_one_case: bool) -> set[str]:

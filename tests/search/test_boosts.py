@@ -16,19 +16,14 @@ from tests.search.test_compiled import assert_equals_the_torch_form, in_c, steer
 from tests.search.test_fixed import assert_equals_the_ordinary_search
 from tests.search.test_steering import END, any_strategy, for_both, phrases, table_of
 
-TEXTS = [" a", "", "b", " c", "-", "d", " e", "f"]  # the model has one token more
-REWARD = Reward(0.75, 1.0, 2.5)
+TEXTS = [" a", "", "b", " cc", "-", "d", " e", "f"]  # the model has one token more
+REWARD = Reward(0.75, 1.0, 2.5, 0.5)
 lists = st.lists(phrases, min_size=1, max_size=6)
 
 
-def boosts_of(listed, reward=REWARD):
-    return BoostTrie(np.array([*chain(*((*ids, END) for ids in listed))]), END, TEXTS).boosts(
-        reward
-    )
-
-
 def boosted(case, listed):
-    return replace(case, rules=(*case.rules, boosts_of(listed)))
+    trie = BoostTrie(np.array([*chain(*((*ids, END) for ids in listed))]), END, TEXTS)
+    return replace(case, rules=(*case.rules, trie.boosts(REWARD, len(listed))))
 
 
 def plain_reward(ids, logprobs, listed):
@@ -43,7 +38,9 @@ def plain_reward(ids, logprobs, listed):
             if begun and any(phrase[: len(begun)] == begun for phrase in listed):
                 break
             held = 0
-        limit = REWARD.most if begun in listed else min(REWARD.most, len(begun) * REWARD.per_token)
+        characters = sum(len(TEXTS[each].strip()) for each in begun)
+        limit = min(REWARD.most, characters * REWARD.per_character)
+        limit *= 1 if begun in listed else REWARD.unfinished
         if begun not in passed[-RECENT:]:
             held += int(max(0, min(-np.float32(logprob) * REWARD.share, limit - held / NAT)) * NAT)
         passed.append(begun)
