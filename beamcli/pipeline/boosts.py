@@ -21,7 +21,7 @@ _MAX_CHARACTERS, _AT_ONCE, _LONG_LIST = 200, 500, 1000
 
 
 class Reward(NamedTuple):
-    """`benchmarks/boost.py` measures these."""
+    """For a list of _LONG_LIST phrases. `benchmarks/boost.py` measures these."""
 
     share: float  # of a token's cost. Below 1, so that the model still ranks the listed phrases
     per_character: float  # the most nats; a short word is too easily heard where it was not said
@@ -29,7 +29,7 @@ class Reward(NamedTuple):
     unfinished: float  # the share of those limits before a phrase's last token
 
 
-BEAM_REWARD = Reward(0.95, 0.75, 3.5, 0.25)
+BEAM_REWARD = Reward(0.95, 0.5, 3.25, 0.25)
 LONE_REWARD = Reward(0.9, 0.5, 2.0, 0.15)  # a beam of 1 has no other hypothesis to go back to
 
 
@@ -54,10 +54,10 @@ class BoostTrie(ChoiceTrie):
         characters = own
         for _ in range(self.longest):  # each round reaches one level further
             characters = own + characters[parents]
-        # In a very long list, some short entry fits almost anywhere.
-        handicap = np.log(max(count / _LONG_LIST, 1)) / 2
-        limits = (characters * reward.per_character - handicap).clip(0, reward.most)
-        limits *= np.where(completes, 1, reward.unfinished)
+        # The longer the list, the likelier that some entry, or its beginning, fits by chance.
+        crowding = np.log(count) / np.log(_LONG_LIST)
+        limits = (characters * reward.per_character).clip(0, reward.most) * 2 ** (1 - crowding)
+        limits *= np.where(completes, 1, reward.unfinished**crowding)
         starts = np.zeros(self._size + 1, int)
         starts[tokens[2 : firsts[2]]] = np.arange(2, firsts[2])
         opens, closes = (
@@ -100,8 +100,10 @@ def boost_rules(model: TextModel, options: DecodeOptions) -> list[Boosts]:
         )
     if not len(flat := np.concatenate(parts)):
         return []
-    reward = LONE_REWARD if options.beam == options.group_count else BEAM_REWARD
-    return [BoostTrie(flat, end_id, model.targets.added_texts).boosts(reward, len(phrases))]
+    reward, count = BEAM_REWARD, len(phrases)
+    if options.beam == options.group_count:  # a false start is final, however short the list
+        reward, count = LONE_REWARD, max(count, _LONG_LIST)
+    return [BoostTrie(flat, end_id, model.targets.added_texts).boosts(reward, count)]
 
 
 def _cases(phrase: str, has_one_case: bool) -> set[str]:

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from beamcli.pipeline.boosts import BoostTrie, Reward
+from beamcli.pipeline.boosts import _LONG_LIST, BoostTrie, Reward
 from beamcli.search.boosts import NAT, RECENT
 from beamcli.search.matches import Matches
 from tests.search.cases import Case, ordinary_search
@@ -23,7 +23,7 @@ lists = st.lists(phrases, min_size=1, max_size=6)
 
 def boosted(case, listed):
     trie = BoostTrie(np.array([*chain(*((*ids, END) for ids in listed))]), END, TEXTS)
-    return replace(case, rules=(*case.rules, trie.boosts(REWARD, len(listed))))
+    return replace(case, rules=(*case.rules, trie.boosts(REWARD, _LONG_LIST)))
 
 
 def plain_reward(ids, logprobs, listed):
