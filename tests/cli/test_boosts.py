@@ -4,6 +4,8 @@ import pytest
 
 from tests.cli.test_steering import LINE, SAMPLE
 
+HARD = "This task is difficult.\n"
+
 
 def best(decode, *flags, line=LINE):
     code, out, err = decode(line, "-f", "jsonl", *flags, model=SAMPLE)
@@ -11,12 +13,22 @@ def best(decode, *flags, line=LINE):
     return json.loads(out)["hypotheses"][0]
 
 
-@pytest.mark.parametrize("phrase", ["einen neuen Wagen", "kaufte", "KAUFTE"])
-def test_a_phrase_is_preferred_in_its_ordinary_case(decode, phrase):
-    assert phrase.lower() not in best(decode)["text"].lower()
-    found = best(decode, "--boost", phrase)
+@pytest.mark.parametrize(
+    ("line", "phrase"),
+    [(LINE, "einen neuen Wagen"), (HARD, "schwierig"), (HARD, "SCHWIERIG")],
+)
+def test_a_phrase_is_preferred_in_its_ordinary_case(decode, line, phrase):
+    assert phrase.lower() not in best(decode, line=line)["text"].lower()
+    found = best(decode, "--boost", phrase, line=line)
     assert found["text"].lower().count(phrase.lower()) == 1
-    assert found["logprob"] == pytest.approx(best(decode, "--prefix", found["text"])["logprob"])
+    forced = best(decode, "--prefix", found["text"], line=line)
+    assert found["logprob"] == pytest.approx(forced["logprob"])
+
+
+@pytest.mark.parametrize(("name", "encoding"), [("a.csv", "utf-8-sig"), ("a.txt", "utf-16")])
+def test_a_file_from_a_spreadsheet(decode, tmp_path, name, encoding):
+    (tmp_path / name).write_bytes('"schwierig"\r\n\r\nMüller\r\n'.encode(encoding))
+    assert "schwierig" in best(decode, "--boost-file", tmp_path / name, line=HARD)["text"]
 
 
 @pytest.mark.parametrize("strategy", [(), ("-b", 1), ("--strategy", "sample", "--seed", 1)])
