@@ -29,7 +29,7 @@ class Reward(NamedTuple):
     unfinished: float  # the share of those limits before a phrase's last token
 
 
-BEAM_REWARD = Reward(0.95, 0.5, 3.25, 0.25)
+BEAM_REWARD = Reward(0.95, 0.7, 3.25, 0.25)
 LONE_REWARD = Reward(0.9, 0.5, 2.0, 0.15)  # a beam of 1 has no other hypothesis to go back to
 
 
