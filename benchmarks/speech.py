@@ -8,6 +8,7 @@ runs in a process of its own, and its time runs from the loaded model to the las
 
 import argparse
 import json
+import os
 import re
 import resource
 import statistics
@@ -44,6 +45,7 @@ def _beamcli(given: argparse.Namespace) -> Callable[[], Cues]:
 
 
 def _faster_whisper(given: argparse.Namespace) -> Callable[[], Cues]:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import faster_whisper
 
     from beamcli.engine.machine import core_count

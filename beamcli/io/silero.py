@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from importlib.metadata import distribution
 from typing import TYPE_CHECKING, Any
@@ -31,7 +32,7 @@ def judged(blocks: Iterable[np.ndarray], rate: int) -> Iterator[tuple[np.ndarray
     size, level = frame_size(rate), _LEVEL / _MOST_GAIN
     hidden = cell = np.zeros((1, 1, 128), np.float32)
     context = np.zeros(_CONTEXT, np.float32)
-    for block in _of_size(blocks, size * _FRAMES_AT_ONCE):
+    for block in _one_ahead(_of_size(blocks, size * _FRAMES_AT_ONCE)):
         heard = np.pad(block, (0, -len(block) % size))
         if size != _FRAME:
             spectrum = np.fft.rfft(heard, norm="forward")
@@ -46,6 +47,15 @@ def judged(blocks: Iterable[np.ndarray], rate: int) -> Iterator[tuple[np.ndarray
         )
         for place, probability in enumerate(probabilities.ravel().tolist()):
             yield block[place * size : (place + 1) * size], probability
+
+
+def _one_ahead(blocks: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
+    """Another thread decodes the next block meanwhile."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, blocks, None)
+        while (block := coming.result()) is not None:
+            coming = pool.submit(next, blocks, None)
+            yield block
 
 
 def _of_size(blocks: Iterable[np.ndarray], size: int) -> Iterator[np.ndarray]:

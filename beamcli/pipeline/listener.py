@@ -3,6 +3,7 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cache
 from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING
 
@@ -28,10 +29,13 @@ _BLUR, _SHORTEST = 0.8, 2.5  # seconds by which a word's time may be off, and of
 
 
 class Listener(Reader):
-    def __init__(self, setting: Setting, line: DecodeInput, piece: "Piece", language: str | None) -> None:
+    def __init__(
+        self, setting: Setting, line: DecodeInput, piece: "Piece", language: str | None
+    ) -> None:
         super().__init__(setting, line, 0, None)
         self._piece, self.language, config = piece, language, setting.model.metadata.config
         self._rate, self._is_timed = config["sampling_rate"], "timing_heads" in config
+        self._token_texts = cache(setting.model.targets.token_texts)
         self._pauses = [0.0, *accumulate(end - start for start, end in piece.spans)]
 
     def encode(self, text: str) -> Source:
@@ -145,7 +149,7 @@ class Listener(Reader):
     def _words(self, output: Hypothesis) -> list[Segment]:
         """At their times in the piece. A mark's time is the pause after its word."""
         words, room = list[Segment](), len(output.text)
-        texts = self.setting.model.targets.token_texts(output.ids)
+        texts = self._token_texts(output.ids)
         for text, (start, end) in zip(texts, output.token_times, strict=True):
             text, room = text[:room], max(room - len(text), 0)  # a stop text is cut off
             if not words and text and not is_unspaced(text[0]):
