@@ -82,7 +82,7 @@ def _measure(given: argparse.Namespace) -> dict[str, Any]:
 
 
 def quality(cues: Cues, said: Cues) -> str:
-    """A cue is on time if it starts within a second of the sentence that has its first right word."""
+    """A cue is on time within a second of the sentence that has its first right word."""
     import jiwer
 
     sides = [[(cue, word) for cue in side for word in words_of(cue[2])] for side in (said, cues)]
@@ -102,7 +102,8 @@ def quality(cues: Cues, said: Cues) -> str:
     stray = sum(
         min(end, last) - max(start, first) > 1 for start, end, _ in cues for first, last in silences
     )
-    return f"WER {100 * compared.wer:.1f}, {on_time} of {len(spoken)} cues on time, {stray} in a long silence"
+    timing = f"{on_time} of {len(spoken)} cues on time, {stray} in a long silence"
+    return f"WER {100 * compared.wer:.1f}, {timing}"
 
 
 def main() -> None:
@@ -131,9 +132,8 @@ def main() -> None:
         runs[name].append(json.loads(subprocess.check_output(own)))
     for name, found in runs.items():
         seconds, peak = (statistics.median(run[key] for run in found) for key in ("seconds", "MB"))
-        print(
-            f"{name}: {seconds:.1f} s, {peak:.0f} MB, {quality(found[0]['cues'], read_transcript(given.transcript))}"
-        )
+        errors = quality(found[0]["cues"], read_transcript(given.transcript))
+        print(f"{name}: {seconds:.1f} s, {peak:.0f} MB, {errors}")
 
 
 if __name__ == "__main__":
