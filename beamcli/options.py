@@ -46,6 +46,12 @@ FAST_PRUNE = 1.0
 MEMORY_DEFAULTS = {"memory_reward": 14.0, "memory_threshold": 0.3}
 CHECKED_REWARD = 18.0  # the memory's, unless the search is plain
 STARTING_PRUNE = 1.5  # what messages suggest for a model that has not been calibrated
+STRUCTURES = ("json_schema", "regex", "grammar")  # options, and fields of a line
+# These change or cut an output after its search.
+REWRITING = (
+    *("protect", "protect_pattern", "split_sentences", "split_long"),
+    *("translation_memory", "stop_text"),
+)
 
 _BEAMS, _DIVERSE = {"strategy": ["beam", "diverse"]}, {"strategy": ["diverse"]}
 _SAMPLING = {"strategy": ["sample"]}
@@ -221,6 +227,15 @@ class DecodeOptions(Options):
     choices: Name | None = option(
         None, "Make every output one of this file's lines. The default method is then raw.",
         STEERING, role="list of choices")
+    json_schema: Name | None = option(
+        None, "Make every output JSON that matches the schema in this file.", STEERING,
+        role="schema")
+    regex: str | None = option(
+        None, "Make every output, as a whole, match this regular expression.", STEERING,
+        metavar="PATTERN")
+    grammar: Name | None = option(
+        None, "Make every output match the grammar in this file, in Lark's syntax.", STEERING,
+        role="grammar")
     prefix: str | None = option(None, "Begin every output with this text.", STEERING)
     term: Sequence[str] | None = option(
         None, "Make every output contain this text. Repeat the flag for more.", STEERING)
@@ -353,10 +368,12 @@ class DecodeOptions(Options):
                 f"a --stop-text cannot be empty, and all together may have {MAX_STOP_CHARACTERS} "
                 "characters"
             )
-        rewriting = ("protect", "protect_pattern", "split_sentences", "split_long")
-        for name in ("prefix", "term", "glossary", "translation_memory", "stop_text", *rewriting):
-            if self.choices is not None and getattr(self, name):
-                raise UsageError(f"--choices decides the whole output; leave out {flag_name(name)}")
+        deciding = [name for name in ("choices", *STRUCTURES) if getattr(self, name) is not None]
+        others = [*REWRITING, *("prefix", "term", "glossary") * (self.choices is not None)]
+        for name in deciding[1:] + [name for name in others if deciding and getattr(self, name)]:
+            raise UsageError(
+                f"{flag_name(deciding[0])} decides the whole output; leave out {flag_name(name)}"
+            )
 
     def method_or(self, default: str) -> Any:
         """`default` is the model's."""
@@ -460,12 +477,21 @@ class DecodeInput:
     extra: Mapping[str, Any] = field(default_factory=dict)  # handed on to the result
     prompt: str | None = None
     context: str | None = None  # a PO entry's msgctxt, for a translation memory
+    json_schema: Mapping[str, Any] | bool | None = None  # the schema itself, not its file
+    regex: str | None = None
+    grammar: str | None = None  # its text
 
     def __post_init__(self) -> None:
         if not isinstance(self.source, str) or not isinstance(self.prefix, str | None):
             raise InputError('"source" and "prefix" must be text')
         if not isinstance(self.prompt, str | None):
             raise InputError('"prompt" must be text')
+        if not isinstance(self.json_schema, Mapping | bool | None):
+            raise InputError('"json_schema" must be a schema, which is a JSON object')
+        if not isinstance(self.regex, str | None) or not isinstance(self.grammar, str | None):
+            raise InputError('"regex" and "grammar" must be text')
+        if sum(getattr(self, name) is not None for name in STRUCTURES) > 1:
+            raise InputError('a line may have only one of "json_schema", "regex" and "grammar"')
         if self.terms is not None and not are_texts(self.terms):
             raise InputError('"terms" must be a list of texts')
         length = self.expected_length

@@ -20,6 +20,7 @@ from beamcli.models.stepping import EncoderStates, Encoding
 from beamcli.results import Hypothesis
 from beamcli.search.compiled import CompiledSearch, Sentence
 from beamcli.search.driver import Run
+from beamcli.search.grammar import Grammar
 from beamcli.search.matches import kept_shares
 from beamcli.search.settings import RAW, Ranking, Searched
 from beamcli.text.sources import Source
@@ -27,6 +28,10 @@ from beamcli.text.sources import Source
 Value = TypeVar("Value")
 Steps = Generator[Run | None, None, Value]
 Report = Callable[[int, Any], None]  # a source's place, and its answer
+_NO_MATCH = (
+    "the search found no complete output that matches; raise --max-length or -b, or bound the "
+    "lengths of the strings and lists that it may write"
+)
 
 
 class Batch:
@@ -171,6 +176,8 @@ class Batch:
         ]
 
     def _no_output(self, cause: str = "gave no output a probability") -> RunError:
+        if any(isinstance(rule, Grammar) for rule in self.plan.search.rules):
+            return RunError(_NO_MATCH)
         if self.plan.options.choices and len(self.plan.search.rules) > 1:
             return RunError("the bans, --min-length or other rules leave none of the choices")
         wide = self._backend.capabilities.dtype == "float32"

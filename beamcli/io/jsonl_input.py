@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 from beamcli.errors import InputError
 from beamcli.io.nbest.jsonl import parse_json_line
 from beamcli.io.nbest.records import MAX_RECORD_CHARACTERS
-from beamcli.options import DecodeInput
+from beamcli.options import STRUCTURES, DecodeInput
 from beamcli.text.tidying import NOT_TEXT, NOT_TEXT_ADVICE
 
 _SHAPE = 'a record is one line like {"source": "…", "prefix": "…", "terms": ["…"]}'
@@ -27,6 +27,7 @@ def read_input(line: str) -> DecodeInput | InputError:
         # It is still copied. In a record that `decode` wrote, it is the earlier run's prompt.
         prompt = record.get("prompt") if "hypotheses" not in record else None
         steering["prompt"] = prompt if isinstance(prompt, str) else None
+        steering |= {name: record.get(name) for name in STRUCTURES}  # and so are these
         return DecodeInput(source, **steering, extra=record)
     except InputError as error:
         return error

@@ -29,6 +29,7 @@ class Variant(NamedTuple):
     prune: float | None = None
     language: str | None = None  # of a recording, once it is known
     limits: tuple[int | None, int | None] | None = None  # in place of the least and most tokens
+    grammar: str | None = None  # which its outputs match, as llguidance takes it
 
 
 @dataclass(frozen=True)
