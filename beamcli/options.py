@@ -41,7 +41,7 @@ MODEL_VARIABLE = "BEAMCLI_MODEL"
 DEFAULT_DIVERSITY: DiversityName = "hamming"
 DEFAULT_STRENGTH = 0.5
 MAX_BEAM, MAX_STOP_CHARACTERS = 1024, 128
-LANGUAGE_MODEL_CAP = 256
+LANGUAGE_MODEL_CAP, STRUCTURED_CAP = 256, 512
 FAST_PRUNE = 1.0
 MEMORY_DEFAULTS = {"memory_reward": 14.0, "memory_threshold": 0.3}
 CHECKED_REWARD = 18.0  # the memory's, unless the search is plain
@@ -213,7 +213,7 @@ class DecodeOptions(Options):
         "with --length draft.", SEARCH, least=0, most=1000, used_by=_METHODS_WITH_A_LENGTH)
     max_length: int | None = option(
         None, "The most tokens in an output, counting the end token. Default: 3 times the "
-        "source's tokens, plus 10, or 256 for a language model.", STEERING)
+        "source's tokens, plus 10, or 256 for a language model, or 512 under a grammar.", STEERING)
     min_length: int | None = option(
         None, "The fewest tokens in an output, counting the end token.", STEERING)
     no_repeat_ngram: int | None = option(

@@ -20,7 +20,6 @@ from beamcli.models.stepping import EncoderStates, Encoding
 from beamcli.results import Hypothesis
 from beamcli.search.compiled import CompiledSearch, Sentence
 from beamcli.search.driver import Run
-from beamcli.search.grammar import Grammar
 from beamcli.search.matches import kept_shares
 from beamcli.search.settings import RAW, Ranking, Searched
 from beamcli.text.sources import Source
@@ -176,7 +175,7 @@ class Batch:
         ]
 
     def _no_output(self, cause: str = "gave no output a probability") -> RunError:
-        if any(isinstance(rule, Grammar) for rule in self.plan.search.rules):
+        if self.plan.search.grammar:
             return RunError(_NO_MATCH)
         if self.plan.options.choices and len(self.plan.search.rules) > 1:
             return RunError("the bans, --min-length or other rules leave none of the choices")

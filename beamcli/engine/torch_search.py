@@ -58,7 +58,8 @@ class TorchSearch:
             _strategies[plan] = self._strategy()
         ranked = [(ranking, self._tensor(expected)) for ranking, expected in rankings]
         arguments = plan.search, _strategies[plan], self._sentences, ranked
-        graphs = None if plan.has_plugins or self.tracer else backend.tensors.graphs
+        needs_the_host = plan.has_plugins or self.tracer or plan.search.grammar
+        graphs = None if needs_the_host else backend.tensors.graphs
         if graphs and (run := graphs.start(self._encoded[0], *arguments)):
             return run
         attends = any(ranking.method.coverage_weight for ranking, _ in rankings)

@@ -85,6 +85,16 @@ class InputFile:
         with self._reading(MAX_LINE_CHARACTERS) as lines:
             yield from (composed(line.text) for line in lines)
 
+    def text(self, limit: int) -> str:
+        """All of it, if it has at most so many characters."""
+        texts, size = [], 0
+        with self._reading(limit) as lines:
+            for line in lines:
+                if (size := size + len(line.text) + 1) > limit:
+                    raise InputError(f"is over the limit of {limit:,} characters")
+                texts.append(line.text)
+        return "\n".join(texts)
+
     def windows(self, size: int, limit: int) -> Iterator[list[Line]]:
         """As they arrive, and unchecked, so that a reader can go on past a bad line."""
         numbers = count(1)

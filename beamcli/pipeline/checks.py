@@ -62,7 +62,7 @@ class Checks:
             yield from ["unknown-output"] * _MISSING_LETTER
         if not output.finished:
             yield "capped"
-        if _is_loop(source.sentence_ids, output):
+        if not source.variant.grammar and _is_loop(source.sentence_ids, output):  # JSON repeats
             yield "loop"
         if self._excludes_source and not output.text and not self._treatment.translates_text:
             yield "short"

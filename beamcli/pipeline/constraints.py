@@ -11,6 +11,7 @@ from beamcli.io.glossary import Glossary
 from beamcli.options import DecodeInput, DecodeOptions
 from beamcli.pipeline.bans import gather_bans
 from beamcli.pipeline.model import TextModel
+from beamcli.pipeline.structures import Structures
 from beamcli.pipeline.treatment import Treatment
 from beamcli.search.rules import NotFirst, rules_of
 from beamcli.search.spelling import NoCopy
@@ -34,6 +35,7 @@ class Constraints:
         if options.glossary is not None:
             how = options.file_encoding, Treatment(model, options).languages
             self._glossary = model.files.read(Glossary, options.glossary, *how)
+        self.structures = Structures(model, options)
         self._bans = gather_bans(model, options)
         self.rules = rules_of(options, lambda: model.targets.added_texts)
         self.rules += map(NotFirst, model.metadata.forbidden_first_ids)
@@ -68,7 +70,8 @@ class Constraints:
             raise UsageError(error.message) from None
 
     def with_options(self, line: DecodeInput) -> DecodeInput:
-        """The line with the prefix and terms that all lines have."""
+        """The line with the prefix, terms and structure that all lines have."""
+        line = self.structures.with_usual(line)
         if self._options.prefix is None and not self._options.term:
             return line
         prefix = self._options.prefix if line.prefix is None else line.prefix
@@ -94,10 +97,11 @@ class Constraints:
         # A space belongs to the token after it.
         follows_a_space = prefix.endswith(" ") and bool(prefix := prefix[:-1])
         prefix_ids = self._spell("the prefix", prefix, False) if prefix else ()
+        grammar = self.structures.grammar(line)
         source = replace(
             source,
             prefix=prefix_ids,
-            variant=source.variant._replace(follows_a_space=follows_a_space),
+            variant=source.variant._replace(follows_a_space=follows_a_space, grammar=grammar),
             terms=terms,
             heads=heads,
             expected_length=line.expected_length,

@@ -21,6 +21,7 @@ from beamcli.pipeline.repairs import repaired
 from beamcli.pipeline.reranking import find_reranker, select, shortlist
 from beamcli.pipeline.rounds import Rounds, together
 from beamcli.pipeline.stand_ins import StandIns
+from beamcli.pipeline.structures import is_structured
 from beamcli.pipeline.treatment import Treatment
 from beamcli.pipeline.variants import Variants
 from beamcli.results import EMPTY_HYPOTHESIS, Hypothesis, Result
@@ -42,12 +43,12 @@ class Decoding(FrontEnd):
         self._options, self._constraints = options, Constraints(model, options)
         rules, longest_choice = self._constraints.rules, self._constraints.longest_choice
         self.plan = make_plan(options, model, engine, rules, longest_choice)
-        self._variants = Variants(model, self.plan)
+        self._variants = Variants(model, self.plan, self._constraints.structures)
         self._reranker = find_reranker(options.select)
         self._model, self._targets = model, model.target_decoder(options)
         self._stand_ins = StandIns(model, self._constraints.is_banned)
         self._for_prompt = lru_cache(64)(self._setting)
-        self.treatment = self._for_prompt(model.prompt(options)).treatment
+        self.treatment = self._for_prompt(model.prompt(options), False).treatment
         self.memory = None
         if options.translation_memory is not None:
             from beamcli.pipeline.memory import Memory  # numpy is too slow an import for `--help`
@@ -62,9 +63,9 @@ class Decoding(FrontEnd):
             read_with=model.read_with(options),
         )
 
-    def _setting(self, prompt: str) -> Setting:
+    def _setting(self, prompt: str, has_structure: bool) -> Setting:
         model, options = self._model, self._model.with_prompt(self._options, prompt)
-        treatment = Treatment(model, options)
+        treatment = Treatment(model, options, has_structure)
         return Setting(
             model=model,
             options=options,
@@ -101,6 +102,9 @@ class Decoding(FrontEnd):
         for source, pool in zip(sources, pools, strict=True):
             if text := source.stored_output:  # with whatever the vocabulary cannot spell
                 pool[:] = [replace(pool[0], text=text, finished=True)]
+            elif (grammar := source.variant.grammar) and self._options.output_as == "text":
+                rule = self._constraints.structures.rule(grammar)
+                pool[:] = [replace(found, text=rule.text_of(found.ids)) for found in pool]
         lists = select([source.text for source in sources], pools, self._reranker, self._options)
         return [
             chosen if isinstance(chosen, RunError) else outcome._replace(hypotheses=chosen)
@@ -131,8 +135,8 @@ class Decoding(FrontEnd):
         line.result = replace(line.result, source=NOT_TEXT.sub("\ufffd", text), extra=given.extra)
         if given.prompt is not None:
             line.result = replace(line.result, prompt=NOT_TEXT.sub("\ufffd", given.prompt))
-        setting = self._for_prompt(line.result.prompt)
         given = self._constraints.with_options(replace(given, source=text))
+        setting = self._for_prompt(line.result.prompt, bool(is_structured(given)))
         search = self._search(line, setting, given)
         if self.memory and self.memory.has(text):
             line.rounds = _result(line, self._from_memory(self.memory, setting, given, search))

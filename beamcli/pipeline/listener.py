@@ -104,7 +104,8 @@ class Listener(Reader):
 
     def _with_faults_of_sound(self, faults: Faults, output: Hypothesis) -> Faults:
         options = self.setting.options
-        if not self._is_timed or (options.plain and not options.repair) or options.choices:
+        is_bare = (options.plain and not options.repair) or self.setting.treatment.is_dictated
+        if is_bare or not self._is_timed:
             return faults
         codes = Faults(code for code, *_ in self._doubts(output))
         if not output.finished or options.stop_text:

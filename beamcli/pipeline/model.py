@@ -32,6 +32,7 @@ from beamcli.text.templates import (
     unescaped,
 )
 from beamcli.text.tidying import NOT_TEXT
+from beamcli.text.token_bytes import TokenBytes, token_bytes
 from beamcli.text.tokenizers import Literal, Tokenizer, spelt
 
 log = logging.getLogger(__name__)
@@ -86,6 +87,13 @@ class TextModel:
     @cached_property
     def spelling(self) -> Spelling:
         return Spelling(self.targets.added_texts)
+
+    @cached_property
+    def token_bytes(self) -> TokenBytes:
+        known = self.metadata
+        unusable = {*known.forbidden_ids, *known.silent_ids, known.unknown_id, known.end_id}
+        written = token_bytes(self.tokenizer.pieces(), self.targets.added_texts, unusable)
+        return TokenBytes(written, known.end_id)
 
     @cached_property
     def markup_ids(self) -> frozenset[int]:

@@ -42,8 +42,10 @@ class Recording:
         line, pieces = self._line, self._pieces()
         seconds, line.heard = audio.duration(self._path), 0.0
         waiting = list(islice(pieces, 2))
-        if len(waiting) > 1 and self._setting.options.choices:
-            raise InputError("is too long for --choices, which fit a recording of one piece")
+        if len(waiting) > 1 and self._setting.treatment.is_dictated:
+            raise InputError(
+                "is too long for choices or a grammar, which fit a recording of one piece"
+            )
         terms = list(self._given.terms or ())
         owed, terms = (terms, []) if len(waiting) > 1 else ([], terms)
         pieces = chain(waiting, pieces)
@@ -85,7 +87,12 @@ class Recording:
         return voice.pieces(*arguments)
 
     def _heard(self, place: int, piece: "Piece", terms: Sequence[str]) -> Rounds[_Heard]:
-        given = DecodeInput(self._path, None if place else self._given.prefix, terms)
+        given = replace(
+            self._given,
+            source=self._path,
+            prefix=None if place else self._given.prefix,
+            terms=terms,
+        )
         listener = Listener(self._setting, given, piece, self._language)
         attempt = yield from repaired(listener, Task(given), REMEDIES)
         # The sound is not kept, so that memory does not grow with the recording.

@@ -7,6 +7,7 @@ from functools import cached_property
 from beamcli.errors import UsageError
 from beamcli.options import DecodeOptions
 from beamcli.pipeline.model import TextModel
+from beamcli.pipeline.structures import is_structured
 from beamcli.text.languages import Languages, languages_in, short_code
 from beamcli.text.sentences import MAY_END_INSIDE, Span, sentence_spans, trimmed
 
@@ -25,6 +26,7 @@ class Treatment:
 
     _model: TextModel
     _options: DecodeOptions
+    _has_structured_lines: bool = False
 
     def __post_init__(self) -> None:
         if (given := self._options.split_lang) is not None and short_code(given) is None:
@@ -33,10 +35,16 @@ class Treatment:
             )
 
     @cached_property
+    def is_dictated(self) -> bool:
+        """Whether choices or a grammar decide what an output is, so that nothing may change it."""
+        options = self._options
+        return bool(options.choices or is_structured(options) or self._has_structured_lines)
+
+    @cached_property
     def translates(self) -> bool:
         """By its language flags, its prompt, or else the model."""
         options, metadata = self._options, self._model.metadata
-        if options.choices or metadata.modality != "text":
+        if self.is_dictated or metadata.modality != "text":
             return False
         if _ASKS_OTHERWISE.match(self._instructions):
             return False
@@ -87,7 +95,7 @@ class Treatment:
         """The codes of the faults for which a line is searched again."""
         options = self._options
         is_wanted = not options.plain if options.repair is None else options.repair
-        if not is_wanted or options.strategy == "sample" or options.choices:
+        if not is_wanted or options.strategy == "sample" or self.is_dictated:
             return frozenset()
         codes = {"loop"}
         if self.translates_text or (options.repair and options.is_text):

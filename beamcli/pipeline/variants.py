@@ -4,8 +4,9 @@ from dataclasses import replace
 from functools import cached_property, lru_cache
 
 from beamcli.engine.interface import Plan
-from beamcli.options import DecodeOptions
+from beamcli.options import STRUCTURED_CAP, DecodeOptions
 from beamcli.pipeline.model import TextModel
+from beamcli.pipeline.structures import Structures
 from beamcli.search.matches import Matches
 from beamcli.search.rules import Guards, MinLength, NoRepeatNgram, Rule
 from beamcli.search.settings import RAW
@@ -18,7 +19,8 @@ _OF_ANY_STRATEGY = ("min_length", "max_length", "batch_size")  # and read by the
 
 
 class Variants:
-    def __init__(self, model: TextModel, plan: Plan) -> None:
+    def __init__(self, model: TextModel, plan: Plan, structures: Structures) -> None:
+        self._structures = structures
         self._model, self.usual, self._made = model, plan, lru_cache(256)(self._make)
 
     def plan_of(self, source: Source) -> Plan:
@@ -56,6 +58,10 @@ class Variants:
             options = DecodeOptions(**{name: getattr(options, name) for name in _OF_ANY_STRATEGY})
             search = replace(search, groups=1, spelling=self._model.spelling)
         rules += [Matches()] * has_matches + [Guards()] * has_guards
+        if variant.grammar:  # which may need more tokens than the source suggests
+            rules.append(self._structures.rule(variant.grammar))
+            plan = replace(plan, usual_cap=max(plan.usual_cap, STRUCTURED_CAP))
+            search = replace(search, cut_at_cap=False)
         if variant.language:
             first, _, *rest = search.lead_ids
             search = replace(search, lead_ids=(first, metadata.languages[variant.language], *rest))

@@ -51,7 +51,7 @@ def compile_settings(
     forms = [form for rule in search.rules if (form := rule._compiled())]
     if (
         not formula
-        or len(forms) < len(search.rules)
+        or len(forms) + bool(search.grammar) < len(search.rules)
         or search.spelling
         or search.margin is not None
     ):
@@ -90,6 +90,7 @@ class _Searching:
         )
         self._settings, self._memory = settings, new_memory(library.start_search(self.struct, None))
         library.start_search(self.struct, address_of(self._memory))
+        self.matchers = grammar._for_search() if (grammar := settings.search.grammar) else None
 
     def result(self) -> Searched:
         struct, settings = self.struct, self._settings
@@ -140,6 +141,8 @@ class CompiledSearch:
     def advance(self, logprobs: Numbers, attention: Callable[[], Numbers]) -> None:
         if not isinstance(logprobs, Array):
             logprobs = logprobs.contiguous()
+        if any(sentence.matchers for sentence in self._sentences):
+            self._apply_grammars(logprobs)
         searches = self._addresses.data_ptr(), len(self._sentences)
         self._library.advance(*searches, logprobs.data_ptr(), logprobs.shape[1])
 
@@ -147,6 +150,22 @@ class CompiledSearch:
         for place in [at for at in self._unreported if not self._sentences[at].struct.rows]:
             self._unreported.remove(place)
             yield place, self._sentences[place].result()
+
+    def _apply_grammars(self, logprobs: Any) -> None:
+        """The matchers are Python's objects, so their masks are applied before C takes the step."""
+        import numpy as np  # too slow an import for every run
+
+        values = logprobs.values() if isinstance(logprobs, Array) else logprobs.numpy()
+        table, rows, end = np.reshape(values, logprobs.shape), self.rows(), 0
+        for sentence in self._sentences:
+            first, end, matchers = end, end + sentence.struct.rows, sentence.matchers
+            if matchers and end > first:
+                if sentence.struct.position:
+                    steps = rows.parents.values()[first:end], rows.tokens.values()[first:end]
+                    matchers.extend(zip(*steps, strict=True))
+                np.putmask(
+                    table[first:end], matchers.struck(range(end - first), table.shape[1]), -np.inf
+                )
 
     def _lay_out(self, *columns: int | None) -> int:
         return self._library.lay_out(self._addresses.data_ptr(), len(self._sentences), *columns)

@@ -1,19 +1,19 @@
 """The rule of `--json-schema`, `--regex` and `--grammar`, around llguidance's matchers.
 
-It strikes tokens before any other rule runs, so that neither a term nor the length cap can put one
-back. A hypothesis that is not complete at the cap therefore dies.
+What it rules out, neither a term nor the length cap can put back. A hypothesis that is not complete
+at the cap therefore dies.
 
 Shapes: N hypotheses, V vocabulary.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from beamcli.search.rules import Compiled, Rule, RuleStep
-from beamcli.text.grammars import TokenBytes
+from beamcli.search.rules import Rule, RuleStep
+from beamcli.text.token_bytes import TokenBytes
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -27,14 +27,19 @@ class Grammar(Rule):
         return Grammar, (self.text, self.vocabulary)  # a matcher cannot be sent to a worker
 
     @cached_property
-    def _first(self) -> Any:
+    def first(self) -> Any:
+        """The matcher of an empty output."""
         return self.vocabulary.matcher(self.text)
 
-    def _for_search(self) -> Matchers:
-        return Matchers(self._first.deep_copy(), self.vocabulary)
+    def text_of(self, ids: Iterable[int]) -> str:
+        """Exactly what the tokens write, but for a first space that the grammar did not ask for."""
+        text, again = b"".join(self.vocabulary.written[at] for at in ids), self.first.deep_copy()
+        # Any output may begin with one space, so a text that matches after another needs its own.
+        is_needed = again.consume_tokens(self.vocabulary(b" " + text)) and again.is_accepting()
+        return (text if is_needed else text.removeprefix(b" ")).decode(errors="replace")
 
-    def _compiled(self) -> Compiled:
-        return Compiled("grammar")  # which C passes over, since `Matchers` does the work
+    def _for_search(self) -> Matchers:
+        return Matchers(self.first.deep_copy(), self.vocabulary)
 
 
 class Matchers(Rule):
@@ -50,9 +55,14 @@ class Matchers(Rule):
             self._matchers.append(old[parent].deep_copy())
             self._matchers[-1].consume_token(max(token, 0))
 
-    def struck(self, places: Iterable[int], size: int) -> Any:
+    def struck(self, places: Sequence[int], size: int) -> Any:
         """-> numpy's mask [N,V]"""
-        return ~self._vocabulary.allowed([self._matchers[place] for place in places], size)
+        import numpy as np  # too slow an import for every run
+
+        mask, real = np.ones((len(places), size), bool), min(size, len(self._vocabulary.written))
+        for row, place in zip(mask, places, strict=True):
+            row[:real] = ~self._vocabulary.mask(self._matchers[place])[:real]
+        return mask
 
     def start(self, position: Tensor) -> Tensor:
         return position.new_zeros(())
@@ -61,6 +71,5 @@ class Matchers(Rule):
         self.extend(zip(state.tolist(), tokens.tolist(), strict=True))
         return state.new_ones(len(state)).cumsum(0) - 1
 
-    def _strike_first(self, logprobs: Tensor, step: RuleStep) -> None:
-        mask = self.struck(step.state.tolist(), logprobs.size(1))
-        logprobs.masked_fill_(step.state.new_zeros(0).bool().new_tensor(mask), float("-inf"))
+    def _ruled_out(self, step: RuleStep, size: int) -> Tensor:
+        return step.state.bool().new_tensor(self.struck(step.state.tolist(), size))

@@ -69,6 +69,14 @@ class Rule:
         """For a built-in rule that also needs the model's log-probabilities [N] of the tokens."""
         return self.follow(state, tokens)
 
+    def _for_search(self) -> Rule:
+        """For a rule whose states no tensor can hold, a copy that keeps those of one search."""
+        return self
+
+    def _ruled_out(self, step: RuleStep, size: int) -> Tensor | None:
+        """The mask [N,size] of tokens that nothing may force."""
+        return None
+
     def _compiled(self) -> Compiled | None:
         return None
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from beamcli.options import StopRule
 from beamcli.results import Hypothesis
+from beamcli.search.grammar import Grammar
 from beamcli.search.methods import Method, Raw
 from beamcli.search.rules import Rule, SoftRule
 from beamcli.search.spelling import Spelling
@@ -33,6 +34,10 @@ class SearchSettings:
     @property
     def group_size(self) -> int:
         return self.beam // self.groups
+
+    @property
+    def grammar(self) -> Grammar | None:
+        return next((rule for rule in self.rules if isinstance(rule, Grammar)), None)
 
     @property
     def has_soft_rules(self) -> bool:

@@ -1,7 +1,7 @@
 """Applying a search's rules, prefixes, terms and length cap to the scores of the next token.
 
-Where they disagree, the length cap comes first, then the prefix, then terms that have no steps to
-spare, then the rules.
+Where they disagree, a grammar comes first, then the length cap, then the prefix, then terms that
+have no steps to spare, then the other rules.
 
 Shapes: B groups, K beams, N rows, R room for an output's tokens, M terms, V vocabulary.
 """
@@ -40,7 +40,8 @@ class Steering:
         self.terms = Terms.start(sentences, width) if sentences.terms.numel() else None
         # [B,K]: those that have wanted to end, and so owe nothing but their missing terms
         self._overdue = torch.zeros_like(live.totals, dtype=torch.bool)
-        states = (rule.start(sentences.rows[:1]) for rule in settings.rules)
+        self._rules = [rule._for_search() for rule in settings.rules]
+        states = (rule.start(sentences.rows[:1]) for rule in self._rules)
         self._states = [  # [B,K,...] for each rule that has one
             state if state is None else state.expand(batch, width, *state.shape).clone()
             for state in states
@@ -76,6 +77,10 @@ class Steering:
             scores = _adjusted(logprobs, steps)
             adjusted = scores.gather(1, forced.clamp(min=0)[:, None])
             forced_scores = adjusted.where(adjusted.isfinite(), forced_scores)
+        for rule, step in steps:
+            if (mask := rule._ruled_out(step, scores.size(1))) is not None:
+                scores.masked_fill_(mask, -math.inf)
+                forced_scores.masked_fill_(mask.gather(1, forced.clamp(min=0)[:, None]), -math.inf)
 
         scores.index_fill_(1, self._forbidden, -math.inf)
         hard = [
@@ -120,7 +125,7 @@ class Steering:
         ends = candidates.tokens == self._settings.end_id
         if self._settings.cut_at_cap:
             ends |= position + 1 >= sentences.caps[:, None]
-        for rule, state in zip(self._settings.rules, self._states, strict=True):
+        for rule, state in zip(self._rules, self._states, strict=True):
             if state is not None:
                 ends |= rule._ending(entries(state, candidates.parents), candidates.tokens)
         return ends & candidates.totals.isfinite()
@@ -137,7 +142,7 @@ class Steering:
             else rule._follow(entries(state, parents).flatten(0, 1), *chosen).unflatten(
                 0, tokens.shape
             )
-            for rule, state in zip(self._settings.rules, self._states, strict=True)
+            for rule, state in zip(self._rules, self._states, strict=True)
         ]
 
     def keep(self, groups: Tensor) -> None:
@@ -154,7 +159,7 @@ class Steering:
         sentences: Sentences,
     ) -> Iterator[tuple[Rule, RuleStep]]:
         """Each rule, with what it is shown."""
-        if not self._settings.rules:
+        if not self._rules:
             return
         is_written = torch.arange(live.ids.size(2), device=beams.device) < position
         written = live.ids.flatten(0, 1)[beams].where(is_written, NO_TOKEN)
@@ -162,7 +167,7 @@ class Steering:
         owners = sentences.keep(beams // live.ids.size(1))
         step = RuleStep(written, position, start_ids, self._settings.end_id, logits)
         step = step._replace(guards=owners.guards, prompt=owners.prompts, sentences=owners)
-        for rule, state in zip(self._settings.rules, self._states, strict=True):
+        for rule, state in zip(self._rules, self._states, strict=True):
             yield rule, step if state is None else step._replace(state=state.flatten(0, 1)[beams])
 
     def _steer_to_terms(
