@@ -55,7 +55,11 @@ class Traced(FrontEnd):
 
     def complete(self, line: Line, outcomes: list[Outcome] | None) -> None:
         pairs = zip(line.searched, outcomes or (), strict=True)
-        self.searched += (Searched(source, found) for source, found in pairs if found.trace)
+        self.searched += (
+            Searched(source, found)
+            for source, found in pairs
+            if found.trace and not source.is_probe
+        )
         self._inner.complete(line, outcomes)
 
 

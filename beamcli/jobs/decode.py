@@ -68,7 +68,13 @@ def decode_file(
                 in_use |= files_read(decoder, options)
                 return decode_document(decoder, job, options, progress, in_use)
         with open_input(job.file) as stream:
-            _Decoding(decoder, job, options, stream, progress).write(in_use)
+            lines = _Decoding(decoder, job, options, stream, progress)
+            try:
+                lines.write(in_use)
+            except InputError as error:
+                if lines.is_media and str(job.file) in error.message:  # it has no lines
+                    raise InputError(error.message) from None
+                raise
 
 
 class _Decoding(LongJob[str]):
@@ -90,18 +96,18 @@ class _Decoding(LongJob[str]):
         # A model of audio or images takes the path itself.
         modality = decoder.pipeline.model.metadata.modality
         reads_media, may_be_media = modality != "text", is_file(job.file) and not job.input_format
-        self._is_media = reads_media and may_be_media and is_media(str(job.file), job.encoding)
+        self.is_media = reads_media and may_be_media and is_media(str(job.file), job.encoding)
         self._names_texts = job.input_format == "paths" and not reads_media
         chats = decoder.pipeline.model.metadata.chats_about_images
         self._names_images = job.input_format == "paths" and chats
-        is_list = (reads_media or self._names_texts) and not self._is_media
+        is_list = (reads_media or self._names_texts) and not self.is_media
         # A list in a pipe can be read only once, so it cannot be checked ahead.
         if is_list and is_file(job.output) and is_file(job.file):
             paths = (line.strip() for line in InputFile(str(job.file), job.encoding).lines())
             for path in filter(os.path.isfile, paths):
                 check_output(job.output, {Path(path): "input"})
         windows = read_windows(stream, job.encoding, decoder.window_size, self._limit)
-        if self._is_media:
+        if self.is_media:
             windows = iter([[str(job.file)]])
         elif job.format in CAPTIONS:
             windows = iter([_only_line(windows)])
@@ -112,7 +118,7 @@ class _Decoding(LongJob[str]):
             self.total = self.count()
 
     def count(self) -> int:
-        is_one = self._is_media or self._job.format in CAPTIONS
+        is_one = self.is_media or self._job.format in CAPTIONS
         return 1 if is_one else count_lines(self._stream, self._job.encoding)
 
     def _few_recordings(self, window: list[str]) -> Iterator[list[str]]:

@@ -84,6 +84,8 @@ class Diagnosis:
         doubts = [doubt for doubt in self._doubts(result) if doubt not in self._said]
         self._said.update(doubts)
         warnings = line_warnings(place, result.error, result.truncated)
+        if result.segments == () and not result.text and result.error is None:
+            warnings.append(f"no speech was found in {result.source.strip()}")
         return warnings + [f"{place} {doubt}" for doubt in doubts]
 
     def summary(self) -> list[str]:

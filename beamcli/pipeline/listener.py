@@ -55,7 +55,7 @@ class Listener(Reader):
     def words(self, output: Hypothesis) -> list[Segment]:
         """Each within one stretch of speech, at its time in the recording."""
         found = []
-        for start, end, text in self._words(output):
+        for start, end, text in self._words(output).values():
             index = min(bisect_right(self._pauses, (start + end) / 2), len(self._pauses) - 1) - 1
             (first, last), offset = self._piece.spans[index], self._pauses[index]
             start, end = (min(max(first + time - offset, first), last) for time in (start, end))
@@ -71,16 +71,18 @@ class Listener(Reader):
         is_steered = options.min_length or options.max_length or options.stop_text
         if not task or is_steered or task.line.prefix or task.line.terms:
             return None
-        places = sorted(place for _, *place in self._doubts(output))
-        start, end = places[0] if places else (self._pauses[-1] / 2, 0)
+        doubts = ((start, end) for _, start, end in self._doubts(output))
+        start, end = min(doubts, default=(self._pauses[-1] / 2, 0))
         if best.faults["loop"] or best.faults["capped"]:
             start, end = min(start, self._loop_start(output)), self._pauses[-1]
         cuts = self._cuts(output, start, end)
         if cuts == [0, self._pauses[-1]]:
             return None
         new = yield from together(self._heard_alone(task, *times) for times in pairwise(cuts))
-        middles = [sum(times) / 2 for times in output.token_times]
-        first, last = bisect_left(middles, cuts[0]), bisect_right(middles, cuts[-1] + 0.01)
+        words = self._words(output)  # each is kept or replaced whole, with its marks
+        places, middles = [*words, output.length], [(a + b) / 2 for a, b, _ in words.values()]
+        first, last = (places[bisect_left(middles, time)] for time in (cuts[0], cuts[-1]))
+        last = output.length if cuts[-1] == self._pauses[-1] else last
         parts = [_part(output, slice(first)), *new, _part(output, slice(last, None))]
         *parts, final = [part for part in parts if part.ids]
         end_id = self.setting.model.metadata.end_id
@@ -116,7 +118,7 @@ class Listener(Reader):
 
     def _doubts(self, output: Hypothesis) -> Iterator[tuple[str, float, float]]:
         """Speech without words, and words without speech, each with its start and its end."""
-        starts = [*(word.start for word in self._words(output)), self._pauses[-1]]
+        starts = [*(word.start for word in self._words(output).values()), self._pauses[-1]]
         for start, end in pairwise([0.0, *starts]):
             if end - start > _LONGEST_WORD:
                 yield "omission", start, end
@@ -132,8 +134,8 @@ class Listener(Reader):
 
     def _cuts(self, output: Hypothesis, start: float, end: float) -> list[float]:
         """The pauses around and within those times. Far from any, a word's start serves."""
-        words, middle = [word.start for word in self._words(output)], (start + end) / 2
-        middle = min(middle, self._pauses[-1] - 0.01)
+        words = [word.start for word in self._words(output).values()]
+        middle = min((start + end) / 2, self._pauses[-1] - 0.01)
         before = max(time for time in self._pauses if time <= min(start + _BLUR, middle))
         after = min(time for time in self._pauses if time > max(end - _BLUR, middle))
         if before < start - _NEAR:
@@ -146,19 +148,25 @@ class Listener(Reader):
                 cuts.append(time)
         return [*cuts, after]
 
-    def _words(self, output: Hypothesis) -> list[Segment]:
-        """At their times in the piece. A mark's time is the pause after its word."""
-        words, room = list[Segment](), len(output.text)
-        texts = self._token_texts(output.ids)
-        for text, (start, end) in zip(texts, output.token_times, strict=True):
+    def _words(self, output: Hypothesis) -> dict[int, Segment]:
+        """By the places of their first tokens, at their times in the piece.
+
+        A mark's time is the pause after its word.
+        """
+        words, room, first, done = dict[int, Segment](), len(output.text), 0, 0
+        tokens = zip(self._token_texts(output.ids), output.token_times, strict=True)
+        for place, (text, (start, end)) in enumerate(tokens):
             text, room = text[:room], max(room - len(text), 0)  # a stop text is cut off
-            if not words and text and not is_unspaced(text[0]):
+            if not text:  # such as the first bytes of a character
+                continue
+            if not words and not is_unspaced(text[0]):
                 text = f" {text}"
-            if text and (not words or text[0].isspace() or is_unspaced(text[0])):
-                words.append(Segment(start, end, text))
-            elif text:
-                last, is_spoken = words[-1], any(map(str.isalnum, text))
-                words[-1] = Segment(last.start, end if is_spoken else last.end, last.text + text)
+            if not words or text[0].isspace() or is_unspaced(text[0]):
+                words[first := done] = Segment(start, end, text)
+            else:
+                last, is_spoken = words[first], any(map(str.isalnum, text))
+                words[first] = Segment(last.start, end if is_spoken else last.end, last.text + text)
+            done = place + 1
         return words
 
 

@@ -71,7 +71,7 @@ class Recording:
         if model.metadata.languages.get("auto") in model.frame(options).before_target[1:]:
             sample = voice.sampled(pieces)
             source = Listener(self._setting, self._given, sample, None).encode(self._path)
-            (outcome,) = yield [replace(source, variant=Variant(limits=(None, 1)))]
+            (outcome,) = yield [replace(source, variant=Variant(limits=(None, 1)), is_probe=True)]
             self._language = outcome.language
 
     def _pieces(self) -> Iterator["Piece"]:

@@ -84,6 +84,8 @@ class Scoring(FrontEnd):
         """A target that was decoded in parts is scored in those, each under its own source."""
         read_with, has_source = tuple(line.result.read_with.items()), bool(request.source.strip())
         encoder, encoding = self._encoders(prompt, request.truncated, has_source, read_with)
+        if self._model.metadata.modality == "audio" and any(t.ids for t in request.targets):
+            _encoded(encoder, request.source, request.line)  # --by-text would not cure its faults
         sources, targets = dict[str, Source](), dict[str, list[list[int]]]()
         places: list[list[tuple[str, int, bool]]] = []  # each part's source, rank there and cut
         for target in request.targets:

@@ -53,6 +53,7 @@ class Source:
     media: Media | None = None  # what the model reads in place of `ids`
     variant: Variant = Variant()
     is_spare: bool = False  # its line has an output already, so a failure of this one is no error
+    is_probe: bool = False  # only its language is wanted, so `explain` does not show its search
 
     @property
     def stored_output(self) -> str | None:

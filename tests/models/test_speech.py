@@ -23,7 +23,7 @@ from beamcli.engine import backend
 from beamcli.io import voice
 from beamcli.models.spectrogram import log_mel
 from beamcli.models.timing import first_frames
-from tests.io.recordings import RATE, save_speech, speech
+from tests.io.recordings import RATE, encode, save_speech, speech
 from tests.models.whisper import save_sound, save_whisper
 from tests.server.running import serving
 
@@ -154,17 +154,22 @@ def detected(whisper, path):
     return whisper.tokenizer.decode(token).strip("<|>")
 
 
-def test_the_first_piece_tells_the_language_of_a_recording(whisper, tmp_path, monkeypatch):
-    clips = [save_sound(tmp_path / f"{seed}.wav", seed) for seed in range(8)]
-    by_language = {detected(whisper, clip): clip for clip in clips}
-    for first, second in ("en", "de"), ("de", "en"):
-        pieces = [voice.whole(by_language[code], RATE, 2)[0] for code in (first, second)]
+def test_the_starts_of_several_pieces_tell_the_language(whisper, tmp_path, monkeypatch):
+    clips, outvoted = [save_sound(tmp_path / f"{seed}.wav", seed) for seed in range(8)], set()
+    for pair in pairwise(clips[::-1]):
+        pieces = [voice.whole(clip, RATE, 2)[0] for clip in pair]
         monkeypatch.setattr(voice, "pieces", lambda *_, pieces=pieces: iter(pieces))
+        starts = np.concatenate([piece.samples[: RATE // 2] for piece in pieces])
+        soundfile.write(sample := tmp_path / "sample.wav", starts, RATE)
+        language = detected(whisper, sample)
         found = {
             code: best(whisper.decoder, whisper.talk, source_lang=code).token_logprobs
-            for code in (None, first, second)
+            for code in (None, "en", "de")
         }
-        assert found[None] == found[first] != found[second]
+        assert found[None] == found[language]
+        assert found["en"] != found["de"]
+        outvoted |= {place for place in (0, 1) if detected(whisper, pair[place]) != language}
+    assert 0 in outvoted, "the opening alone would have told another language"
 
 
 def with_settings(whisper, folder, settings, file="generation_config.json"):
@@ -269,10 +274,11 @@ def test_token_times_are_those_of_the_best_of_all_paths(tokens, frames):
         assert total(found) == pytest.approx(max(map(total, paths)))
 
 
-def test_silence_gives_no_text(whisper, run, tmp_path):
-    save_speech(path := tmp_path / "silence.wav", [], 5)
-    assert run("decode", path, "-m", whisper.archive)[:2] == (0, "\n")
-    (result,) = whisper.decoder.decode([str(path)])
+def test_silence_gives_no_text_but_a_warning(whisper, run, tmp_path):
+    path = encode(tmp_path / "silence.mp4", "aac", np.zeros(5 * RATE), has_video=True)
+    warning = f"beamcli: warning: no speech was found in {path}\n"
+    assert run("decode", path, "-m", whisper.archive) == (0, "\n", warning)
+    (result,) = whisper.decoder.decode([path])
     assert (result.text, result.segments) == ("", ())
 
 
@@ -310,10 +316,18 @@ def test_a_bad_file_is_an_error_on_its_line_and_the_job_resumes(whisper, decode,
     assert output.read_text("utf-8") == decode(lines, *flags, model=whisper.archive).out
 
 
+def test_the_error_of_one_recording_names_no_line(whisper, run, tmp_path):
+    path = encode(tmp_path / "mute.mp4", None, None, has_video=True)
+    error = f"beamcli: error: {path} has no sound track\n"
+    assert run("decode", path, "-m", whisper.archive) == (2, "", error)
+
+
 def test_score_takes_what_the_model_hears_at_once(whisper):
     pair = [(whisper.talk, "the cat")]
     with pytest.raises(beamcli.InputError, match="lasts over 2 seconds"):
         list(whisper.decoder.score(pair))
+    with pytest.raises(beamcli.InputError, match="lasts over 2 seconds"):
+        list(whisper.decoder.score(list(whisper.decoder.decode([whisper.talk], PLAIN))))
     (cut,) = whisper.decoder.score(pair, beamcli.ScoreOptions(truncate=True))
     assert cut.truncated
     assert cut.hypotheses[0].logprob < 0
