@@ -9,9 +9,11 @@ The extraction task is made from templates, so its answers are known.
 
 import argparse
 import json
+import math
 import random
 import time
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -49,26 +51,20 @@ def schemas(decoder: beamcli.Decoder, path: Path) -> None:
 
 def steps(decoder: beamcli.Decoder) -> None:
     """`min_length` makes both searches take the same number of steps, with four hypotheses each."""
-    schema = {"type": "array", "items": {"type": "object", "properties": {"a": {"type": "string"}}}}
+    animal = {"type": "object", "properties": {"name": {"type": "string"}}, "required": ["name"]}
+    schema = {"type": "array", "items": animal, "minItems": 1000}
     for length in 32, 128, 512:
-        options, best = (
-            DecodeOptions(
-                beam=4, plain=True, on_error="skip", min_length=length, max_length=length
-            ),
-            {},
-        )
-        for given in [None, schema] * 3:
-            started = time.perf_counter()
-            list(
-                decoder.decode(
-                    [DecodeInput("List some animals in JSON.", json_schema=given)], options
-                )
+        options = DecodeOptions(beam=4, plain=True, min_length=length, max_length=length)
+        best = {False: math.inf, True: math.inf}
+        for is_constrained in [False, True] * 3:
+            line = DecodeInput(
+                "List animals in JSON.", json_schema=schema if is_constrained else None
             )
-            seconds = time.perf_counter() - started
-            best[bool(given)] = min(best.get(bool(given), seconds), seconds)
-        print(
-            f"{length} steps: {1000 * best[False] / length:.1f} ms each, and {best[True] / best[False]:.2f} times that under a schema"
-        )
+            started = time.perf_counter()
+            list(decoder.decode([line], replace(options, on_error="skip")))
+            best[is_constrained] = min(best[is_constrained], time.perf_counter() - started)
+        step, ratio = 1000 * best[False] / length, best[True] / best[False]
+        print(f"{length} steps: {step:.1f} ms each, and {ratio:.2f} times that under a schema")
 
 
 def extraction(decoder: beamcli.Decoder) -> None:

@@ -17,7 +17,7 @@ from beamcli.pipeline.letters import Letters
 from beamcli.pipeline.model import TextModel
 from beamcli.pipeline.passages import Passage
 from beamcli.pipeline.plan import make_plan
-from beamcli.pipeline.repairs import repaired
+from beamcli.pipeline.repairs import repaired, without_endless_loops
 from beamcli.pipeline.reranking import find_reranker, select, shortlist
 from beamcli.pipeline.rounds import Rounds, together
 from beamcli.pipeline.stand_ins import StandIns
@@ -43,7 +43,7 @@ class Decoding(FrontEnd):
         self._options, self._constraints = options, Constraints(model, options)
         rules, longest_choice = self._constraints.rules, self._constraints.longest_choice
         self.plan = make_plan(options, model, engine, rules, longest_choice)
-        self._variants = Variants(model, self.plan, self._constraints.structures)
+        self._variants = Variants(model, self.plan)
         self._reranker = find_reranker(options.select)
         self._model, self._targets = model, model.target_decoder(options)
         self._stand_ins = StandIns(model, self._constraints.is_banned)
@@ -169,6 +169,8 @@ class Decoding(FrontEnd):
             if not source.ids:
                 return Attempt((EMPTY_HYPOTHESIS,), [], Faults())
             reader = Reader(setting, given, line.number, memory, known={given.source: source})
+            if given.json_schema is not None and treatment.may_repair:
+                return (yield from without_endless_loops(reader, Task(given)))
             return (yield from repaired(reader, Task(given)))
 
         return whole

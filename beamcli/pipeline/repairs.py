@@ -7,11 +7,21 @@ from beamcli.pipeline.lists import filled
 from beamcli.pipeline.remedies import GRAVE, REMEDIES, Remedies, copied_words
 from beamcli.pipeline.reranking import shortlist
 from beamcli.pipeline.rounds import Rounds
+from beamcli.text.sources import Variant
 
 
 def repaired(reader: Reader, task: Task, remedies: Remedies = REMEDIES) -> Rounds[Attempt]:
     best = yield from _with_its_best_output(reader, task, remedies)
     return (yield from filled(reader, best)) if reader.setting.treatment.fills_lists else best
+
+
+def without_endless_loops(reader: Reader, task: Task) -> Rounds[Attempt]:
+    """For JSON. An output that ends by itself is left alone, since data may rightly repeat."""
+    first = yield from reader.attempt(task._replace(is_spare=True))
+    if first.hypotheses:
+        return first
+    second = yield from reader.attempt(task._replace(variant=Variant(ends_loops=True)))
+    return second._replace(faults=second.faults + Faults(["loop"]))  # it has begun all the same
 
 
 def _with_its_best_output(reader: Reader, task: Task, remedies: Remedies) -> Rounds[Attempt]:

@@ -91,11 +91,16 @@ class Treatment:
         return self._options.protects or self._unless_given(self._options.protect)
 
     @cached_property
+    def may_repair(self) -> bool:
+        options = self._options
+        is_wanted = not options.plain if options.repair is None else options.repair
+        return is_wanted and options.strategy != "sample"
+
+    @cached_property
     def repairs(self) -> frozenset[str]:
         """The codes of the faults for which a line is searched again."""
         options = self._options
-        is_wanted = not options.plain if options.repair is None else options.repair
-        if not is_wanted or options.strategy == "sample" or self.is_dictated:
+        if not self.may_repair or self.is_dictated:
             return frozenset()
         codes = {"loop"}
         if self.translates_text or (options.repair and options.is_text):

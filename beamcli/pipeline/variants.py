@@ -6,7 +6,7 @@ from functools import cached_property, lru_cache
 from beamcli.engine.interface import Plan
 from beamcli.options import STRUCTURED_CAP, DecodeOptions
 from beamcli.pipeline.model import TextModel
-from beamcli.pipeline.structures import Structures
+from beamcli.search.grammar import Grammar
 from beamcli.search.matches import Matches
 from beamcli.search.rules import Guards, MinLength, NoRepeatNgram, Rule
 from beamcli.search.settings import RAW
@@ -19,8 +19,7 @@ _OF_ANY_STRATEGY = ("min_length", "max_length", "batch_size")  # and read by the
 
 
 class Variants:
-    def __init__(self, model: TextModel, plan: Plan, structures: Structures) -> None:
-        self._structures = structures
+    def __init__(self, model: TextModel, plan: Plan) -> None:
         self._model, self.usual, self._made = model, plan, lru_cache(256)(self._make)
 
     def plan_of(self, source: Source) -> Plan:
@@ -59,7 +58,7 @@ class Variants:
             search = replace(search, groups=1, spelling=self._model.spelling)
         rules += [Matches()] * has_matches + [Guards()] * has_guards
         if variant.grammar:  # which may need more tokens than the source suggests
-            rules.append(self._structures.rule(variant.grammar))
+            rules.append(Grammar(variant.grammar, self._model.token_bytes, variant.ends_loops))
             plan = replace(plan, usual_cap=max(plan.usual_cap, STRUCTURED_CAP))
             search = replace(search, cut_at_cap=False)
         if variant.language:

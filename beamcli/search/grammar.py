@@ -20,11 +20,11 @@ if TYPE_CHECKING:
 
 
 class Grammar(Rule):
-    def __init__(self, text: str, vocabulary: TokenBytes) -> None:
-        self.text, self.vocabulary = text, vocabulary
+    def __init__(self, text: str, vocabulary: TokenBytes, ends_loops: bool = False) -> None:
+        self.text, self.vocabulary, self._ends_loops = text, vocabulary, ends_loops
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Grammar, (self.text, self.vocabulary)  # a matcher cannot be sent to a worker
+        return Grammar, (self.text, self.vocabulary, self._ends_loops)  # but no matcher
 
     @cached_property
     def first(self) -> Any:
@@ -39,29 +39,39 @@ class Grammar(Rule):
         return (text if is_needed else text.removeprefix(b" ")).decode(errors="replace")
 
     def _for_search(self) -> Matchers:
-        return Matchers(self.first.deep_copy(), self.vocabulary)
+        return Matchers(self.first.deep_copy(), self.vocabulary, self._ends_loops)
 
 
 class Matchers(Rule):
     """Those of one search. In the torch form, a hypothesis's state is its place among them."""
 
-    def __init__(self, first: Any, vocabulary: TokenBytes) -> None:
-        self._matchers, self._vocabulary = [first], vocabulary
+    def __init__(self, first: Any, vocabulary: TokenBytes, ends_loops: bool) -> None:
+        from beamcli.search.json_loops import History, LoopExits  # it imports numpy
+
+        self._states, self._vocabulary = [(first, History())], vocabulary
+        self._exits = LoopExits(vocabulary.written) if ends_loops else None
 
     def extend(self, steps: Iterable[tuple[int, int]]) -> None:
         """Each new hypothesis is the place of an old one, and a token."""
-        old, self._matchers = self._matchers, []
+        old, self._states, last = self._states, [], len(self._vocabulary.written) - 1
         for parent, token in steps:
-            self._matchers.append(old[parent].deep_copy())
-            self._matchers[-1].consume_token(max(token, 0))
+            (matcher, history), token = old[parent], min(max(token, 0), last)  # it may be dead
+            (matcher := matcher.deep_copy()).consume_token(token)
+            self._states.append(
+                (matcher, self._exits.after(history, token) if self._exits else history)
+            )
 
     def struck(self, places: Sequence[int], size: int) -> Any:
         """-> numpy's mask [N,V]"""
-        import numpy as np  # too slow an import for every run
+        import numpy as np
 
-        mask, real = np.ones((len(places), size), bool), min(size, len(self._vocabulary.written))
-        for row, place in zip(mask, places, strict=True):
-            row[:real] = ~self._vocabulary.mask(self._matchers[place])[:real]
+        mask, real = np.ones((len(places), size), bool), len(self._vocabulary.written)
+        for row, (matcher, history) in zip(
+            mask, map(self._states.__getitem__, places), strict=True
+        ):
+            allowed = self._vocabulary.mask(matcher)[:real]
+            allowed = self._exits.narrowed(allowed, history) if self._exits else allowed
+            row[:real] = ~allowed[:size]
         return mask
 
     def start(self, position: Tensor) -> Tensor:

@@ -38,7 +38,13 @@ def grammar_of(kind: str, given: Any) -> str:
             f"{NOUNS[kind]} is over the limit of {MAX_GRAMMAR_CHARACTERS:,} characters"
         )
     if kind == "json_schema":
-        schema = json.loads(text) if isinstance(given, Mapping) else {} if given else {"not": {}}
+        schema = (
+            json.loads(text, object_hook=_with_known_format)
+            if isinstance(given, Mapping)
+            else {}
+            if given
+            else {"not": {}}
+        )
         inner = {"json_schema": schema | {"x-guidance": _LAYOUT}}
     elif kind == "regex":
         (inner,) = json.loads(LLMatcher.grammar_from_regex(given))["grammars"]
@@ -50,6 +56,16 @@ def grammar_of(kind: str, given: Any) -> str:
         closed = {"json_schema": _closed(inner["json_schema"])}
         inner = inner if _problem_with(closed) else closed
     return json.dumps({"grammars": [{"lark_grammar": _OUTER}, inner | {"name": "inner"}]})
+
+
+def _with_known_format(schema: dict[str, Any]) -> dict[str, Any]:
+    """The standard makes an unknown format a mere note, but llguidance would refuse it."""
+    is_unknown = (
+        schema.get("type") == "string"
+        and isinstance(name := schema.get("format"), str)
+        and _problem_with({"json_schema": {"type": "string", "format": name}})
+    )
+    return {key: value for key, value in schema.items() if key != "format" or not is_unknown}
 
 
 def _problem_with(grammar: dict[str, Any]) -> str:

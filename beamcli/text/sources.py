@@ -30,6 +30,7 @@ class Variant(NamedTuple):
     language: str | None = None  # of a recording, once it is known
     limits: tuple[int | None, int | None] | None = None  # in place of the least and most tokens
     grammar: str | None = None  # which its outputs match, as llguidance takes it
+    ends_loops: bool = False  # see search/json_loops.py
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,7 @@ def check_writable(matcher: Any, vocabulary: TokenBytes) -> None:
 
 
 def _some_output(matcher: Any, vocabulary: TokenBytes, tokens: range) -> str | None:
-    """Depth first, but the branches of a state wait the longer, the more often its mask was seen."""
+    """Depth first, but a state's branches wait the longer, the more often its mask was seen."""
     texts, seen, order = vocabulary.tokens, Counter[bytes](), count(0, -1)
     ranks = {t: (len(texts[t]), (_ENDING_SOONEST + texts[t]).find(texts[t][0])) for t in tokens}
     waiting: list[Any] = [(0, 0, matcher, [], b"")]
