@@ -13,10 +13,11 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from beamcli.search.rules import Rule, RuleStep
-from beamcli.text.token_bytes import TokenBytes
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+    from beamcli.text.token_bytes import TokenBytes
 
 
 class Grammar(Rule):

@@ -22,7 +22,7 @@ class LoopExits:
     def __init__(self, texts: Sequence[bytes]) -> None:
         self._texts, self._alone = texts, {text: token for token, text in enumerate(texts)}
         self._ends_string = np.array([text.startswith(b'"') for text in texts])
-        self._ends_number = np.array([text.startswith((b",", b"]", b"}")) for text in texts])
+        self._ends_number = np.array([text[:1] in b",]}" for text in texts])  # or the end token
         self._has_comma = np.array([b"," in text for text in texts])
 
     def after(self, history: History, token: int) -> History:
