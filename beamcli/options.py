@@ -26,6 +26,7 @@ from beamcli.declaration import (
     same_option,
 )
 from beamcli.errors import InputError, UsageError
+from beamcli.messages import read_messages
 from beamcli.plugins import is_plugin
 
 StopRule = Literal["exact", "predicted", "top", "beam", "never"]
@@ -470,7 +471,7 @@ class ExportOptions(Options):
 class DecodeInput:
     """A source with steering of its own. Its terms add to the options', and the rest replace."""
 
-    source: str
+    source: str = ""
     prefix: str | None = None
     terms: Sequence[str] | None = None
     expected_length: float | None = None  # L itself, in tokens
@@ -480,8 +481,13 @@ class DecodeInput:
     json_schema: Mapping[str, Any] | bool | None = None  # the schema itself, not its file
     regex: str | None = None
     grammar: str | None = None  # its text
+    # A conversation, in OpenAI's form. Its last message is the user's, and is the source.
+    messages: Sequence[Mapping[str, Any]] | None = None
 
     def __post_init__(self) -> None:
+        if self.messages is not None:
+            *_, last = read_messages(self.messages)
+            object.__setattr__(self, "source", self.source or last.text)
         if not isinstance(self.source, str) or not isinstance(self.prefix, str | None):
             raise InputError('"source" and "prefix" must be text')
         if not isinstance(self.prompt, str | None):

@@ -89,6 +89,7 @@ class Result:
     # Those of the options in READ_WITH that it was decoded with, so that it can be scored alike
     read_with: Mapping[str, Any] = field(default_factory=dict, hash=False)
     segments: tuple[Segment, ...] | None = None  # of a recording: the winner's text, as cues
+    language: str | None = None  # of a recording, if it was detected
 
     @property
     def text(self) -> str:

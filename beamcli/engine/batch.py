@@ -18,6 +18,7 @@ from beamcli.errors import RunError
 from beamcli.models.compiled import CompiledSources, CompiledStepper
 from beamcli.models.stepping import EncoderStates, Encoding
 from beamcli.results import Hypothesis
+from beamcli.search.agreement import agreed
 from beamcli.search.compiled import CompiledSearch, Sentence
 from beamcli.search.driver import Run
 from beamcli.search.grammar import Grammar
@@ -89,8 +90,13 @@ class Batch:
     ) -> Steps[list[Searched | RunError]]:
         """The plan's search under these rankings, each given with its expected lengths."""
         run, answers = self._start(plan, rankings), dict[int, Searched | RunError]()
+        watched = [(at, s.watch) for at, s in enumerate(self.sources) if s.watch]
+        watched *= plan is self.plan  # and not its draft
         while len(answers) < len(self.sources):
             yield run
+            for place, watch in watched:
+                if place not in answers:
+                    watch(agreed(run.search.contenders(place)))
             for place, searched in run.search.finished():
                 if isinstance(run.stepper, CompiledStepper):
                     run.stepper.release(place)

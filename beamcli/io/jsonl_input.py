@@ -20,15 +20,18 @@ def read_input(line: str) -> DecodeInput | InputError:
         return DecodeInput("")
     try:
         record = _parse(line)
-        if "source" not in record:
+        # Beside a source, messages are only copied, unless that source was made from them.
+        is_chat = "source" not in record or "hypotheses" in record
+        messages = record.get("messages") if is_chat else None
+        if "source" not in record and messages is None:
             raise InputError(f'no "source"; {_SHAPE}')
-        source = record.pop("source")
+        source = record.pop("source", "")
         steering = {name: record.pop(name, None) for name in ("prefix", "terms", "expected_length")}
         # It is still copied. In a record that `decode` wrote, it is the earlier run's prompt.
         prompt = record.get("prompt") if "hypotheses" not in record else None
         steering["prompt"] = prompt if isinstance(prompt, str) else None
         steering |= {name: record.get(name) for name in STRUCTURES}  # and so are these
-        return DecodeInput(source, **steering, extra=record)
+        return DecodeInput(source, **steering, messages=messages, extra=record)
     except InputError as error:
         return error
 

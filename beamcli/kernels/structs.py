@@ -89,7 +89,8 @@ Search = _struct(
     (c_int32 * 3, "end_steps"),
     (c_bool, "has_failed"),
     (POINTER(Group), "groups"),
-    (c_void_p, "paths next candidates chosen logprobs scores"),
+    (POINTER(Path), "paths"),
+    (c_void_p, "next candidates chosen logprobs scores"),
 )
 
 _N, _ADDRESS, _MODEL, _CAUSAL = c_int64, c_void_p, POINTER(Transformer), POINTER(LanguageModel)

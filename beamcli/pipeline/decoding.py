@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from beamcli.engine.interface import Capabilities, Outcome, Plan
 from beamcli.errors import InputError, RunError, UsageError
+from beamcli.messages import read_messages
 from beamcli.options import DecodeInput, DecodeOptions
 from beamcli.pipeline.aligning import Aligner, with_links
 from beamcli.pipeline.attempts import Attempt, Reader, Setting, Task
@@ -132,6 +133,9 @@ class Decoding(FrontEnd):
         if given.prompt is not None:
             line.result = replace(line.result, prompt=NOT_TEXT.sub("\ufffd", given.prompt))
         setting = self._for_prompt(line.result.prompt)
+        if given.messages is not None:
+            encoder = self._model.chat_encoder(setting.options, read_messages(given.messages))
+            setting = replace(setting, encoder=encoder)
         given = self._constraints.with_options(replace(given, source=text))
         search = self._search(line, setting, given)
         if self.memory and self.memory.has(text):

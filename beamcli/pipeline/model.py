@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from beamcli.declaration import as_flags, flag_name, without
 from beamcli.errors import ModelError, UsageError
+from beamcli.messages import Message
 from beamcli.options import LANGUAGE_MODEL_CAP, DecodeOptions
 from beamcli.pipeline.media import MediaEncoder
 from beamcli.pipeline.user_files import UserFiles
@@ -29,6 +30,7 @@ from beamcli.text.templates import (
     Template,
     TemplateEncoder,
     as_chat,
+    spaced_like,
     unescaped,
 )
 from beamcli.text.tidying import NOT_TEXT
@@ -91,6 +93,12 @@ class TextModel:
     def markup_ids(self) -> frozenset[int]:
         texts = enumerate(self.targets.added_texts)
         return frozenset(token for token, text in texts if SYNTAX.search(text))
+
+    @cached_property
+    def byte_ids(self) -> frozenset[int]:
+        """SentencePiece's tokens for single bytes."""
+        pieces = enumerate(self.tokenizer.pieces())
+        return frozenset(token for token, piece in pieces if re.fullmatch(r"<0x\w\w>", piece))
 
     @cached_property
     def space_after_prefix(self) -> AfterPrefix:
@@ -195,7 +203,7 @@ class TextModel:
         continues = self.metadata.is_language_model and self.metadata.modality == "text"
         return not continues or self.chats(options)
 
-    def template(self, options: DecodeOptions) -> Template | None:
+    def template(self, options: DecodeOptions, messages: Sequence[Message] = ()) -> Template | None:
         metadata, chats = self.metadata, self.chats(options)
         if options.template is None and not metadata.is_language_model:
             return None
@@ -204,13 +212,17 @@ class TextModel:
                 "--template or --system is not valid text; check your terminal's encoding"
             )
         # A space belongs to the token after it, which the model is to write.
-        frame = unescaped(options.template or "{source}").replace("{source}", SOURCE).rstrip(" ")
+        slot = spaced_like(messages[-1].text, SOURCE) if messages else SOURCE
+        frame = unescaped(options.template or "{source}")
+        frame = frame.replace("{source}", slot if SOURCE in slot else SOURCE).rstrip(" ")
+        earlier = list(messages[:-1])
+        if options.system is not None and all(role != "system" for role, _ in earlier):
+            earlier.insert(0, Message("system", unescaped(options.system)))
         if chats:
-            has_system = options.system is not None
             tokens, languages = metadata.template_tokens, self._chat_languages(options)
-            frame = as_chat(frame, has_system, metadata.chat_template, tokens, languages)
+            frame = as_chat(frame, earlier, metadata.chat_template, tokens, languages)
         special_ids = set(metadata.silent_ids) - {metadata.unknown_id}
-        return Template(frame, unescaped(options.system or ""), self.tokenizer.source, special_ids)
+        return Template(frame, earlier, self.tokenizer.source, special_ids)
 
     def _chat_languages(self, options: DecodeOptions) -> dict[str, str]:
         """For a chat template that asks for them, in the codes of its own table."""
@@ -235,14 +247,24 @@ class TextModel:
             metadata, self.tokenizer.source, self.prompt(options), options, for_text
         )
 
-    def _text_encoder(self, options: DecodeOptions, is_scored: bool) -> SourceEncoder:
+    def chat_encoder(self, options: DecodeOptions, messages: Sequence[Message]) -> SourceEncoder:
+        """For the last of these messages. Without a chat template, the others are not read."""
+        if self.metadata.modality != "text" and not self.metadata.chats_about_images:
+            raise UsageError(f"this model reads {self.metadata.modality}, and not text alone")
+        if any(NOT_TEXT.search(message.text) for message in messages):
+            raise UsageError("a message has a NUL, or half of a surrogate pair")
+        return self._text_encoder(options, False, messages)
+
+    def _text_encoder(
+        self, options: DecodeOptions, is_scored: bool, messages: Sequence[Message] = ()
+    ) -> SourceEncoder:
         (before, after, _), metadata = self.frame(options), self.metadata
         tokenizer, prompt, limit = (
             self.tokenizer.source,
             self.prompt(options),
             metadata.max_source_length,
         )
-        marks, template = set(self.tags.values()), self.template(options)
+        marks, template = set(self.tags.values()), self.template(options, messages)
         before = [] if self.chats(options) else before  # a chat template writes its own
         if metadata.is_language_model and not is_scored:
             limit -= min(options.max_length or LANGUAGE_MODEL_CAP, limit // 2) - 1

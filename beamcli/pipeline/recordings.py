@@ -62,7 +62,10 @@ class Recording:
             if not all(term in self._attempts[place].hypotheses[0].text for term in own):
                 again = yield from self._heard(place, piece, own)
                 self._attempts[place], self._words[place] = again
-        line.result = replace(line.result, segments=cues(list(chain(*self._words))))
+        detected = (found.language for each in self._attempts for _, found in each.searches)
+        language = self._language or next(filter(None, detected), None)
+        segments = cues(list(chain(*self._words)))
+        line.result = replace(line.result, segments=segments, language=language)
         return self._joined()
 
     def _detect_language(self, pieces: Sequence["Piece"]) -> Rounds[None]:

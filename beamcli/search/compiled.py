@@ -148,5 +148,11 @@ class CompiledSearch:
             self._unreported.remove(place)
             yield place, self._sentences[place].result()
 
+    def contenders(self, place: int) -> list[list[int]]:
+        struct = self._sentences[place].struct
+        groups = struct.groups[: struct.settings[0].groups]
+        live = [path.ids[: struct.position] for path in struct.paths[: struct.rows]]
+        return live + [e.path.ids[: e.length] for g in groups for e in g.list[: g.listed]]
+
     def _lay_out(self, *columns: int | None) -> int:
         return self._library.lay_out(self._addresses.data_ptr(), len(self._sentences), *columns)

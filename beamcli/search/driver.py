@@ -23,6 +23,9 @@ class SearchForm(Protocol):
     def finished(self) -> Iterator[tuple[int, Searched]]:
         """The sentences that the last step has ended, with their places."""
 
+    def contenders(self, place: int) -> list[list[int]]:
+        """The tokens of a sentence's live hypotheses, and of the finished ones in its list."""
+
 
 class Run:
     def __init__(self, stepper: Stepper, search: SearchForm, lead_ids: Sequence[int] = ()) -> None:

@@ -72,6 +72,9 @@ class Ranker:
         )
         return [sorted(pool, key=lambda found: -found.score)[: self._n_best] for pool in merged]
 
+    def finished_ids(self, place: int) -> list[list[int]]:
+        return self._pool.ids(slice(place * self._groups, (place + 1) * self._groups))
+
     def _add_finished(self, step: Step) -> None:
         bonus = self._bonus.earn(step, self._expected)
         if len(step.ended.totals) or self._watch:

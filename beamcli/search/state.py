@@ -164,6 +164,11 @@ class FinishedPool:
         self.scores[rows] = merged[:, :size]
         return merged[:, size:]
 
+    def ids(self, rows: slice) -> list[list[int]]:
+        is_held = self.scores[rows].isfinite()
+        held = zip(self._ids[rows][is_held], self._lengths[rows][is_held].tolist(), strict=True)
+        return [ids[:length].tolist() for ids, length in held]
+
     def lists(self) -> list[list[Hypothesis]]:
         longest, groups = int(self._lengths.max()), self._groups
         histories = (self._ids[:, :, :longest], self._token_logprobs[:, :, :longest])

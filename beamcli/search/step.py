@@ -88,6 +88,11 @@ class Search:
     def finished(self) -> Iterator[tuple[int, Searched]]:
         return enumerate(self.results() if self.is_done else ())
 
+    def contenders(self, place: int) -> list[list[int]]:
+        is_own = self._sentences.rows // self._settings.groups == place
+        live = self._live.ids[is_own[:, None] & self._live.totals.isfinite(), : int(self.position)]
+        return live.tolist() + [ids for r in self._rankers for ids in r.finished_ids(place)]
+
     def _step(
         self, logprobs: Tensor, layout: Layout, attention: Callable[[], Tensor]
     ) -> tuple[Candidates, Tensor]:

@@ -1,29 +1,29 @@
 """The server's routes."""
 
-import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import Any
 
 from fastapi import FastAPI, Request
 from fastapi.middleware.cors import CORSMiddleware
 from fastapi.responses import JSONResponse, Response
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect
 
 from beamcli._version import __version__
 from beamcli.api import Decoder
-from beamcli.errors import BeamcliError, InputError, UsageError, last_line
 from beamcli.explanation.report import WEB
 from beamcli.options import DecodeOptions
 from beamcli.search.methods import METHODS
 from beamcli.server.guard import Guard, check_key
 from beamcli.server.libretranslate import LibreTranslate
+from beamcli.server.openai.completions import complete
+from beamcli.server.openai.models import Models
+from beamcli.server.openai.transcriptions import transcribe
 from beamcli.server.options import ServerOptions
+from beamcli.server.refusals import refusal
 from beamcli.server.requests import read_object
 from beamcli.server.service import Service
-
-log = logging.getLogger(__name__)
 
 Handler = Callable[[Request], Awaitable[Any]]
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
@@ -35,7 +35,7 @@ _PAGE_HEADERS = {
 
 def make_app(decoder: Decoder, server: ServerOptions, defaults: DecodeOptions) -> FastAPI:
     service = Service(decoder, server, defaults)
-    libre = LibreTranslate(service)
+    libre, models = LibreTranslate(service), Models(service)
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
@@ -55,7 +55,7 @@ def make_app(decoder: Decoder, server: ServerOptions, defaults: DecodeOptions) -
     async def model(request: Request) -> Any:
         check_key(server, request)
         return {
-            "name": " + ".join(decoder.where.model or ()),
+            "name": service.name,
             "modality": service.modality,
             "methods": list(METHODS),
             "max_beam": server.max_beam,
@@ -74,6 +74,11 @@ def make_app(decoder: Decoder, server: ServerOptions, defaults: DecodeOptions) -
         ("GET", "/languages", libre.languages),
         ("POST", "/languages", libre.languages),
         ("GET", "/frontend/settings", libre.settings),
+        ("GET", "/v1/models", models.listed),
+        ("GET", "/v1/models/{name:path}", models.one),
+        ("POST", "/v1/completions", partial(complete, service, False)),
+        ("POST", "/v1/chat/completions", partial(complete, service, True)),
+        ("POST", "/v1/audio/transcriptions", partial(transcribe, service)),
         ("GET", "/health", health),
         ("GET", "/model", model),
     ]:
@@ -82,7 +87,8 @@ def make_app(decoder: Decoder, server: ServerOptions, defaults: DecodeOptions) -
         app.add_route("/" + name.removesuffix("index.html"), _file(name), ["GET"])
     app.add_exception_handler(HTTPException, _refusal)
     if server.allow_origin:
-        cors: Any = {"allow_methods": ["GET", "POST"], "allow_headers": ["Authorization"]}
+        # OpenAI's clients add headers of their own.
+        cors: Any = {"allow_methods": ["GET", "POST"], "allow_headers": ["*"]}
         app.add_middleware(CORSMiddleware, allow_origins=server.allow_origin, **cors)
     app.add_middleware(Guard, server=server, takes_files=service.modality != "text")
     return app
@@ -91,7 +97,8 @@ def make_app(decoder: Decoder, server: ServerOptions, defaults: DecodeOptions) -
 def _as_json(handler: Handler) -> Handler:
     async def respond(request: Request) -> Response:
         try:
-            return JSONResponse(await handler(request))
+            answer = await handler(request)
+            return answer if isinstance(answer, Response) else JSONResponse(answer)
         except Exception as error:
             return await _refusal(request, error)
 
@@ -99,20 +106,7 @@ def _as_json(handler: Handler) -> Handler:
 
 
 async def _refusal(request: Request, error: Exception) -> Response:
-    if isinstance(error, HTTPException):
-        return JSONResponse({"error": error.detail}, error.status_code, error.headers)
-    if isinstance(error, BeamcliError):
-        status = (
-            422 if isinstance(error, InputError) else 400 if isinstance(error, UsageError) else 500
-        )
-        return JSONResponse(
-            {"error": str(error)} | ({"line": error.line} if error.line else {}), status
-        )
-    if not isinstance(error, ClientDisconnect):
-        log.error(
-            "unexpected %s in %s: %s", type(error).__name__, request.url.path, last_line(error)
-        )
-    return JSONResponse({"error": "the server failed; its log has the cause"}, 500)
+    return refusal(request.url.path, error)
 
 
 def _file(name: str) -> Handler:

@@ -6,7 +6,6 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from fastapi import HTTPException, Request
-from fastapi.responses import JSONResponse
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -19,6 +18,7 @@ from beamcli.server.options import (
     as_address,
     is_loopback,
 )
+from beamcli.server.refusals import refusal
 
 BUSY = {"Retry-After": "1"}
 FILES_TOO_LARGE = f"the files of a request may have {MAX_UPLOAD_BYTES >> 20} MiB together"
@@ -48,8 +48,7 @@ class Guard:
             self._check(Headers(scope=scope))
             await self._app(scope, self._bounded(receive), send)
         except HTTPException as error:
-            refusal = JSONResponse({"error": error.detail}, error.status_code, error.headers)
-            await refusal(scope, receive, send)
+            await refusal(scope["path"], error)(scope, receive, send)
         finally:
             self._open -= 1
 

@@ -14,7 +14,8 @@ from fastapi import HTTPException, Request
 from beamcli.declaration import check_choice, flags_of
 from beamcli.errors import InputError, UsageError
 from beamcli.io.jsonl_input import read_input
-from beamcli.options import DecodeInput, DecodeOptions, ScoreOptions
+from beamcli.messages import read_messages
+from beamcli.options import STRUCTURES, DecodeInput, DecodeOptions, ScoreOptions
 from beamcli.pipeline.relevance import only_relevant
 from beamcli.search.methods import METHODS
 from beamcli.server.guard import FILES_TOO_LARGE
@@ -62,6 +63,27 @@ def read_options(given: Any, defaults: Options, default_method: str, max_beam: i
     return only_relevant(options, options.method or method, flags.keys() - values.keys())
 
 
+def split_structure(given: Any) -> tuple[Any, dict[str, Any]]:
+    """-> the other options, and a schema, pattern or grammar, which is content and never a path"""
+    if not isinstance(given, dict):
+        return given, {}
+    others = {key.replace("-", "_"): value for key, value in given.items()}
+    structure = {
+        name: value for name in STRUCTURES if (value := others.pop(name, None)) is not None
+    }
+    try:
+        DecodeInput(**structure)
+    except InputError as error:
+        raise UsageError(error.message) from None
+    return others, structure
+
+
+def with_structure(line: Any, structure: dict[str, Any]) -> Any:
+    """A line's own comes first."""
+    is_free = isinstance(line, DecodeInput) and all(getattr(line, n) is None for n in STRUCTURES)
+    return replace(line, **structure) if structure and is_free else line
+
+
 def check_size(value: Any, name: str) -> None:
     if isinstance(value, list) and len(value) > MAX_ENTRIES:
         raise HTTPException(413, f"{name} is over the limit of {MAX_ENTRIES} entries")
@@ -83,7 +105,14 @@ def read_source(item: Any) -> DecodeInput | InputError:
     record = item if isinstance(item, dict) else {"source": item}
     for key in "source", "prefix", "terms", "prompt":
         check_size(record.get(key), f"a line's {key}")
-    return read_input(json.dumps(record))
+    line = read_input(json.dumps(record))
+    if isinstance(line, DecodeInput) and line.messages is not None:
+        check_messages(line.messages)
+    return line
+
+
+def check_messages(messages: Any) -> None:
+    check_size([message.text for message in read_messages(messages)], "a conversation")
 
 
 @contextmanager
@@ -93,7 +122,8 @@ def uploaded(items: list[Any]) -> Iterator[dict[str, str]]:
         names, size = {}, 0
         for index, item in enumerate(items):
             try:
-                data = base64.b64decode(item["data"], validate=True)
+                data = item["data"]
+                data = data if isinstance(data, bytes) else base64.b64decode(data, validate=True)
             except (TypeError, KeyError, ValueError):
                 raise UsageError(
                     'this model reads files, so a source is {"data": BASE64, "name": TEXT}'

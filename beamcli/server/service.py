@@ -1,7 +1,7 @@
 """What the endpoints do with the model."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -28,7 +28,9 @@ from beamcli.server.requests import (
     read_list,
     read_options,
     read_source,
+    split_structure,
     uploaded,
+    with_structure,
 )
 from beamcli.text.tidying import NOT_TEXT_ADVICE
 
@@ -39,6 +41,7 @@ class Service:
     def __init__(self, decoder: Decoder, server: ServerOptions, defaults: DecodeOptions) -> None:
         self.decoder, self.server, self.defaults = decoder, server, defaults
         self.modality = decoder.pipeline.model.metadata.modality
+        self.name = " + ".join(decoder.where.model or ())
         self.admission = Admission(server.max_queue)
         # A request may bring other languages, which choose other parts of these two.
         bilingual = filter(None, [defaults.glossary, defaults.translation_memory])
@@ -56,14 +59,19 @@ class Service:
     def options(self, given: Any, defaults: Options) -> Options:
         return read_options(given, defaults, self.decoder.default_method, self.server.max_beam)
 
+    def decoding_options(self, given: Any) -> DecodeOptions:
+        return self._decoding_options(json.dumps(given))
+
     async def results(
         self, request: Request, items: Sequence[Any], options: Options
     ) -> list[Result]:
         return await self.admission.answer(request, len(items), partial(self.run, options, items))
 
     async def decode(self, request: Request, body: dict[str, Any]) -> dict[str, Any]:
-        options = self._decoding_options(json.dumps(body.get("options")))
+        given, structure = split_structure(body.get("options"))
+        options = self.decoding_options(given)
         with self._sources(read_list(body, "sources")) as (sources, names):
+            sources = [with_structure(source, structure) for source in sources]
             return _records(await self.results(request, sources, options), names)
 
     async def score(self, request: Request, body: dict[str, Any]) -> dict[str, Any]:
@@ -78,7 +86,8 @@ class Service:
             return _records(await self.results(request, items, options), names)
 
     async def explain(self, request: Request, body: dict[str, Any]) -> dict[str, Any]:
-        options, reference = self.options(body.get("options"), self.defaults), body.get("ref")
+        given, structure = split_structure(body.get("options"))
+        options, reference = self.options(given, self.defaults), body.get("ref")
         if not isinstance(reference, str | None):
             raise UsageError('"ref" must be text')
         check_size(reference, "ref")
@@ -91,7 +100,7 @@ class Service:
             def work(abandoned: Event) -> dict[str, Any]:
                 found = explain(
                     self.decoder,
-                    source,
+                    with_structure(source, structure),
                     options,
                     reference,
                     widest_beam=widest_beam,
@@ -104,11 +113,18 @@ class Service:
 
             return await self.admission.answer(request, 1, work)
 
-    def run(self, options: Options, items: Sequence[Any], abandoned: Event) -> list[Result]:
+    def run(
+        self,
+        options: Options,
+        items: Sequence[Any],
+        abandoned: Event,
+        see: Callable[[Line], None] = lambda line: None,  # before its search
+    ) -> list[Result]:
         """For items that have each been admitted as one sentence."""
 
         def count_sentences(line: Line) -> None:
             self.admission.add(abandoned, max(len(line.sources) - 1, 0))
+            see(line)
 
         pipeline = self.decoder.pipeline
         try:
@@ -126,6 +142,12 @@ class Service:
         if self.modality == "text":
             yield list(map(read_source, items)), {}
             return
+        with self.files(items) as found:
+            yield found
+
+    @contextmanager
+    def files(self, items: list[Any]) -> Iterator[tuple[list[Any], dict[str, str]]]:
+        """An error within speaks of a file by its name, and not by its path."""
         with uploaded(items) as names:
             try:
                 yield list(map(DecodeInput, names)), names
@@ -136,8 +158,10 @@ class Service:
 def _scoring_request(place: int, source: DecodeInput | InputError, targets: Any) -> pairs.Request:
     if isinstance(source, InputError):
         return pairs.Request(place, place + 1, error=source)
-    if source.prefix or source.terms or source.expected_length:
-        raise UsageError("a source to be scored may have a prompt, but no steering", place + 1)
+    if source.prefix or source.terms or source.expected_length or source.messages:
+        raise UsageError(
+            "a source to be scored may have a prompt, but no steering or messages", place + 1
+        )
     if not (isinstance(targets, str) or are_texts(targets)):
         raise UsageError("a source's target must be a text or a list of texts", place + 1)
     return replace(pairs.from_pair(place, (source.source, targets)), prompt=source.prompt)

@@ -53,6 +53,8 @@ class Source:
     tail: int = 0  # a template's tokens after the sentence
     media: Media | None = None  # what the model reads in place of `ids`
     variant: Variant = Variant()
+    # It is told after each step with which tokens all outputs will begin.
+    watch: Callable[[list[int]], None] | None = None
     is_spare: bool = False  # its line has an output already, so a failure of this one is no error
 
     @property

@@ -7,12 +7,13 @@ from datetime import date
 from typing import Any, NoReturn
 
 from beamcli.errors import InputError, UsageError, last_line
+from beamcli.messages import Message
 from beamcli.text.sources import Source, SourceEncoder
 from beamcli.text.tokenizers import Tokenizer
 from beamcli.text.words import is_unspaced
 
 # These stand for a user's text while a template is rendered. No valid text holds a NUL.
-SOURCE, _SYSTEM = "\0source\0", "\0system\0"
+SOURCE, _SLOT = "\0source\0", re.compile(r"\x00(source|\d+)\x00")
 # Each family of reasoning models has its own name for this.
 NO_THINKING = {"enable_thinking": False, "thinking": False, "thinking_budget": 0}
 _DAY = date(2024, 7, 26)  # not today, so that a baseline holds tomorrow
@@ -24,9 +25,14 @@ def unescaped(text: str) -> str:
     return re.sub(r"\\([nt\\])", lambda found: {"n": "\n", "t": "\t"}.get(found[1], "\\"), text)
 
 
+def spaced_like(text: str, slot: str) -> str:
+    """The space around a text stays in the frame, where a template may trim it."""
+    return text.replace(text.strip(), slot, 1) if text.strip() else text
+
+
 def as_chat(
     message: str,
-    has_system: bool,
+    earlier: Sequence[Message],
     template: str,
     tokens: Mapping[str, str],
     languages: Mapping[str, str] = {},
@@ -41,17 +47,18 @@ def as_chat(
         trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
     )
     environment.filters["tojson"] = lambda value, **how: json.dumps(value, **how)
-    said = {"system": _SYSTEM, "user": message} if has_system else {"user": message}
+    said = [(role, spaced_like(text, f"\0{at}\0")) for at, (role, text) in enumerate(earlier)]
+    said.append(("user", message))
     names: dict[str, Any] = {"raise_exception": refuse, "strftime_now": _DAY.strftime, **tokens}
 
     def rendered(content: Callable[[str], object]) -> str:
         # transformers' own tag, which only marks the replies for training
         compiled = environment.from_string(re.sub(r"{%-? *(end)?generation *-?%}", "", template))
-        messages = [{"role": role, "content": content(text)} for role, text in said.items()]
+        messages = [{"role": role, "content": content(text)} for role, text in said]
         text = compiled.render(
             messages=messages, add_generation_prompt=True, **NO_THINKING, **names
         )
-        if text.count(SOURCE) != 1 or (has_system and _SYSTEM not in text):
+        if text.count(SOURCE) != 1 or any(part.strip() not in text for _, part in said[:-1]):
             refuse("it leaves out a message")
         return text
 
@@ -62,7 +69,8 @@ def as_chat(
             return rendered(content)
         except Exception as error:  # a template is a program, and may raise anything
             errors.append(last_line(error))
-    advice = "leave out --system" if has_system else "give --no-chat and a --template"
+    advice = "check the order of the roles" if earlier else "give --no-chat and a --template"
+    advice = "leave out --system" if any(role == "system" for role, _ in earlier) else advice
     raise UsageError(f"the model's chat template failed: {errors[-bool(languages)]}; {advice}")
 
 
@@ -70,9 +78,14 @@ class Template:
     """Only the frame can hold special tokens. In what fills it, their names are plain text."""
 
     def __init__(
-        self, frame: str, system: str, tokenizer: Tokenizer, special_ids: Collection[int]
+        self,
+        frame: str,
+        earlier: Sequence[Message],
+        tokenizer: Tokenizer,
+        special_ids: Collection[int],
     ) -> None:
-        self.frame, self._system, self._tokenizer = frame, system, tokenizer
+        self.frame, self._tokenizer = frame, tokenizer
+        self._said = {str(place): message.text.strip() for place, message in enumerate(earlier)}
         self._further = Continuation(tokenizer, "\n")  # which adds no space of its own
         pieces = tokenizer.pieces()
         self._special_ids = {token for token in special_ids if token < len(pieces)}
@@ -84,7 +97,7 @@ class Template:
         """The frame, or a part of it, around this text."""
         frame = self.frame if frame is None else frame
         parts = self._pattern.split(frame)  # plain text, between special tokens
-        parts[::2] = (p.replace(_SYSTEM, self._system).replace(SOURCE, text) for p in parts[::2])
+        parts[::2] = (_SLOT.sub(lambda slot: self._said.get(slot[1], text), p) for p in parts[::2])
         # In one piece where that is safe, since a tokenizer may treat a text's start otherwise.
         ids = self._tokenizer.encode("".join(parts))
         if [i for i in ids if i in self._special_ids] == [self._ids[name] for name in parts[1::2]]:

@@ -38,7 +38,7 @@ def test_a_template_is_filled_from_the_language_flags(tmp_path):
 )
 def test_thinking_is_off(is_off):
     template = "{{ messages[0].content }}{% if " + is_off + " %}<think></think>{% endif %}"
-    assert as_chat(SOURCE, False, template, {}) == f"{SOURCE}<think></think>"
+    assert as_chat(SOURCE, (), template, {}) == f"{SOURCE}<think></think>"
 
 
 def test_a_code_of_three_letters_is_not_cut_to_two():

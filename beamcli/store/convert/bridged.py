@@ -45,7 +45,7 @@ def describe_checkpoint(
     if decoder_only and processor:
         details["prompt_end"] = (as_question(processor, "a", None) or "a")[-1:]
     elif decoder_only and kind == "image":
-        chat = as_chat(SOURCE, False, fields["chat_template"], fields["template_tokens"])
+        chat = as_chat(SOURCE, (), fields["chat_template"], fields["template_tokens"])
         details["prompt_end"] = chat[-1:]
 
     is_local = Path(source).is_dir()
