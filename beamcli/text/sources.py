@@ -56,6 +56,7 @@ class Source:
     # It is told after each step with which tokens all outputs will begin.
     watch: Callable[[list[int]], None] | None = None
     is_spare: bool = False  # its line has an output already, so a failure of this one is no error
+    is_probe: bool = False  # only its language is wanted, so `explain` does not show its search
 
     @property
     def stored_output(self) -> str | None:

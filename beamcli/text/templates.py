@@ -25,6 +25,10 @@ def unescaped(text: str) -> str:
     return re.sub(r"\\([nt\\])", lambda found: {"n": "\n", "t": "\t"}.get(found[1], "\\"), text)
 
 
+def escaped(text: str) -> str:
+    return text.replace("\\", "\\\\")
+
+
 def spaced_like(text: str, slot: str) -> str:
     """The space around a text stays in the frame, where a template may trim it."""
     return text.replace(text.strip(), slot, 1) if text.strip() else text

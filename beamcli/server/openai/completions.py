@@ -11,10 +11,11 @@ from fastapi import Request
 
 from beamcli.engine.scheduler import Scheduler
 from beamcli.errors import RunError, UsageError
-from beamcli.options import STRUCTURES, DecodeInput, DecodeOptions
+from beamcli.options import DecodeInput, DecodeOptions
 from beamcli.pipeline.front_end import Line
 from beamcli.pipeline.relevance import with_recommended
 from beamcli.pipeline.streaming import follow
+from beamcli.pipeline.structures import is_structured
 from beamcli.pipeline.treatment import Treatment
 from beamcli.results import Hypothesis
 from beamcli.server.guard import check_key
@@ -39,7 +40,8 @@ async def complete(service: Service, is_chat: bool, request: Request) -> Any:
     async def answer(send: Send | None = None) -> Any:
         with (conversation if is_chat else prompts)(service, body) as lines:
             lines = [replace(line, **structure) for line in lines]
-            job = _Job(service, _options(service, body), lines, is_chat, has_logprobs, send)
+            options = _options(service, body, bool(structure or is_structured(service.defaults)))
+            job = _Job(service, options, lines, is_chat, has_logprobs, send)
             last = await service.admission.answer(request, len(lines), job.run)
         if not send:
             return last
@@ -50,9 +52,9 @@ async def complete(service: Service, is_chat: bool, request: Request) -> Any:
     return await (streamed(request.url.path, answer) if is_streamed else answer())
 
 
-def _options(service: Service, body: dict[str, Any]) -> DecodeOptions:
+def _options(service: Service, body: dict[str, Any], has_structure: bool) -> DecodeOptions:
     """A repair would take back streamed text. Streamed or not, only a translation keeps it."""
-    model, options = service.decoder.pipeline.model, search_options(service, body)
+    model, options = service.decoder.pipeline.model, search_options(service, body, has_structure)
     if options.recommended:
         options = with_recommended(options, model.metadata)
     is_repaired = options.repair or (
@@ -76,9 +78,7 @@ class _Job:
         self._service, self._options, self._lines = service, options, lines
         self._model, self._has_logprobs = service.decoder.pipeline.model, has_logprobs
         self._reply, self._send = Reply(service.name, is_chat, bool(send)), send
-        self._is_structured = any(
-            getattr(given, name) is not None for given in (options, lines[0]) for name in STRUCTURES
-        )
+        self._is_structured = bool(is_structured(options) or is_structured(lines[0]))
         is_free = not (is_chat or self._is_structured) and options.output_as == "text"
         self._continues = is_free and self._model.metadata.is_language_model
         self._read, self._sent = 0, defaultdict[int, str](str)
@@ -91,10 +91,10 @@ class _Job:
         choices, written = [], 0
         for place, result in enumerate(results):
             for index, found in enumerate(result.hypotheses, place * self._options.n_best):
-                count = len(found.ids) - found.ids.count(self._model.metadata.end_id)
+                written += len(found.ids) - found.ids.count(self._model.metadata.end_id)
                 space = self._space(place, found.text, found.ids)
                 text, tokens = space + found.text, self._tokens(found, space)
-                reason, written = "stop" if found.finished else "length", written + count
+                reason = "stop" if found.finished or self._is_structured else "length"
                 if self._send:
                     self._stream(index, text)
                     self._send(self._reply.of([self._reply.choice(index, "", reason, tokens)]))

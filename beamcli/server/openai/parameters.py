@@ -6,6 +6,7 @@ from beamcli.errors import UsageError
 from beamcli.options import DecodeOptions
 from beamcli.server.requests import split_structure
 from beamcli.server.service import Service
+from beamcli.text.templates import escaped
 
 _LEAST_TEMPERATURE = 0.001
 _IGNORED = (  # they change no output
@@ -59,14 +60,14 @@ def take_structure(body: dict[str, Any]) -> dict[str, Any]:
     return structure or ({} if schema is None else {"json_schema": schema})
 
 
-def search_options(service: Service, body: dict[str, Any]) -> DecodeOptions:
+def search_options(service: Service, body: dict[str, Any], has_structure: bool) -> DecodeOptions:
     """From all that the route has not taken."""
     for key in _IGNORED:
         body.pop(key, None)
     for key, harmless in _UNSUPPORTED.items():
         if body.pop(key, None) not in [None, *harmless]:
             raise UsageError(f"this server does not support {key}; leave it out")
-    given = _strategy(body, service.defaults) | _endings(body, service)
+    given = _strategy(body, service.defaults) | _endings(body, service, has_structure)
     return service.decoding_options(given | body)
 
 
@@ -90,18 +91,18 @@ def _strategy(body: dict[str, Any], defaults: DecodeOptions) -> dict[str, Any]:
     return given
 
 
-def _endings(body: dict[str, Any], service: Service) -> dict[str, Any]:
+def _endings(body: dict[str, Any], service: Service, has_structure: bool) -> dict[str, Any]:
     metadata, given = service.decoder.pipeline.model.metadata, dict[str, Any]()
     older, newer = _count(body, "max_tokens"), _count(body, "max_completion_tokens")
     if most := newer or older:
-        # Any other model is made to write its end token at the cap.
-        most += not metadata.is_language_model and metadata.modality == "text"
+        is_cut = metadata.is_language_model or metadata.modality != "text"
+        most += has_structure or not is_cut  # for the end token, which is then forced
         given["max_length"] = min(most, metadata.max_target_length)
     if stops := take(body, "stop", str, list):
         stops = [stops] if isinstance(stops, str) else stops
         if not all(isinstance(stop, str) for stop in stops):
             raise UsageError("stop must be a text, or a list of texts")
-        given["stop_text"] = [stop.replace("\\", "\\\\") for stop in stops]
+        given["stop_text"] = list(map(escaped, stops))
     return given
 
 

@@ -11,6 +11,7 @@ from beamcli.options import DecodeInput
 from beamcli.server.openai.parameters import take
 from beamcli.server.requests import check_messages, read_list
 from beamcli.server.service import Service
+from beamcli.text.templates import escaped
 
 
 @contextmanager
@@ -41,7 +42,8 @@ def conversation(service: Service, body: dict[str, Any]) -> Iterator[list[Decode
         raise UsageError("this model does not read images")
     if images[1:] or [role for role, _ in before] not in ([], ["system"]):
         raise UsageError("a request may have one image, and before it only a system message")
-    body |= {"system": text.replace("\\", "\\\\") for _, text in before}
+    if before:
+        body["system"] = escaped(before[0].text)
     with service.files([{"data": _data(images[0]), "name": "the image"}]) as ((line,), _):
         yield [replace(line, prompt=question.text or None)]
 

@@ -89,7 +89,7 @@ def _options(service: Service, body: dict[str, Any]) -> DecodeOptions:
     names = [name for name in listed if 0 < len(name.split()) <= _MOST_WORDS]
     if names := names + (take(body, "keywords", list) or []):
         body["boost"] = [*(take(body, "boost", list) or service.defaults.boost or ()), *names]
-    return replace(search_options(service, body), on_error="stop")
+    return replace(search_options(service, body, False), on_error="stop")
 
 
 def _verbose(
