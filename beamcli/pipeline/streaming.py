@@ -6,28 +6,32 @@ from dataclasses import replace
 from beamcli.options import DecodeOptions
 from beamcli.pipeline.front_end import Line
 from beamcli.pipeline.model import TextModel
-from beamcli.pipeline.treatment import Treatment
+from beamcli.pipeline.run import Pipeline
+from beamcli.search.grammar import Grammar
 from beamcli.text.templates import unescaped
 
 
 def follow(
-    line: Line, model: TextModel, options: DecodeOptions, tell: Callable[[str, list[int]], None]
+    line: Line, pipeline: Pipeline, options: DecodeOptions, tell: Callable[[str, list[int]], None]
 ) -> None:
     """`tell` gets that text and its tokens as they grow, unless a later step may rewrite them."""
-    treatment, stops = Treatment(model, options), list(map(unescaped, options.stop_text or ()))
-    is_treated = treatment.repairs or treatment.splits or treatment.protects or options.split_long
     is_replaced = options.translation_memory or options.choices or options.exclude_source
-    if is_treated or is_replaced or options.output_as != "text" or len(line.sources) != 1:
+    if is_replaced or options.split_long or options.output_as != "text" or len(line.sources) != 1:
         return
-    known = 0
+    decoding, (source,) = pipeline.decoding(options), line.sources
+    rules, treatment = decoding.plan_of(source).search.rules, decoding.treatment
+    grammar = next((rule for rule in rules if isinstance(rule, Grammar)), None)
+    if not grammar and (treatment.repairs or treatment.splits or treatment.protects):
+        return
+    known, stops = 0, list(map(unescaped, options.stop_text or ()))
 
     def watch(ids: list[int]) -> None:
         nonlocal known
         if len(ids) > known:
-            known = len(ids)
-            tell(certain_text(model, ids, stops), ids)
+            known, model = len(ids), pipeline.model
+            tell(_dictated(grammar, ids) if grammar else certain_text(model, ids, stops), ids)
 
-    line.sources = [replace(line.sources[0], watch=watch)]
+    line.sources = [replace(source, watch=watch)]
 
 
 def certain_text(model: TextModel, ids: Sequence[int], stops: Sequence[str]) -> str:
@@ -39,3 +43,11 @@ def certain_text(model: TextModel, ids: Sequence[int], stops: Sequence[str]) -> 
     whole = [text.find(stop) for stop in stops if stop in text]
     sizes = (size for stop in stops for size in range(len(stop)) if text.endswith(stop[:size]))
     return model.targets.tidied(text[: min([*whole, len(text) - max(sizes, default=0)])]).rstrip()
+
+
+def _dictated(grammar: Grammar, ids: Sequence[int]) -> str:
+    """Nothing while it is open whether a first space is the grammar's own."""
+    text = b"".join(grammar.vocabulary.written[token] for token in ids)
+    again = grammar.first.deep_copy()
+    is_open = text.startswith(b" ") and again.consume_tokens(grammar.vocabulary(b" " + text))
+    return "" if is_open else text.removeprefix(b" ").decode(errors="replace").rstrip("\ufffd")

@@ -65,7 +65,7 @@ def make_app(decoder: Decoder, server: ServerOptions, defaults: DecodeOptions) -
     app = FastAPI(
         lifespan=lifespan, openapi_url=None
     )  # its pages would load scripts from elsewhere
-    for method, path, handler in [
+    routes: list[tuple[str, str, Handler]] = [
         ("POST", "/decode", with_body(service.decode, "sources")),
         ("POST", "/score", with_body(service.score, "sources", "targets")),
         ("POST", "/explain", with_body(service.explain, "source", "ref")),
@@ -81,7 +81,8 @@ def make_app(decoder: Decoder, server: ServerOptions, defaults: DecodeOptions) -
         ("POST", "/v1/audio/transcriptions", partial(transcribe, service)),
         ("GET", "/health", health),
         ("GET", "/model", model),
-    ]:
+    ]
+    for method, path, handler in routes:
         app.add_route(path, _as_json(handler), [method])
     for name in "index.html", "style.css", "tree.js", "page.js":
         app.add_route("/" + name.removesuffix("index.html"), _file(name), ["GET"])

@@ -22,7 +22,7 @@ from beamcli.pipeline.streaming import certain_text
 from tests.models.language_models import CHAT, LINES, save_language_model
 from tests.server.running import serving, until
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:deprecated")]
 TALK = [
     {"role": "system", "content": "be a cat \\n"},
     {"role": "user", "content": "the dog"},
@@ -105,7 +105,7 @@ def test_a_completion_continues_its_prompt_as_it_stands(client, checkpoint):
                 model(**tokenizer(prompt, return_tensors="pt")).logits[0, -1].log_softmax(0).max(0)
             )
         assert choice.logprobs.token_logprobs == pytest.approx([best.values.item()], abs=1e-3)
-        if (text := tokenizer.decode(best.indices)).isprintable():
+        if (text := tokenizer.decode(best.indices, skip_special_tokens=True)).isprintable():
             assert choice.text == text.rstrip(" ") == "".join(choice.logprobs.tokens)
 
 

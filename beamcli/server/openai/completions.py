@@ -105,8 +105,9 @@ class _Job:
     def _see(self, line: Line) -> None:
         self._read += sum(len(source.ids) for source in line.sources)
         # A worker in another process reports nothing before the end.
-        if self._send and isinstance(self._service.decoder.pipeline.scheduler, Scheduler):
-            follow(line, self._model, self._options, partial(self._agreed, line.number - 1))
+        pipeline = self._service.decoder.pipeline
+        if self._send and isinstance(pipeline.scheduler, Scheduler):
+            follow(line, pipeline, self._options, partial(self._agreed, line.number - 1))
 
     def _agreed(self, place: int, text: str, ids: list[int]) -> None:
         text, index = self._space(place, text, ids) + text, place * self._options.n_best
