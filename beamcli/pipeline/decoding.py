@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from beamcli.engine.interface import Capabilities, Outcome, Plan
 from beamcli.errors import InputError, RunError, UsageError
+from beamcli.messages import read_messages
 from beamcli.options import DecodeInput, DecodeOptions
 from beamcli.pipeline.aligning import Aligner, with_links
 from beamcli.pipeline.attempts import Attempt, Reader, Setting, Task
@@ -137,6 +138,9 @@ class Decoding(FrontEnd):
             line.result = replace(line.result, prompt=NOT_TEXT.sub("\ufffd", given.prompt))
         given = self._constraints.with_options(replace(given, source=text))
         setting = self._for_prompt(line.result.prompt, bool(is_structured(given)))
+        if given.messages is not None:
+            encoder = self._model.chat_encoder(setting.options, read_messages(given.messages))
+            setting = replace(setting, encoder=encoder)
         search = self._search(line, setting, given)
         if self.memory and self.memory.has(text):
             line.rounds = _result(line, self._from_memory(self.memory, setting, given, search))

@@ -151,6 +151,12 @@ class CompiledSearch:
             self._unreported.remove(place)
             yield place, self._sentences[place].result()
 
+    def contenders(self, place: int) -> list[list[int]]:
+        struct = self._sentences[place].struct
+        groups = struct.groups[: struct.settings[0].groups]
+        live = [path.ids[: struct.position] for path in struct.paths[: struct.rows]]
+        return live + [e.path.ids[: e.length] for g in groups for e in g.list[: g.listed]]
+
     def _apply_grammars(self, logprobs: Any) -> None:
         """The matchers are Python's objects, so their masks are applied before C takes the step."""
         import numpy as np  # too slow an import for every run

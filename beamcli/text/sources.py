@@ -54,6 +54,8 @@ class Source:
     tail: int = 0  # a template's tokens after the sentence
     media: Media | None = None  # what the model reads in place of `ids`
     variant: Variant = Variant()
+    # It is told after each step with which tokens all outputs will begin.
+    watch: Callable[[list[int]], None] | None = None
     is_spare: bool = False  # its line has an output already, so a failure of this one is no error
     is_probe: bool = False  # only its language is wanted, so `explain` does not show its search
 

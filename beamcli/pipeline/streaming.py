@@ -1,0 +1,53 @@
+"""The text that a line's first output is sure to begin with, while its search runs."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from beamcli.options import DecodeOptions
+from beamcli.pipeline.front_end import Line
+from beamcli.pipeline.model import TextModel
+from beamcli.pipeline.run import Pipeline
+from beamcli.search.grammar import Grammar
+from beamcli.text.templates import unescaped
+
+
+def follow(
+    line: Line, pipeline: Pipeline, options: DecodeOptions, tell: Callable[[str, list[int]], None]
+) -> None:
+    """`tell` gets that text and its tokens as they grow, unless a later step may rewrite them."""
+    is_replaced = options.translation_memory or options.choices or options.exclude_source
+    if is_replaced or options.split_long or options.output_as != "text" or len(line.sources) != 1:
+        return
+    decoding, (source,) = pipeline.decoding(options), line.sources
+    rules, treatment = decoding.plan_of(source).search.rules, decoding.treatment
+    grammar = next((rule for rule in rules if isinstance(rule, Grammar)), None)
+    if not grammar and (treatment.repairs or treatment.splits or treatment.protects):
+        return
+    known, stops = 0, list(map(unescaped, options.stop_text or ()))
+
+    def watch(ids: list[int]) -> None:
+        nonlocal known
+        if len(ids) > known:
+            known, model = len(ids), pipeline.model
+            tell(_dictated(grammar, ids) if grammar else certain_text(model, ids, stops), ids)
+
+    line.sources = [replace(source, watch=watch)]
+
+
+def certain_text(model: TextModel, ids: Sequence[int], stops: Sequence[str]) -> str:
+    """Without a partial character, what may become a stop text, and space that may be the last."""
+    count = len(ids)
+    while count and ids[count - 1] in model.byte_ids:  # one bad byte spoils its whole run
+        count -= 1
+    text = model.targets.written(ids[:count]).rstrip("\ufffd")
+    whole = [text.find(stop) for stop in stops if stop in text]
+    sizes = (size for stop in stops for size in range(len(stop)) if text.endswith(stop[:size]))
+    return model.targets.tidied(text[: min([*whole, len(text) - max(sizes, default=0)])]).rstrip()
+
+
+def _dictated(grammar: Grammar, ids: Sequence[int]) -> str:
+    """Nothing while it is open whether a first space is the grammar's own."""
+    text = b"".join(grammar.vocabulary.written[token] for token in ids)
+    again = grammar.first.deep_copy()
+    is_open = text.startswith(b" ") and again.consume_tokens(grammar.vocabulary(b" " + text))
+    return "" if is_open else text.removeprefix(b" ").decode(errors="replace").rstrip("\ufffd")
