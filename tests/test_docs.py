@@ -18,7 +18,7 @@ from tests.models.checkpoints import make_checkpoint
 
 ROOT = Path(__file__).parents[1]
 MEASUREMENTS = {"benchmarks.md", "curse.md", "diverse-results.md", "search.md"}
-TESTED_APART = {"ci.md", "diverse.md", "own-model.md", "plugins.md", "score.md", "steering.md"}
+TESTED_APART = {"ci.md", "diverse.md", "models.md", "python.md", "score.md", "steering.md"}
 
 
 def blocks(page, language):
@@ -34,7 +34,8 @@ def shell(script, folder):
 
 
 def run_example(page, folder):
-    (folder / "example.py").write_text("\n".join(blocks(page, "python")), "utf-8")
+    examples = [block for block in blocks(page, "python") if "LogReward" not in block]  # no plugins
+    (folder / "example.py").write_text("\n".join(examples), "utf-8")
     runpy.run_path(str(folder / "example.py"), run_name="__main__")
 
 
@@ -46,14 +47,14 @@ def test_the_api_examples_translate(page, tmp_path, capsys, monkeypatch):
 
 
 @pytest.mark.slow
-def test_the_own_model_page_leads_to_two_archives_that_decode(tmp_path):
+def test_the_custom_models_lead_to_archives_that_decode(tmp_path):
     with open(tmp_path / "spm.model", "wb") as file:
         sentences = iter(["Hello.", "How are you?"])
         sentencepiece.SentencePieceTrainer.train(
             sentence_iterator=sentences, model_writer=file, model_type="char", minloglevel=2
         )
-    (tmp_path / "example.py").write_text("\n".join(blocks("docs/own-model.md", "python")), "utf-8")
-    commands = [f"{shlex.quote(sys.executable)} example.py", *blocks("docs/own-model.md", "sh")]
+    (tmp_path / "example.py").write_text("\n".join(blocks("docs/models.md", "python")), "utf-8")
+    commands = [f"{shlex.quote(sys.executable)} example.py", *blocks("docs/models.md", "sh")]
     done = shell("\n".join(commands), tmp_path)
     assert done.returncode == 0, done.stderr
     assert "fails the check" not in done.stderr
@@ -61,12 +62,12 @@ def test_the_own_model_page_leads_to_two_archives_that_decode(tmp_path):
 
 @pytest.mark.slow
 def test_the_plugins_work_alike_as_objects_and_by_name(tmp_path):
-    module, *examples = blocks("docs/plugins.md", "python")
+    module, *examples = blocks("docs/python.md", "python")[-2:]
     (tmp_path / "mine.py").write_text(module, "utf-8")
     (tmp_path / "example.py").write_text("\n".join(examples), "utf-8")
     as_objects = shell(f"{shlex.quote(sys.executable)} example.py", tmp_path)
     assert as_objects.returncode == 0, as_objects.stderr
-    by_name = shell("\n".join(blocks("docs/plugins.md", "sh")), tmp_path)
+    by_name = shell("\n".join(blocks("docs/python.md", "sh")), tmp_path)
     assert by_name.returncode == 0, by_name.stderr
     assert by_name.stdout == as_objects.stdout
 
@@ -173,7 +174,7 @@ def test_every_other_command_succeeds(script, workplace):
 
 
 def test_the_table_of_other_tools_names_only_our_real_flags(run):
-    rows = re.findall(r"^\| `(-.*?)`", (ROOT / "docs/other-tools.md").read_text("utf-8"), re.M)
+    rows = re.findall(r"^\| `(-.*?)`", (ROOT / "docs/cli.md").read_text("utf-8"), re.M)
     flags = {word for row in rows for word in row.split() if word.startswith("-")}
     assert (
         flags - set(run("decode", "--help").out.replace(",", " ").replace("/", " ").split())
