@@ -38,7 +38,7 @@ def run_example(page, folder):
     runpy.run_path(str(folder / "example.py"), run_name="__main__")
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+@pytest.mark.parametrize("page", ["docs/tour.md", "docs/python.md"])
 def test_the_api_examples_translate(page, tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(tmp_path)
     run_example(page, tmp_path)
@@ -136,6 +136,7 @@ def workplace(tmp_path):
         for name, corpus in ("dev", pairs), ("news", pairs[:2]):
             text = "".join(f"{pair[side]}\n" for pair in corpus)
             (tmp_path / f"{name}.{language}").write_text(text, "utf-8")
+    (tmp_path / "README.md").write_text("# I am tired.\n")
     lists = {
         "beam.jsonl": '{"id": %d, "source": "x", "hypotheses": [{"text": "Ich war alt."}]}',
         "diverse.jsonl": '{"id": %d, "source": "x", "hypotheses": [{"text": "Ich war da."}]}',
