@@ -2,13 +2,15 @@
 
 import json
 import math
+from collections.abc import Mapping
 from typing import Any, NoReturn
 
 from beamcli.errors import InputError
 from beamcli.io.nbest.jsonl import parse_json_line
 from beamcli.io.nbest.records import MAX_RECORD_CHARACTERS
+from beamcli.messages import Message, read_messages
 from beamcli.options import STRUCTURES, DecodeInput
-from beamcli.text.tidying import NOT_TEXT, NOT_TEXT_ADVICE
+from beamcli.text.tidying import NOT_TEXT, NOT_TEXT_ADVICE, tidy
 
 _SHAPE = 'a record is one line like {"source": "…", "prefix": "…", "terms": ["…"]}'
 
@@ -20,8 +22,7 @@ def read_input(line: str) -> DecodeInput | InputError:
         return DecodeInput("")
     try:
         record = _parse(line)
-        # Beside a source, messages are only copied, unless that source was made from them.
-        is_chat = "source" not in record or "hypotheses" in record
+        is_chat = "source" not in record or conversation(record, record["source"])
         messages = record.get("messages") if is_chat else None
         if "source" not in record and messages is None:
             raise InputError(f'no "source"; {_SHAPE}')
@@ -34,6 +35,16 @@ def read_input(line: str) -> DecodeInput | InputError:
         return DecodeInput(source, **steering, messages=messages, extra=record)
     except InputError as error:
         return error
+
+
+def conversation(record: Mapping[str, Any], source: Any) -> tuple[Message, ...]:
+    """Beside a source, messages are only copied, unless that source is the last of them."""
+    try:
+        messages = read_messages(record.get("messages"))
+    except InputError:
+        return ()
+    is_last = tidy(messages[-1].text).split() == tidy(str(source)).split()
+    return tuple(messages) if is_last or record.get("truncated") else ()
 
 
 def _parse(line: str) -> dict[str, Any]:

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from beamcli.errors import InputError
+from beamcli.io.jsonl_input import conversation
 from beamcli.io.nbest.records import Entry, Line, NBestList, composed
+from beamcli.messages import Message
 from beamcli.results import READ_WITH, Part, Result
 
 Pair = tuple[str, str | Iterable[str]] | Result
@@ -34,6 +36,7 @@ class Request:
     skipped: str | None = None  # why `decode` gave it no outputs
     error: InputError | None = None  # its line cannot be read, but the next ones can
     read_with: tuple[tuple[str, Any], ...] = ()  # as in its `Result`
+    messages: tuple[Message, ...] = ()  # the last is the source
 
 
 def checksum(source: str, text: str) -> str:
@@ -47,8 +50,9 @@ def from_pair(place: int, pair: Pair) -> Request:
             Target(h.text, h.ids, h.finished, h.group, parts=h.parts) for h in pair.hypotheses
         )
         decoded = pair.prompt, pair.vocabulary, pair.truncated, pair.error
-        read_with = tuple(pair.read_with.items())
-        return Request(pair.id, place + 1, pair.source, targets, *decoded, read_with=read_with)
+        messages = conversation({**pair.extra, "truncated": pair.truncated}, pair.source)
+        read = None, tuple(pair.read_with.items()), messages
+        return Request(pair.id, place + 1, pair.source, targets, *decoded, *read)
     if isinstance(pair, tuple | list) and len(pair) == 2 and isinstance(pair[1], Iterable):
         source, texts = pair[0], [pair[1]] if isinstance(pair[1], str) else list(pair[1])
         if all(isinstance(text, str) for text in (source, *texts)):
@@ -126,4 +130,5 @@ def from_list(found: NBestList, source: str | None) -> Request:
         truncated=field(record, "truncated", bool, False),
         skipped=field(record, "error", str),
         read_with=tuple((name, field(given, name, kind)) for name, kind in READ_WITH.items()),
+        messages=conversation(record, source),
     )

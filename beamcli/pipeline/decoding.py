@@ -141,6 +141,7 @@ class Decoding(FrontEnd):
         if given.messages is not None:
             encoder = self._model.chat_encoder(setting.options, read_messages(given.messages))
             setting = replace(setting, encoder=encoder)
+            line.result = replace(line.result, extra={**given.extra, "messages": given.messages})
         search = self._search(line, setting, given)
         if self.memory and self.memory.has(text):
             line.rounds = _result(line, self._from_memory(self.memory, setting, given, search))

@@ -255,13 +255,15 @@ class TextModel:
             metadata, self.tokenizer.source, self.prompt(options), options, for_text
         )
 
-    def chat_encoder(self, options: DecodeOptions, messages: Sequence[Message]) -> SourceEncoder:
+    def chat_encoder(
+        self, options: DecodeOptions, messages: Sequence[Message], is_scored: bool = False
+    ) -> SourceEncoder:
         """For the last of these messages. Without a chat template, the others are not read."""
         if self.metadata.modality != "text" and not self.metadata.chats_about_images:
             raise UsageError(f"this model reads {self.metadata.modality}, and not text alone")
         if any(NOT_TEXT.search(message.text) for message in messages):
             raise UsageError("a message has a NUL, or half of a surrogate pair")
-        return self._text_encoder(options, False, messages)
+        return self._text_encoder(options, is_scored, messages)
 
     def _text_encoder(
         self, options: DecodeOptions, is_scored: bool, messages: Sequence[Message] = ()

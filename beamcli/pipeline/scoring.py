@@ -8,6 +8,7 @@ from typing import Any
 from beamcli.engine.interface import Capabilities
 from beamcli.errors import InputError, UsageError
 from beamcli.io.pairs import Request, Target
+from beamcli.messages import Message
 from beamcli.options import DecodeOptions
 from beamcli.pipeline.aligning import Aligner, faults_of, with_links
 from beamcli.pipeline.checks import in_order
@@ -38,10 +39,15 @@ class Scoring(FrontEnd):
         )
         self.plan = replace(make_plan(options, model, engine), rows=SCORING_ROWS)
         self._texts, self._encoders = model.target_decoder(options), lru_cache(16)(self._prepare)
-        self._encoders(model.prompt(options), False, True, ())
+        self._encoders(model.prompt(options), False, True, (), ())
 
     def _prepare(
-        self, prompt: str, is_cut: bool, has_source: bool, read_with: tuple[tuple[str, Any], ...]
+        self,
+        prompt: str,
+        is_cut: bool,
+        has_source: bool,
+        read_with: tuple[tuple[str, Any], ...],
+        messages: tuple[Message, ...],
     ) -> tuple[SourceEncoder, TargetEncoder]:
         options = replace(self._model.with_prompt(self._options, prompt), **dict(read_with))
         if not (
@@ -52,6 +58,8 @@ class Scoring(FrontEnd):
             )  # plain text is no reply
         cutting = replace(options, truncate=is_cut or options.truncate)
         sources = self._model.source_encoder(cutting, is_scored=True)
+        if messages:
+            sources = self._model.chat_encoder(cutting, messages, is_scored=True)
         return sources, self._model.target_encoder(options, has_source)
 
     def read(self, item: Request, line_id: int) -> Line:
@@ -61,6 +69,7 @@ class Scoring(FrontEnd):
         if self._options.prompt is None and request.prompt is not None:
             prompt = request.prompt
         own = {name: value for name, value in request.read_with if value is not None}
+        talk = [{"role": role, "content": text} for role, text in request.messages]
         blank = Result(
             id=request.id,
             source=NOT_TEXT.sub("\ufffd", request.source),
@@ -69,6 +78,7 @@ class Scoring(FrontEnd):
             hypotheses=(EMPTY_HYPOTHESIS,) * len(targets),
             error=request.skipped,
             read_with=own | self._model.read_with(self._options),
+            extra={"messages": talk} if talk else {},
         )
         line = Line(request.line, blank, error=request.error)
         has_text = request.source.strip() or any(t.text.strip() or t.ids for t in targets)
@@ -83,7 +93,9 @@ class Scoring(FrontEnd):
     def _scored(self, line: Line, request: Request, prompt: str) -> Rounds[Result]:
         """A target that was decoded in parts is scored in those, each under its own source."""
         read_with, has_source = tuple(line.result.read_with.items()), bool(request.source.strip())
-        encoder, encoding = self._encoders(prompt, request.truncated, has_source, read_with)
+        encoder, encoding = self._encoders(
+            prompt, request.truncated, has_source, read_with, request.messages
+        )
         if self._model.metadata.modality == "audio" and any(t.ids for t in request.targets):
             _encoded(encoder, request.source, request.line)  # --by-text would not cure its faults
         sources, targets = dict[str, Source](), dict[str, list[list[int]]]()

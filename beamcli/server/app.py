@@ -44,7 +44,6 @@ def make_app(decoder: Decoder, server: ServerOptions, defaults: DecodeOptions) -
 
     def with_body(answer: Callable[..., Awaitable[Any]], *keys: str) -> Handler:
         async def handler(request: Request) -> Any:
-            check_key(server, request)
             return await answer(request, await read_object(request, (*keys, "options")))
 
         return handler
@@ -53,7 +52,6 @@ def make_app(decoder: Decoder, server: ServerOptions, defaults: DecodeOptions) -
         return {"status": "ok", "version": __version__, "lines": service.admission.sentences}
 
     async def model(request: Request) -> Any:
-        check_key(server, request)
         return {
             "name": service.name,
             "modality": service.modality,
@@ -69,21 +67,25 @@ def make_app(decoder: Decoder, server: ServerOptions, defaults: DecodeOptions) -
         ("POST", "/decode", with_body(service.decode, "sources")),
         ("POST", "/score", with_body(service.score, "sources", "targets")),
         ("POST", "/explain", with_body(service.explain, "source", "ref")),
-        ("POST", "/translate", libre.translate),
-        ("POST", "/detect", libre.detect),
-        ("GET", "/languages", libre.languages),
-        ("POST", "/languages", libre.languages),
-        ("GET", "/frontend/settings", libre.settings),
         ("GET", "/v1/models", models.listed),
         ("GET", "/v1/models/{name:path}", models.one),
         ("POST", "/v1/completions", partial(complete, service, False)),
         ("POST", "/v1/chat/completions", partial(complete, service, True)),
         ("POST", "/v1/audio/transcriptions", partial(transcribe, service)),
-        ("GET", "/health", health),
         ("GET", "/model", model),
     ]
     for method, path, handler in routes:
-        app.add_route(path, _as_json(handler), [method])
+        app.add_route(path, _as_json(handler, partial(check_key, server)), [method])
+    routes = [  # which need no key, or look for it in their body
+        ("POST", "/translate", libre.translate),
+        ("POST", "/detect", libre.detect),
+        ("GET", "/languages", libre.languages),
+        ("POST", "/languages", libre.languages),
+        ("GET", "/frontend/settings", libre.settings),
+        ("GET", "/health", health),
+    ]
+    for method, path, handler in routes:
+        app.add_route(path, _as_json(handler, lambda request: None), [method])
     for name in "index.html", "style.css", "tree.js", "page.js":
         app.add_route("/" + name.removesuffix("index.html"), _file(name), ["GET"])
     app.add_exception_handler(HTTPException, _refusal)
@@ -95,9 +97,10 @@ def make_app(decoder: Decoder, server: ServerOptions, defaults: DecodeOptions) -
     return app
 
 
-def _as_json(handler: Handler) -> Handler:
+def _as_json(handler: Handler, check: Callable[[Request], None]) -> Handler:
     async def respond(request: Request) -> Response:
         try:
+            check(request)
             answer = await handler(request)
             return answer if isinstance(answer, Response) else JSONResponse(answer)
         except Exception as error:

@@ -17,6 +17,7 @@ from beamcli.io.jsonl_input import read_input
 from beamcli.messages import read_messages
 from beamcli.options import STRUCTURES, DecodeInput, DecodeOptions, ScoreOptions
 from beamcli.pipeline.relevance import only_relevant
+from beamcli.pipeline.structures import is_structured
 from beamcli.search.methods import METHODS
 from beamcli.server.guard import FILES_TOO_LARGE
 from beamcli.server.options import MAX_CHARACTERS, MAX_ENTRIES, MAX_LINES, MAX_UPLOAD_BYTES
@@ -80,7 +81,7 @@ def split_structure(given: Any) -> tuple[Any, dict[str, Any]]:
 
 def with_structure(line: Any, structure: dict[str, Any]) -> Any:
     """A line's own comes first."""
-    is_free = isinstance(line, DecodeInput) and all(getattr(line, n) is None for n in STRUCTURES)
+    is_free = isinstance(line, DecodeInput) and not is_structured(line)
     return replace(line, **structure) if structure and is_free else line
 
 

@@ -17,6 +17,7 @@ from beamcli.errors import BeamcliError, InputError, UsageError
 from beamcli.explanation.run import WIDEST_TRIAL, explain
 from beamcli.io import pairs
 from beamcli.io.formats import as_record
+from beamcli.messages import read_messages
 from beamcli.options import DecodeInput, DecodeOptions, ScoreOptions
 from beamcli.pipeline.front_end import Line
 from beamcli.results import Result
@@ -158,13 +159,13 @@ class Service:
 def _scoring_request(place: int, source: DecodeInput | InputError, targets: Any) -> pairs.Request:
     if isinstance(source, InputError):
         return pairs.Request(place, place + 1, error=source)
-    if source.prefix or source.terms or source.expected_length or source.messages:
-        raise UsageError(
-            "a source to be scored may have a prompt, but no steering or messages", place + 1
-        )
+    if source.prefix or source.terms or source.expected_length:
+        raise UsageError("a source to be scored may have a prompt, but no steering", place + 1)
     if not (isinstance(targets, str) or are_texts(targets)):
         raise UsageError("a source's target must be a text or a list of texts", place + 1)
-    return replace(pairs.from_pair(place, (source.source, targets)), prompt=source.prompt)
+    messages = tuple(read_messages(source.messages)) if source.messages else ()
+    request = pairs.from_pair(place, (source.source, targets))
+    return replace(request, prompt=source.prompt, messages=messages)
 
 
 def _by_name(text: str, names: dict[str, str]) -> str:

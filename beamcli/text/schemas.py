@@ -20,7 +20,7 @@ _OTHER_KEYS = {  # by which a schema allows or needs keys that `properties` does
 _ALWAYS_MET = ("uniqueItems", False), ("propertyNames", {"type": "string"})
 _LARGEST, _PLACES = 10**18, 12  # of a bound, and of the step from one that is exclusive
 # llguidance reads these classes as ASCII, but some validators as Unicode, which rules out more.
-_WIDEST = {r"\w": r"\p{L}\p{N}_", r"\d": r"\p{Nd}", r"\s": r"\s\x1c-\x1f"}
+_WIDEST = {r"\w": r"\p{L}_\p{N}", r"\d": r"\p{Nd}", r"\s": r"\s\x1c-\x1f"}
 _ESCAPE, _CLASS = r"\\.", r"\[(?:\\.|[^\]\\])*\]"
 
 

@@ -14,11 +14,10 @@ from beamcli.errors import RunError, UsageError
 from beamcli.options import DecodeInput, DecodeOptions
 from beamcli.pipeline.front_end import Line
 from beamcli.pipeline.relevance import with_recommended
-from beamcli.pipeline.streaming import follow
+from beamcli.pipeline.streaming import RUN, before_loop, follow
 from beamcli.pipeline.structures import is_structured
 from beamcli.pipeline.treatment import Treatment
-from beamcli.results import Hypothesis
-from beamcli.server.guard import check_key
+from beamcli.results import Hypothesis, Result
 from beamcli.server.openai.events import Send, streamed
 from beamcli.server.openai.parameters import search_options, take, take_structure
 from beamcli.server.openai.prompts import conversation, prompts
@@ -28,7 +27,6 @@ from beamcli.server.service import Service
 
 
 async def complete(service: Service, is_chat: bool, request: Request) -> Any:
-    check_key(service.server, request)
     body = await read_object(request)
     body = {key: value for key, value in body.items() if value is not None or key == "prune"}
     is_streamed, how = take(body, "stream", bool), take(body, "stream_options", dict) or {}
@@ -40,7 +38,7 @@ async def complete(service: Service, is_chat: bool, request: Request) -> Any:
     async def answer(send: Send | None = None) -> Any:
         with (conversation if is_chat else prompts)(service, body) as lines:
             lines = [replace(line, **structure) for line in lines]
-            options = _options(service, body, bool(structure or is_structured(service.defaults)))
+            options = search_options(service, body, bool(structure))
             job = _Job(service, options, lines, is_chat, has_logprobs, send)
             last = await service.admission.answer(request, len(lines), job.run)
         if not send:
@@ -50,17 +48,6 @@ async def complete(service: Service, is_chat: bool, request: Request) -> Any:
         send("[DONE]")
 
     return await (streamed(request.url.path, answer) if is_streamed else answer())
-
-
-def _options(service: Service, body: dict[str, Any], has_structure: bool) -> DecodeOptions:
-    """A repair would take back streamed text. Streamed or not, only a translation keeps it."""
-    model, options = service.decoder.pipeline.model, search_options(service, body, has_structure)
-    if options.recommended:
-        options = with_recommended(options, model.metadata)
-    is_repaired = options.repair or (
-        options.repair is None and Treatment(model, options).translates
-    )
-    return replace(options, on_error="stop", repair=options.repair if is_repaired else False)
 
 
 class _Job:
@@ -75,12 +62,20 @@ class _Job:
         has_logprobs: bool,
         send: Send | None,
     ) -> None:
-        self._service, self._options, self._lines = service, options, lines
+        self._service, self._lines = service, lines
         self._model, self._has_logprobs = service.decoder.pipeline.model, has_logprobs
         self._reply, self._send = Reply(service.name, is_chat, bool(send)), send
+        if options.recommended:
+            options = with_recommended(options, self._model.metadata)
         self._is_structured = bool(is_structured(options) or is_structured(lines[0]))
         is_free = not (is_chat or self._is_structured) and options.output_as == "text"
         self._continues = is_free and self._model.metadata.is_language_model
+        # The usual repairs would take back text that is streamed, so such an output has its own.
+        treatment = Treatment(self._model, options, self._is_structured)
+        flows = options.repair is None and not (treatment.translates or treatment.is_dictated)
+        self._options = replace(options, repair=False) if flows else options
+        is_lone = options.n_best == 1 and options.output_as == "text"
+        self._may_resume = flows and is_chat and is_lone and treatment.may_repair
         self._read, self._sent = 0, defaultdict[int, str](str)
 
     def run(self, abandoned: Event) -> dict[str, Any]:
@@ -88,6 +83,8 @@ class _Job:
             results = self._service.run(self._options, self._lines, abandoned, self._see)
         except RunError as error:  # a client would repeat a 500, and again find no match
             raise UsageError(error.message) if self._is_structured else error from None
+        if self._may_resume and "loop" in results[0].warnings:
+            results = [self._resumed(results[0], abandoned)]
         choices, written = [], 0
         for place, result in enumerate(results):
             for index, found in enumerate(result.hypotheses, place * self._options.n_best):
@@ -102,12 +99,21 @@ class _Job:
                     choices.append(self._reply.choice(index, text, reason, tokens))
         return self._reply.of(choices, usage=usage(self._read, written))
 
+    def _resumed(self, first: Result, abandoned: Event) -> Result:
+        """It goes on from where it began to repeat itself, and may then repeat nothing."""
+        kept = before_loop(self._model, self._options, first.hypotheses[0].ids)
+        options = replace(self._options, no_repeat_ngram=RUN, on_error="skip")
+        (second,) = self._service.run(options, [replace(self._lines[0], prefix=kept)], abandoned)
+        is_better = "loop" not in second.warnings or not first.hypotheses[0].finished
+        return second if is_better and not second.error and second.text.startswith(kept) else first
+
     def _see(self, line: Line) -> None:
         self._read += sum(len(source.ids) for source in line.sources)
         # A worker in another process reports nothing before the end.
         pipeline = self._service.decoder.pipeline
         if self._send and isinstance(pipeline.scheduler, Scheduler):
-            follow(line, pipeline, self._options, partial(self._agreed, line.number - 1))
+            tell = partial(self._agreed, line.number - 1)
+            follow(line, pipeline, self._options, tell, self._may_resume)
 
     def _agreed(self, place: int, text: str, ids: list[int]) -> None:
         text, index = self._space(place, text, ids) + text, place * self._options.n_best

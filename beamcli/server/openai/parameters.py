@@ -4,6 +4,7 @@ from typing import Any
 
 from beamcli.errors import UsageError
 from beamcli.options import DecodeOptions
+from beamcli.pipeline.structures import is_structured
 from beamcli.server.requests import split_structure
 from beamcli.server.service import Service
 from beamcli.text.templates import escaped
@@ -67,8 +68,9 @@ def search_options(service: Service, body: dict[str, Any], has_structure: bool) 
     for key, harmless in _UNSUPPORTED.items():
         if body.pop(key, None) not in [None, *harmless]:
             raise UsageError(f"this server does not support {key}; leave it out")
+    has_structure = has_structure or bool(is_structured(service.defaults))
     given = _strategy(body, service.defaults) | _endings(body, service, has_structure)
-    return service.decoding_options(given | body)
+    return service.decoding_options(given | body | {"on_error": "stop"})
 
 
 def _strategy(body: dict[str, Any], defaults: DecodeOptions) -> dict[str, Any]:

@@ -17,7 +17,6 @@ from beamcli.io import audio
 from beamcli.io.captions import CAPTIONS
 from beamcli.options import DecodeOptions
 from beamcli.results import Result
-from beamcli.server.guard import check_key
 from beamcli.server.openai.events import Send, streamed
 from beamcli.server.openai.parameters import search_options, take
 from beamcli.server.requests import split_structure
@@ -31,7 +30,6 @@ _MOST_WORDS = 4  # of a name
 
 
 async def transcribe(service: Service, request: Request) -> Any:
-    check_key(service.server, request)
     if service.modality != "audio":
         raise UsageError("this model does not read sound")
     upload, body = await _form(request)
@@ -40,7 +38,7 @@ async def transcribe(service: Service, request: Request) -> Any:
     if is_streamed and kind not in ("json", "text"):
         raise UsageError("a stream has only text; leave out response_format or stream")
     body, structure = split_structure(body)
-    options = _options(service, body)
+    options = _options(service, body, bool(structure))
 
     with service.files([upload]) as ((line,), _):
 
@@ -81,7 +79,7 @@ async def _form(request: Request) -> tuple[dict[str, Any], dict[str, Any]]:
     return upload, body
 
 
-def _options(service: Service, body: dict[str, Any]) -> DecodeOptions:
+def _options(service: Service, body: dict[str, Any], has_structure: bool) -> DecodeOptions:
     language, metadata = take(body, "language", str), service.decoder.pipeline.model.metadata
     if language and (metadata.languages or short_code(language) != "en"):
         body["source_lang"] = language
@@ -89,7 +87,7 @@ def _options(service: Service, body: dict[str, Any]) -> DecodeOptions:
     names = [name for name in listed if 0 < len(name.split()) <= _MOST_WORDS]
     if names := names + (take(body, "keywords", list) or []):
         body["boost"] = [*(take(body, "boost", list) or service.defaults.boost or ()), *names]
-    return replace(search_options(service, body, False), on_error="stop")
+    return search_options(service, body, has_structure)
 
 
 def _verbose(
