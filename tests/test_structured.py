@@ -17,6 +17,7 @@ from beamcli.text.token_bytes import TokenBytes, token_bytes
 from tests.models.language_models import save_language_model
 
 PATTERN = "(a|b|é)( (a|c|d)){0,2} d"
+DRAFT_4 = "http://json-schema.org/draft-04/schema#"
 PERSON = {
     "type": "object",
     "properties": {
@@ -125,6 +126,45 @@ def test_a_model_that_loops_is_led_to_valid_json(loop, schema):
     jsonschema.validate(json.loads(rule.text_of(ids)), schema)
 
 
+@pytest.mark.parametrize(
+    ("schema", "valid", "invalid"),
+    [
+        ({"exclusiveMinimum": 1, "maximum": 1.5}, "1.01", "1"),
+        ({"exclusiveMaximum": 1}, "0.995", "0." + "9" * 20),
+        ({"$schema": DRAFT_4, "minimum": 0, "exclusiveMinimum": True}, "0.1", "0"),
+        ({"type": "integer", "minimum": -(2**63), "maximum": 2**63 - 1}, "-7", "9" * 19),
+        ({"const": {"type": "string", "format": "x"}}, '{"type": "string", "format": "x"}', "{}"),
+        ({"$schema": "http://json-schema.org/schema#", "type": "null", "format": "x"}, "null", "1"),
+        ({"properties": {"format": {"pattern": r"^\W$"}}}, '{"format": "-"}', '{"format": "é"}'),
+        ({"pattern": r"^[^\d][\s\S]$"}, r'"a\n"', '"\u0663a"'),
+        ({"patternProperties": {"^a": {"type": "null"}}}, '{"a": null}', r'{"\u0061": 1}'),
+        ({"const": "\1", "uniqueItems": False}, r'"\u0001"', '""'),
+    ],
+)
+def test_the_grammar_agrees_with_jsonschema_where_llguidance_would_not(schema, valid, invalid):
+    for text in valid, invalid:
+        matcher = BYTES.matcher(grammar_of("json_schema", schema))
+        validator = jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)
+        is_match = matcher.consume_tokens(list(text.encode())) and matcher.is_accepting()
+        assert is_match == validator(schema).is_valid(json.loads(text)) == (text == valid)
+
+
+@pytest.mark.parametrize(
+    ("schema", "reason"),
+    [
+        ({"items": {"multipleOf": 0.1}}, "multipleOf"),
+        ({"minProperties": 2}, "minProperties"),
+        ({"enum": [{"id": 2**53 + 1}]}, "digits"),
+        ({"pattern": "[[:alpha:]]"}, "classes"),
+        ({"$schema": DRAFT_4.replace("4", "3"), "divisibleBy": 3}, "drafts"),
+        ({"name": "pet", "schema": {"type": "object"}}, "wrapper"),
+    ],
+)
+def test_what_would_only_be_approximated_is_refused(schema, reason):
+    with pytest.raises(beamcli.InputError, match=reason):
+        grammar_of("json_schema", schema)
+
+
 def test_parts_of_characters_keep_their_bytes():
     pieces, texts = ["<0xC3>", "ĠÃ", "▁a", "<s>"], ["\ufffd", " \ufffd", " a", "<s>"]
     assert token_bytes(pieces, texts, {3}) == [b"\xc3", b" \xc3", b" a", b""]
@@ -161,7 +201,8 @@ def test_a_grammar_as_windows_saves_it(decode, tmp_path, encoding):
 def test_a_record_brings_its_own_and_a_bad_one_loses_only_its_line(decode):
     records = [{"source": "a b", "regex": pattern} for pattern in ("a( [cd])", "a(", None)]
     lines = "".join(json.dumps(record) + "\n" for record in records)
-    out = decode(lines, "--input-format", "jsonl", "--on-error", "skip").out
+    _, out, err = decode(lines, "--input-format", "jsonl", "--on-error", "skip")
+    assert "only copied" not in err
     assert re.fullmatch("a [cd]\n\na b\n", out)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from beamcli.api import Decoder
 from beamcli.declaration import flag_name, flags_of
-from beamcli.options import STARTING_PRUNE, DecodeOptions
+from beamcli.options import STARTING_PRUNE, STRUCTURES, DecodeOptions
 from beamcli.pipeline.treatment import Treatment
 from beamcli.results import Result
 from beamcli.text.tokenizers import LANGUAGE_TAG
@@ -123,6 +123,8 @@ class Diagnosis:
         if "\r" in result.source.strip():
             yield "holds a carriage return; only a newline ends a line"
         for key in result.extra if "hypotheses" not in result.extra else ():
+            if key in STRUCTURES:  # they are both read and copied
+                continue
             name = str(key).replace("-", "_")
             if key == "term":
                 yield 'has the key "term", which is only copied; "terms" steers the search'

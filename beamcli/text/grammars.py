@@ -12,6 +12,8 @@ MAX_GRAMMAR_CHARACTERS = 200_000
 NOUNS = {"json_schema": "the schema", "regex": "the regular expression", "grammar": "the grammar"}
 # Free whitespace would let a model write nothing else, and an output would not fit on its line.
 _LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+# A key spelt with \u would evade its own schema. Only a control character needs that escape.
+_ONE_SPELLING, _CONTROL = {"json_allowed_escapes": 'nrbtf\\"'}, re.compile(r"\\u00(?:[01]|7f)")
 # Most tokenizers begin a text with a space. Forcing would leave one spelling of each fixed text.
 _OUTER = '%llguidance {"no_forcing": true}\nstart: " "? @inner'
 _QUOTED_SOURCE = re.compile(r"(?m)^at \d+\(\d+\): (?=invalid regex)|^ *(?:\d* \|.*|\^+)$")
@@ -34,7 +36,8 @@ def grammar_of(kind: str, given: Any) -> str:
             f"{NOUNS[kind]} is over the limit of {MAX_GRAMMAR_CHARACTERS:,} characters"
         )
     if kind == "json_schema":
-        inner = {"json_schema": _schema(json.loads(text)) | {"x-guidance": _LAYOUT}}
+        layout = _LAYOUT if _CONTROL.search(text) else _LAYOUT | _ONE_SPELLING
+        inner = {"json_schema": _schema(json.loads(text)) | {"x-guidance": layout}}
     elif kind == "regex":
         (inner,) = json.loads(LLMatcher.grammar_from_regex(given))["grammars"]
     else:

@@ -17,6 +17,7 @@ import webvtt
 import beamcli
 from beamcli import DecodeInput, DecodeOptions
 from beamcli.engine.scheduler import Scheduler
+from beamcli.io.formats import as_record
 from beamcli.io.jsonl_input import read_input
 from beamcli.pipeline.streaming import certain_text
 from tests.models.language_models import CHAT, LINES, save_language_model
@@ -207,6 +208,40 @@ def test_structured_output(client):
         assert answer["results"][0]["hypotheses"][0]["text"] == "7"
     body = {"sources": ["a"], "options": {"json_schema": "schema.json"}}
     assert client.raw("/decode", body, Authorization="Bearer key")[0] == 400
+
+
+def test_a_chat_that_loops_goes_on_without_repeats(client):
+    def text(**given):
+        return chat(client, max_tokens=60, **given).choices[0].message.content
+
+    given = {"beam": 1, "boost": ["a a a a a a"], "boost_weight": 20}
+    (looping,) = client.decoder.decode(
+        [DecodeInput(messages=TALK)], DecodeOptions(max_length=60, repair=False, **given)
+    )
+    assert "loop" in looping.warnings
+    assert text(extra_body=given | {"repair": False}) == looping.text != text(extra_body=given)
+    chunks = list(chat(client, max_tokens=60, stream=True, extra_body=given))
+    assert len(chunks) > 2
+    assert "".join(chunk.choices[0].delta.content for chunk in chunks) == text(extra_body=given)
+
+
+def test_json_that_never_ends_is_closed(client):
+    schema = {"type": "array", "items": {"const": "a"}, "minItems": 1}
+    given = {"json_schema": schema, "beam": 1, "max_tokens": 120, "boost": ['"a", "a", "a"']}
+    with pytest.raises(openai.BadRequestError, match="no complete output"):
+        chat(client, extra_body=given | {"repair": False})
+    text = chat(client, extra_body=given).choices[0].message.content
+    assert set(json.loads(text)) == {"a"}
+    chunks = chat(client, stream=True, extra_body=given)
+    assert "".join(chunk.choices[0].delta.content for chunk in chunks) == text
+
+
+def test_a_reply_is_scored_under_its_conversation(client):
+    (found,) = client.decoder.decode([DecodeInput(messages=TALK)], DecodeOptions(max_length=5))
+    record = as_record(found)
+    (scored,) = client.decoder.score([found])
+    assert scored.hypotheses[0].logprob == pytest.approx(found.hypotheses[0].logprob, abs=1e-3)
+    assert as_record(scored)["messages"] == record["messages"] == TALK
 
 
 def test_harmless_parameters_change_nothing(client):
