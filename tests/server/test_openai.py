@@ -214,7 +214,7 @@ def test_a_chat_that_loops_goes_on_without_repeats(client):
     def text(**given):
         return chat(client, max_tokens=60, **given).choices[0].message.content
 
-    given = {"beam": 1, "boost": ["a a a a a a"], "boost_weight": 20}
+    given = {"beam": 1, "prefix": "the", "repetition_penalty": 0.3}
     (looping,) = client.decoder.decode(
         [DecodeInput(messages=TALK)], DecodeOptions(max_length=60, repair=False, **given)
     )

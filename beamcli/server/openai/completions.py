@@ -102,6 +102,7 @@ class _Job:
     def _resumed(self, first: Result, abandoned: Event) -> Result:
         """It goes on from where it began to repeat itself, and may then repeat nothing."""
         kept = before_loop(self._model, self._options, first.hypotheses[0].ids)
+        kept = max(kept, self._options.prefix or "", key=len)
         options = replace(self._options, no_repeat_ngram=RUN, on_error="skip")
         (second,) = self._service.run(options, [replace(self._lines[0], prefix=kept)], abandoned)
         is_better = "loop" not in second.warnings or not first.hypotheses[0].finished
