@@ -11,16 +11,17 @@ from itertools import count
 from beamcli.declaration import Name
 from beamcli.errors import InputError
 from beamcli.io.encodings import DECLARATIONS, SAVE_AS_UTF8, check_encoding
-from beamcli.io.lines import open_file, read_windows
-from beamcli.io.nbest.read import ListFormat, read_lists
-from beamcli.io.nbest.records import (
+from beamcli.io.lines import (
     MAX_RECORD_CHARACTERS,
     Line,
-    NBestList,
     bare_line,
     composed,
-    numbered_lines,
+    open_file,
+    read_lines,
+    read_windows,
 )
+from beamcli.io.nbest.read import ListFormat, read_lists
+from beamcli.io.nbest.records import NBestList
 from beamcli.text.tidying import MAX_LINE_CHARACTERS, NOT_TEXT_ADVICE
 
 File = Name | BufferedIOBase
@@ -109,9 +110,7 @@ class InputFile:
     @contextmanager
     def _reading(self, limit: int) -> Iterator[Iterator[Line]]:
         with self._opened() as stream:
-            yield map(
-                self._hashed, numbered_lines(stream, self._encoding, limit, self._declaration)
-            )
+            yield map(self._hashed, read_lines(stream, self._encoding, limit, self._declaration))
 
     @contextmanager
     def _opened(self) -> Iterator[BufferedIOBase]:

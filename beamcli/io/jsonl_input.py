@@ -5,10 +5,9 @@ import math
 from typing import Any, NoReturn
 
 from beamcli.errors import InputError
+from beamcli.io.lines import check_text
 from beamcli.io.nbest.jsonl import parse_json_line
-from beamcli.io.nbest.records import MAX_RECORD_CHARACTERS
 from beamcli.options import STRUCTURES, DecodeInput
-from beamcli.text.tidying import NOT_TEXT, NOT_TEXT_ADVICE
 
 _SHAPE = 'a record is one line like {"source": "…", "prefix": "…", "terms": ["…"]}'
 
@@ -37,10 +36,7 @@ def read_input(line: str) -> DecodeInput | InputError:
 
 
 def _parse(line: str) -> dict[str, Any]:
-    if NOT_TEXT.search(line):
-        raise InputError(NOT_TEXT_ADVICE)
-    if len(line) > MAX_RECORD_CHARACTERS:
-        raise InputError(f"is over the limit of {MAX_RECORD_CHARACTERS:,} characters for a record")
+    check_text(line)
     record = parse_json_line(line, _SHAPE, parse_constant=_refuse, parse_float=_finite)
     try:
         json.dumps(record, ensure_ascii=False).encode()  # all of it may have to be written again

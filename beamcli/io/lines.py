@@ -3,36 +3,53 @@
 import codecs
 import gzip
 import os
-import re
 import select
 import stat
+import unicodedata
 import zlib
 from collections.abc import Iterable, Iterator
 from io import BufferedIOBase, StringIO
 from itertools import chain, islice
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from beamcli.errors import InputError
 from beamcli.io.encodings import MARKS, Declaration, check_declared, stated_encoding
-from beamcli.io.sniffing import refuse_media
-from beamcli.text.tidying import MAX_LINE_CHARACTERS
+from beamcli.io.sniffing import refuse_other_formats
+from beamcli.text.tidying import MAX_LINE_CHARACTERS, NOT_TEXT, NOT_TEXT_ADVICE
 
 Item = TypeVar("Item")
 
+MAX_RECORD_CHARACTERS = 32_000_000  # a JSON record of 1,024 outputs of 1,024 tokens fits
 _CHUNK = 1 << 16
-_COMPRESSED = re.compile(
-    rb"(?P<gzip>\x1f\x8b)|(?P<xz>\xfd7zXZ)|(?P<zstd>\(\xb5/\xfd)|(?P<bzip2>BZh\d1AY&SY)"
-    rb"|(?P<zip>PK\x03\x04)"
-)
-_BINARY_DOCUMENT = re.compile(  # A zip file has the names of its first members as plain bytes.
-    rb"(?s)(?P<PDF>%PDF-\d)|(?P<RTF>\{\\rtf\d)|(?P<DOC_XLS_PPT>\xd0\xcf\x11\xe0)|PK\x03\x04(?:"
-    rb".{26}mimetype.{0,99}?application/(?:(?P<EPUB>epub)|vnd\.oasis\.opendocument\."
-    rb"(?:(?P<ODT>text)|(?P<ODS>spreadsheet)|(?P<ODP>presentation)))"
-    rb"|(?:.*?PK\x03\x04)??.{26}(?:(?P<DOCX>word/)|(?P<XLSX>xl/)|(?P<PPTX>ppt/)))"
-)
-# Marking a bad byte, where "strict" would raise, keeps the fault on its own line.
+# Marking a bad byte keeps the fault on its own line. "surrogateescape" cannot do so for UTF-16,
+# and the hash of a job's input, which --resume compares, is of these marks.
 _MARK = "beamcli.mark"
 codecs.register_error(_MARK, lambda error: ("\udcff", error.end))  # type: ignore[attr-defined]
+
+
+class Line(NamedTuple):
+    number: int  # from 1
+    text: str
+
+
+def bare_line(number: int, text: str) -> Line:
+    return Line(number, text.removeprefix("\ufeff").removesuffix("\r"))
+
+
+def checked(line: Line, limit: int = MAX_RECORD_CHARACTERS) -> Line:
+    check_text(line.text, limit, line.number)
+    return line
+
+
+def check_text(text: str, limit: int = MAX_RECORD_CHARACTERS, number: int | None = None) -> None:
+    if NOT_TEXT.search(text):
+        raise InputError(NOT_TEXT_ADVICE, number)
+    if len(text) > limit:
+        raise InputError(f"over {limit:,} characters; check the file's line ends", number)
+
+
+def composed(text: str) -> str:
+    return unicodedata.normalize("NFC", text)
 
 
 def open_file(path: str | os.PathLike[str]) -> BufferedIOBase:
@@ -54,11 +71,12 @@ def count_lines(stream: BufferedIOBase, encoding: str) -> int:
 def read_lines(
     stream: BufferedIOBase,
     encoding: str,
-    limit: int = MAX_LINE_CHARACTERS,
+    limit: int = MAX_RECORD_CHARACTERS,
     declaration: Declaration | None = None,
-) -> Iterator[str]:
-    """A line of over `limit` characters may come cut, but always still over the limit."""
-    return chain.from_iterable(_arrivals(stream, encoding, limit, declaration))
+) -> Iterator[Line]:
+    """Up to the first that is not text, or has over `limit` characters."""
+    texts = chain.from_iterable(_arrivals(stream, encoding, limit, declaration))
+    return (checked(bare_line(number, text), limit) for number, text in enumerate(texts, 1))
 
 
 def read_windows(
@@ -130,18 +148,7 @@ def _read_text(
         if stated := stated_encoding(chunk, declaration):
             check_declared(encoding := stated, chunk)
         decoder = codecs.getincrementaldecoder(encoding)(_MARK)
-        refuse_media(chunk)
-        if found := _BINARY_DOCUMENT.match(chunk):
-            name = str(found.lastgroup).replace("_", " or ")
-            raise InputError(
-                f"the input is a document in the {name} format, which beamcli cannot read; save "
-                "it as HTML, Markdown or plain text first"
-            )
-        if packed := _COMPRESSED.match(chunk):
-            raise InputError(
-                f"the input is {packed.lastgroup} data, not text; decompress it first, as `zcat` "
-                "does for gzip. Only a file whose name ends in .gz is read as it is"
-            )
+        refuse_other_formats(chunk)
         while chunk:
             yield decoder.decode(chunk)
             chunk = stream.read1(_CHUNK)

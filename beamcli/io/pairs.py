@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from beamcli.errors import InputError
-from beamcli.io.nbest.records import Entry, Line, NBestList, composed
+from beamcli.io.lines import Line, composed
+from beamcli.io.nbest.records import Entry, NBestList
 from beamcli.results import READ_WITH, Part, Result
 
 Pair = tuple[str, str | Iterable[str]] | Result

@@ -7,29 +7,34 @@ after it is raised, once the requests before it have been yielded.
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from itertools import chain, count
-from typing import Literal, TypeVar, cast
+from typing import Literal, cast
 
 from beamcli.errors import InputError, UsageError
-from beamcli.io.aligned import AlignedLines, paired_windows
+from beamcli.io.aligned import AlignedLines, Aligner
 from beamcli.io.inputs import InputFile
+from beamcli.io.lines import MAX_RECORD_CHARACTERS, Line, checked
 from beamcli.io.nbest.jsonl import read_record
 from beamcli.io.nbest.moses import read_moses
 from beamcli.io.nbest.read import each_once, format_of
-from beamcli.io.nbest.records import MAX_RECORD_CHARACTERS, Line, checked, not_blank
+from beamcli.io.nbest.records import NBestList, not_blank
 from beamcli.io.pairs import Request, Target, from_list, from_tab_line
-from beamcli.text.tidying import NOT_TEXT
+from beamcli.text.tidying import MAX_LINE_CHARACTERS, NOT_TEXT
 
 ScoreFormat = Literal["text", "jsonl", "moses"]
 Windows = Iterator[list[Request]]
-Item = TypeVar("Item")
 
 
 def read_two_files(sources: InputFile, targets: InputFile, size: int) -> Windows:
-    for window in paired_windows(sources, targets, size):
+    """A live writer is most likely on the side of the targets, so its windows are kept."""
+    lines = chain.from_iterable(sources.windows(size, MAX_LINE_CHARACTERS))
+    aligner = Aligner(sources.name, (line.text for line in lines), [targets.name])
+    for window in targets.windows(size, MAX_LINE_CHARACTERS):
         yield from _up_to_a_fault(
-            Request(target.number - 1, target.number, source.text, (Target(target.text),))
-            for source, target in window
+            Request(number - 1, number, aligner.line(targets.name, number), (Target(text),))
+            for number, text in window
+            if text.strip() or aligner.has(number)
         )
+    aligner.check_all_taken()
 
 
 def read_records(
@@ -56,9 +61,9 @@ def read_records(
         if sources is not None:
             raise UsageError(f"{file.name} is not a Moses list; give plain text as --target")
         return "text", ([_tab_request(line, needs_source) for line in window] for window in windows)
-    aligned = None if sources is None else AlignedLines(sources, [file])
-    read = _read_jsonl if input_format == "jsonl" else _read_moses
-    return input_format, read(file, windows, aligned)
+    if sources is None:
+        return input_format, _with_own_sources(windows)
+    return input_format, _with_sources(file, windows, sources, input_format)
 
 
 def _tab_request(line: Line, needs_source: bool) -> Request:
@@ -72,35 +77,28 @@ def _or_error(place: int, line: Line, read: Callable[[], Request]) -> Request:
         return Request(place, line.number, error=error)
 
 
-def _read_jsonl(
-    file: InputFile, windows: Iterable[list[Line]], sources: AlignedLines | None
-) -> Windows:
+def _with_own_sources(windows: Iterable[list[Line]]) -> Windows:
     places = count()
 
     def request(line: Line) -> Request:
         place = next(places)
-        if sources is None:
-            return _or_error(
-                place, line, lambda: from_list(read_record(checked(line), place), None)
-            )
-        found = read_record(checked(line), place)
-        return from_list(found, sources.take(file, found))
+        return _or_error(place, line, lambda: from_list(read_record(checked(line), place), None))
 
-    for window in windows:
-        yield from _up_to_a_fault(map(request, not_blank(window)))
-    if sources is not None:
-        sources.check_all_taken()
+    return (list(map(request, not_blank(window))) for window in windows)
 
 
-def _read_moses(
-    file: InputFile, windows: Iterable[list[Line]], sources: AlignedLines | None
+def _with_sources(
+    file: InputFile, windows: Iterable[list[Line]], sources: InputFile, input_format: ScoreFormat
 ) -> Windows:
-    assert sources is not None
-    check = each_once()
-    for lines in _whole_lists(windows):
-        lists = map(check, read_moses(map(checked, lines)))
-        yield from _up_to_a_fault(from_list(found, sources.take(file, found)) for found in lists)
-    sources.check_all_taken()
+    aligned, places, check = AlignedLines(sources, [file]), count(), each_once()
+    for lines in _whole_lists(windows) if input_format == "moses" else windows:
+        lists: Iterable[NBestList]
+        if input_format == "moses":
+            lists = map(check, read_moses(map(checked, lines)))
+        else:
+            lists = map(read_record, map(checked, not_blank(lines)), places)
+        yield from _up_to_a_fault(from_list(found, aligned.take(file, found)) for found in lists)
+    aligned.check_all_taken()
 
 
 def _whole_lists(windows: Iterable[list[Line]]) -> Iterator[list[Line]]:
@@ -117,8 +115,8 @@ def _whole_lists(windows: Iterable[list[Line]]) -> Iterator[list[Line]]:
     yield lines
 
 
-def _up_to_a_fault(items: Iterable[Item]) -> Iterator[list[Item]]:
-    good: list[Item] = []
+def _up_to_a_fault(items: Iterable[Request]) -> Windows:
+    good: list[Request] = []
     try:
         good.extend(items)
     except InputError:

@@ -1,6 +1,5 @@
 """Vectors for a model's tokens, from a word2vec file."""
 
-import unicodedata
 from collections.abc import Iterator
 from functools import lru_cache
 from io import BufferedReader
@@ -11,13 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from beamcli.errors import InputError
-from beamcli.io.lines import read_lines
-from beamcli.text.tidying import MAX_LINE_CHARACTERS, NOT_TEXT, tidy
+from beamcli.io.lines import composed, read_lines
+from beamcli.text.tidying import MAX_LINE_CHARACTERS, NOT_TEXT_ADVICE
 from beamcli.text.tokenizers import Tokenizer
 
 MAX_WIDTH = 4096
 _MAX_WORD_BYTES = 1000
 _MAX_VALUE = 1e9  # squares and sums must stay within float32
+_NOT_UTF8 = "is not UTF-8 text; a binary file's name must end in .bin"
 Table = NDArray[np.float32]
 Entries = Iterator[tuple[int, str, str | bytes]]  # a line's number, its word and its vector
 
@@ -29,7 +29,8 @@ def token_vectors(path: Path, tokenizer: Tokenizer) -> Table:
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
     except InputError as error:
-        raise InputError(f"{path}{': ' if error.line is None else ', '}{error}") from None
+        problem = str(error).replace(NOT_TEXT_ADVICE, _NOT_UTF8)
+        raise InputError(f"{path}{': ' if error.line is None else ', '}{problem}") from None
 
 
 @lru_cache(maxsize=1)  # a sweep asks once for each cell
@@ -43,7 +44,7 @@ def _token_vectors(path: Path, modified: int, tokenizer: Tokenizer) -> Table:
     with path.open("rb") as stream:
         read = _binary_entries if path.suffix.lower() == ".bin" else _text_entries
         for number, word, values in read(stream):
-            if word in wanted and word not in found:
+            if (word := composed(word)) in wanted and word not in found:
                 found[word] = _vector(values, number)
     if not found:
         raise InputError("has none of this model's tokens; is it for the output's language?")
@@ -81,12 +82,8 @@ def _checked_width(width: int) -> int:
 def _text_entries(stream: BufferedReader) -> Entries:
     """GloVe's files are the same without the header."""
     promised, width, count = None, 0, 0
-    for number, raw in enumerate(read_lines(stream, "utf-8"), 1):
-        if NOT_TEXT.search(raw):
-            raise InputError("is not UTF-8 text; a binary file's name must end in .bin", number)
-        if len(raw) > MAX_LINE_CHARACTERS:
-            raise InputError(f"over {MAX_LINE_CHARACTERS:,} characters", number)
-        line = tidy(raw).replace("\t", " ").strip(" ")
+    for number, text in read_lines(stream, "utf-8", MAX_LINE_CHARACTERS):
+        line = text.replace("\t", " ").strip(" ")
         if not line:
             continue
         if not width and (header := _header(line)):
@@ -116,5 +113,4 @@ def _binary_entries(stream: BufferedReader) -> Entries:
         if byte != b" " or len(values) < 4 * width:
             raise InputError(f"is cut short or damaged at word {number - 1} of {count}")
         # word2vec cuts long words, even within a character.
-        text = word.lstrip(b"\n").decode(errors="replace")
-        yield number, unicodedata.normalize("NFC", text), values
+        yield number, word.lstrip(b"\n").decode(errors="replace"), values

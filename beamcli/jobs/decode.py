@@ -13,10 +13,9 @@ from beamcli.io.captions import CAPTIONS
 from beamcli.io.formats import FORMATS, Format
 from beamcli.io.inputs import InputFile, input_name, is_file, open_input
 from beamcli.io.jsonl_input import read_input
-from beamcli.io.lines import count_lines, is_regular_file, read_windows
+from beamcli.io.lines import MAX_RECORD_CHARACTERS, count_lines, is_regular_file, read_windows
 from beamcli.io.locks import claimed
 from beamcli.io.media import read_text
-from beamcli.io.nbest.records import MAX_RECORD_CHARACTERS
 from beamcli.io.output import check_output
 from beamcli.io.sniffing import is_media
 from beamcli.jobs.diagnosis import Diagnosis

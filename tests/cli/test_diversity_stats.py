@@ -115,11 +115,14 @@ def test_rows_have_one_header_and_keep_the_source_as_text(run, format_name, head
     assert [line.endswith(source) for line in out.splitlines()] == [False] * head + [True] * 3
 
 
+RULE = "; they must match line for line, but ref has"
+
+
 @pytest.mark.parametrize(
     ("lists", "references", "message"),
     [
-        (moses(), "a\nb\n", "a, line 6: this list (id 2) needs line 3 of ref, which has 2 lines"),
-        (moses(), "a\nb\nc\nd\ne\n", "ref, line 4: a has no list for this line (id 3), one of 5"),
+        (moses(), "a\nb\n", f"a, line 6: ref ends before this list (id 2, from 0){RULE} 2 lines"),
+        (moses(), "a\nb\nc\nd\ne\n", f"ref, line 4: a ends before this line{RULE} 5 lines"),
         (moses((0, 2)), "a\nb\nc\n", "ref, line 2: a has no list for this line (id 1)"),
         (moses((0, 1, 0)), "a\nb\nc\n", "a, line 6: id 0 already had a list"),
         (moses(), "a\nb\0\nc\n", "ref, line 2: has a NUL"),

@@ -137,9 +137,9 @@ def test_unequal_files_are_refused_before_the_model_is_read(sweep):
     code, out, err = sweep(references=[REFERENCES[0], ["a", "b"]], model="missing.pt")
     assert code == 2, err
     assert out == ""
-    assert "source has 5 lines (1 blank) but " in err
-    assert "reference2 has 2 lines;" in err
-    assert "1 line (a lone \\r does not" in sweep(references=[["a\rb"]]).err
+    assert "source has 5 lines (1 blank) and " in err
+    assert "reference2 has 2 lines\n" in err
+    assert "1 line (1 with a lone \\r, which does not" in sweep(references=[["a\rb"]]).err
 
 
 @pytest.mark.parametrize(

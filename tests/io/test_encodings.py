@@ -71,4 +71,5 @@ def test_a_mark_may_arrive_byte_by_byte():
         def read1(self, size):
             return self.read(1)
 
-    assert list(read_lines(Slow(BytesIO("é\nb".encode("utf-16"))), "utf-8")) == ["é", "b"]
+    lines = read_lines(Slow(BytesIO("é\nb".encode("utf-16"))), "utf-8")
+    assert list(lines) == [(1, "é"), (2, "b")]

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from beamcli.errors import InputError
 from beamcli.io.formats import FORMATS
+from beamcli.io.lines import read_lines
 from beamcli.io.nbest.read import read_lists
-from beamcli.io.nbest.records import numbered_lines
 from beamcli.results import EMPTY_HYPOTHESIS, Result
 
 MOSES = "0 ||| a ||| F0= -1 ||| -1\n"
@@ -38,7 +38,7 @@ Generate test with beam=2: BLEU4 = 30.00
 
 def read(content, input_format=None, n_best=None, encoding="utf-8"):
     stream = io.BytesIO(content.encode() if isinstance(content, str) else content)
-    return list(read_lists(numbered_lines(stream, encoding), input_format, n_best))
+    return list(read_lists(read_lines(stream, encoding), input_format, n_best))
 
 
 def written(lists, format_name, n_best=4):
@@ -151,12 +151,12 @@ def test_a_long_json_record_is_kept_whole():
 
 def test_a_line_over_the_limit_is_refused():
     with pytest.raises(InputError, match="line 2: over 10 characters"):
-        list(numbered_lines(io.BytesIO(b"a\n" + b"b" * 100_000), "utf-8", 10))
+        list(read_lines(io.BytesIO(b"a\n" + b"b" * 100_000), "utf-8", 10))
 
 
 def test_a_list_is_given_before_the_file_is_read():
     stream = io.BytesIO(written([["a"]] * 20_000, "moses").encode())
-    assert next(read_lists(numbered_lines(stream, "utf-8"))).id == 0
+    assert next(read_lists(read_lines(stream, "utf-8"))).id == 0
     assert stream.tell() < len(stream.getvalue()) / 10
 
 

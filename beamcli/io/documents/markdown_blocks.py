@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from html import unescape
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from beamcli.io.documents.document import Passage
 from beamcli.io.documents.html_tree import TEXT, names, parsed
@@ -22,22 +22,25 @@ class Place(NamedTuple):
     end: int
 
 
-class Block(Protocol):
+class Block:
     source: str
     places: list[Place]  # one for each line of the source
     passages: list[Passage]
 
     def filled(self, translations: Iterator[str | None]) -> str:
         """Takes one for each of its passages."""
+        return self.source
 
     def headings(self, text: str) -> list[str]:
         """Of its source or its translation, without their markup."""
+        return []
 
     def links(self, text: str) -> list[Span]:
         """Where the target of a link may be."""
+        return [(0, len(text))]
 
 
-class Prose(Inline):
+class Prose(Inline, Block):
     def __init__(self, source: str, places: list[Place], syntax: Syntax, tag: str) -> None:
         """`tag` is that of its block, as h1 or td, and # for a heading that begins so."""
         super().__init__(source, places[0].line + 1, syntax, is_paragraph=tag[0] in "ph")
@@ -57,7 +60,7 @@ class Prose(Inline):
         return [(p.start, p.end) for p in pieces if p.kind in ("link_close", "html_inline")]
 
 
-class Html:
+class Html(Block):
     def __init__(self, source: str, places: list[Place], within: str) -> None:
         """`within` has the start tags that earlier blocks left open."""
         self.source, self.places, self._within = source, places, within
@@ -83,18 +86,9 @@ class Html:
         return [(node.start, node.inner_start) for node in nodes if "href" in node.attributes]
 
 
-class Definition:
+class Definition(Block):
     """Of a link's label"""
 
     def __init__(self, lines: list[str], span: slice) -> None:
         self.source, self.passages = "\n".join(lines[span]), list[Passage]()
         self.places = [Place(at, 0, len(line)) for at, line in enumerate(lines[span], span.start)]
-
-    def filled(self, translations: Iterator[str | None]) -> str:
-        return self.source
-
-    def headings(self, text: str) -> list[str]:
-        return []
-
-    def links(self, text: str) -> list[Span]:
-        return [(0, len(text))]

@@ -58,14 +58,12 @@ class Messages(ABC):
                 'line %d: each "description" beside a "message" is kept, as a note for translators',
                 notes[0].line,
             )
-        return self.spliced(self.edits(translations))
-
-    def edits(self, translations: Sequence[str | None]) -> dict[Value, str]:
-        return {
+        edits = {
             value: self.written(value, like(value, text))
             for value, passage, text in zip(self.messages, self.passages, translations, strict=True)
             if text is not None and text != passage.text
         }
+        return self.spliced(edits)
 
     def spliced(self, edits: Mapping[Value, str]) -> str:
         return spliced(self.text, sorted((v.start, v.end, text) for v, text in edits.items()))

@@ -8,7 +8,8 @@ from itertools import groupby, zip_longest
 from typing import NamedTuple
 
 from beamcli.errors import InputError
-from beamcli.io.nbest.records import Entry, Line, NBestList, composed, excerpt, finite
+from beamcli.io.lines import Line, composed
+from beamcli.io.nbest.records import Entry, NBestList, excerpt, finite
 
 _TAGS = ("S-", "H-", "D-", "P-")
 _TAGGED = re.compile(r"([SHDP])-([0-9]{1,18})(?:\t(.*))?")

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from beamcli.errors import InputError
-from beamcli.io.nbest.records import Entry, Line, NBestList, composed, finite, not_blank
+from beamcli.io.lines import Line, composed
+from beamcli.io.nbest.records import Entry, NBestList, finite, not_blank
 from beamcli.text.tidying import NOT_TEXT
 
 _SHAPE = 'a record is one line like {"id": 0, "hypotheses": [{"text": "…"}]}'

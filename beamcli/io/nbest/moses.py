@@ -9,15 +9,8 @@ from itertools import groupby
 from typing import NamedTuple
 
 from beamcli.errors import InputError
-from beamcli.io.nbest.records import (
-    Entry,
-    Line,
-    NBestList,
-    composed,
-    excerpt,
-    finite,
-    not_blank,
-)
+from beamcli.io.lines import Line, composed
+from beamcli.io.nbest.records import Entry, NBestList, excerpt, finite, not_blank
 
 _SHAPE = "a Moses line is `id ||| text ||| features ||| score`"
 _SEPARATOR = re.compile(r"(?<!\S)\|\|\|(?!\S)")

@@ -8,10 +8,11 @@ from typing import Literal, get_args
 
 from beamcli.declaration import check_choice
 from beamcli.errors import InputError, UsageError
+from beamcli.io.lines import Line, composed, windows
 from beamcli.io.nbest.fairseq import read_fairseq
 from beamcli.io.nbest.jsonl import read_jsonl
 from beamcli.io.nbest.moses import read_moses
-from beamcli.io.nbest.records import Entry, Line, NBestList, composed, not_blank
+from beamcli.io.nbest.records import Entry, NBestList, not_blank
 
 ListFormat = Literal["jsonl", "moses", "fairseq", "text"]
 
@@ -94,8 +95,7 @@ def each_once() -> Callable[[NBestList], NBestList]:
 
 
 def read_plain(lines: Iterable[Line], n_best: int) -> Iterator[NBestList]:
-    remaining = iter(lines)
-    while group := list(islice(remaining, n_best)):
+    for group in windows(lines, n_best):
         first = group[0].number
         if len(group) < n_best:
             raise InputError(
