@@ -92,7 +92,7 @@ def test_calibrating_again_replaces_the_predictor(calibrate, tmp_path):
 @pytest.mark.parametrize(
     ("changes", "exit_code", "cause"),
     [
-        ({"references": REFERENCES[:7]}, 2, f"has {len(SOURCES)} lines but"),
+        ({"references": REFERENCES[:7]}, 2, f"has {len(SOURCES)} lines and"),
         ({"sources": SOURCES[:9], "references": SOURCES[:9]}, 2, "at least 40"),
         ({"sources": ["a " * 30, *SOURCES[1:]]}, 2, "line 1"),
         ({"sources": [*SOURCES[:5], "nan", *SOURCES[6:]]}, 3, "line 6"),
