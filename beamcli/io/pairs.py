@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 from beamcli.errors import InputError
 from beamcli.io.jsonl_input import conversation
-from beamcli.io.nbest.records import Entry, Line, NBestList, composed
+from beamcli.io.lines import Line, composed
+from beamcli.io.nbest.records import Entry, NBestList
 from beamcli.messages import Message
 from beamcli.results import READ_WITH, Part, Result
 
