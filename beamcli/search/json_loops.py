@@ -4,16 +4,21 @@ A value that loops must end at once. After a loop of whole values, no list or ob
 entry unless the schema needs one.
 """
 
+import re
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-_REPEATS, _LEAST_TOKENS, _LONGEST_PERIOD = 3, 16, 80
+_NUMBER = re.compile(rb"\d{25}$")  # more digits than a float has
+_IN_STRING, _VARIED = 40, 0.6  # of so many tokens of a string, a loop has fewer different pairs
+_RUN, _REPEATS = 32, 3  # a run of so many tokens that comes so often is a loop of values
 
 
 class History(NamedTuple):
-    tokens: tuple[int, ...] = ()  # the last ones
+    tokens: tuple[int, ...] = ()
+    runs: tuple[int, ...] = ()  # the hash of the run that ends at each token
     in_looping_value: bool = False
     is_closing: bool = False
 
@@ -26,24 +31,23 @@ class LoopExits:
         self._has_comma = np.array([b"," in text for text in texts])
 
     def after(self, history: History, token: int) -> History:
-        tokens = (*history.tokens[-_REPEATS * _LONGEST_PERIOD :], token)
-        for period in range(1, len(tokens) // _REPEATS + 1):
-            size = max(_REPEATS * period, _LEAST_TOKENS)
-            is_loop = token == tokens[-1 - period] and len(tokens) >= size
-            if is_loop and tokens[period - size :] == tokens[-size:-period]:
-                repeated = b"".join(self._texts[each] for each in tokens[-period:])
-                has_values = b"," in repeated or b'"' in repeated
-                return History(tokens, b'"' not in repeated, history.is_closing or has_values)
-        return History(tokens, False, history.is_closing)
+        tokens = (*history.tokens[-_IN_STRING:], token)
+        runs, text = (*history.runs, hash(tokens[-_RUN:])), b"".join(self._texts[t] for t in tokens)
+        is_dull = len(tokens) > _IN_STRING and len(set(pairwise(tokens))) < _VARIED * _IN_STRING
+        in_looping_value = bool(_NUMBER.search(text)) or (is_dull and b'"' not in text)
+        repeats_values = runs.count(runs[-1]) >= _REPEATS and (b"," in text or b'"' in text)
+        return History(tokens, runs, in_looping_value, history.is_closing or repeats_values)
 
     def narrowed(self, allowed: np.ndarray, history: History) -> np.ndarray:
         """Of the tokens that the grammar allows. Some always remain."""
         brackets = sum(allowed[self._alone[text]] for text in (b"]", b"}") if text in self._alone)
-        in_string, left = brackets == 2, allowed
-        if history.in_looping_value and (in_string or not history.is_closing):
-            left = allowed & (self._ends_string if in_string else self._ends_number)
+        left = allowed
+        if history.in_looping_value and not (left := allowed & self._ends_string).any():
+            left = allowed & self._ends_number
         if history.is_closing:
+            comma = self._alone.get(b",")
+            is_needed = comma is not None and left[comma] and brackets != 1  # a string allows both
             left = left & ~self._has_comma
-            if brackets != 1 and (comma := self._alone.get(b",")) is not None:
-                left[comma] = allowed[comma] and not history.in_looping_value
+            if is_needed:
+                left[comma] = True
         return left if left.any() else allowed

@@ -17,7 +17,9 @@ _INNER_SCHEMAS = {"items", "prefixItems", "anyOf", "oneOf", "additionalPropertie
 _OTHER_KEYS = {  # by which a schema allows or needs keys that `properties` does not list
     *("additionalProperties", "patternProperties", "minProperties", "anyOf", "oneOf", "$ref")
 }
+_DEPENDENCIES = {"dependencies", "dependentRequired", "dependentSchemas"}
 _ALWAYS_MET = ("uniqueItems", False), ("propertyNames", {"type": "string"})
+_MOST_CHOICES = 16  # each is compared with each other
 _LARGEST, _PLACES = 10**18, 12  # of a bound, and of the step from one that is exclusive
 # llguidance reads these classes as ASCII, but some validators as Unicode, which rules out more.
 _WIDEST = {r"\w": r"\p{L}_\p{N}", r"\d": r"\p{Nd}", r"\s": r"\s\x1c-\x1f"}
@@ -33,7 +35,7 @@ def restated(schema: Any, is_known: Callable[[Schema], bool]) -> Any:
     _check(schema)
     schema = dict(item for item in schema.items() if item not in _ALWAYS_MET)
     for key, value in list(schema.items()):
-        if key in _SCHEMAS_BY_NAME and isinstance(value, dict):
+        if key in _SCHEMAS_BY_NAME | _DEPENDENCIES and isinstance(value, dict):
             schema[key] = {name: restated(inner, is_known) for name, inner in value.items()}
         elif key in ("format", "$schema") and isinstance(value, str):
             if not is_known({key: value}):  # to a validator it is then a mere note
@@ -42,6 +44,8 @@ def restated(schema: Any, is_known: Callable[[Schema], bool]) -> Any:
             schema[key] = re.sub(f"{_ESCAPE}|{_CLASS}", _narrowed, value)
         elif key not in _DATA:  # under any other key, since a $ref may point there
             schema[key] = restated(value, is_known)
+    _spell_out_dependencies(schema)
+    _separate_choices(schema, is_known)
     _include_bound(schema, "minimum", "exclusiveMinimum", 1)
     _include_bound(schema, "maximum", "exclusiveMaximum", -1)
     return schema
@@ -62,6 +66,37 @@ def closed(schema: Any) -> Any:
     if keys and _required(schema) <= set(keys) and schema.keys().isdisjoint(_OTHER_KEYS):
         schema["additionalProperties"] = False
     return schema
+
+
+def _spell_out_dependencies(schema: Schema) -> None:
+    """Either a key is absent, or what depends on it holds."""
+    for name in sorted(schema.keys() & _DEPENDENCIES):
+        if isinstance(schema[name], dict) and isinstance(schema.get("allOf", []), list):
+            for key, needed in schema.pop(name).items():
+                then = {"required": needed} if isinstance(needed, list) else needed
+                either = {"anyOf": [{"properties": {key: False}}, then]}
+                schema["allOf"] = [*schema.get("allOf", []), either]
+
+
+def _separate_choices(schema: Schema, is_known: Callable[[Schema], bool]) -> None:
+    """A `oneOf` of objects becomes an `anyOf`, if each choice can be made to fail the others."""
+    choices, apart = schema.get("oneOf"), []
+    if "anyOf" in schema or not isinstance(choices, list) or len(choices) > _MOST_CHOICES:
+        return
+    are_plain = (isinstance(c, dict) and "'oneOf'" not in str(c) and is_known(c) for c in choices)
+    if is_known(schema) or not all(are_plain):
+        return
+    for choice in choices:
+        keys, own = choice.get("properties", {}), _required(schema) | _required(choice)
+        own |= {key for key in keys if isinstance(keys[key], dict) and keys[key].keys() & {"const", "enum"}}
+        absent = dict.fromkeys(sorted(set().union(*map(_required, choices)) - own), False)
+        narrowed = {"type": "object", "required": sorted(own), "properties": keys | absent}
+        apart.append(choice | narrowed)
+        if any(is_known({"allOf": [apart[-1], other]}) for other in choices if other is not choice):
+            return
+    if schema.get("type", "object") == "object":
+        schema["anyOf"] = apart
+        del schema["oneOf"]
 
 
 def _required(schema: Schema) -> set[str]:
