@@ -15,7 +15,7 @@ from sacrebleu import sentence_bleu, sentence_chrf
 
 import beamcli
 from beamcli import DecodeOptions, Decoder
-from beamcli.text.words import is_copy
+from beamcli.text.copies import is_copy
 from benchmarks.compare import read_lines
 from benchmarks.real_text import Run, quality, texts, timed
 

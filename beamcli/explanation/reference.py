@@ -16,6 +16,7 @@ from beamcli.pipeline.treatment import Treatment
 from beamcli.results import Hypothesis, Part, Result
 from beamcli.search.trace import Exit, Spellings, Trace
 from beamcli.text.sources import Source
+from beamcli.text.targets import first_stop
 from beamcli.text.templates import unescaped
 from beamcli.text.tidying import tidy
 
@@ -154,7 +155,7 @@ class Question:
         texts = share.text, self._spelt(trace.followed).strip()
         for at in searched.ranked(self._options):
             written, node = self._model.targets.written(trace.ids(at)), trace.nodes[at]
-            cut = min((written.find(s) for s in self._stops if s in written), default=None)
+            cut = first_stop(written, self._stops)
             if self._model.targets.tidied(written[:cut]).strip() in texts:
                 trace = replace(
                     trace,

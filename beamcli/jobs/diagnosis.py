@@ -8,8 +8,8 @@ from beamcli.declaration import flag_name, flags_of
 from beamcli.options import STARTING_PRUNE, DecodeOptions
 from beamcli.pipeline.treatment import Treatment
 from beamcli.results import Result
+from beamcli.text.copies import is_copy, is_same
 from beamcli.text.tokenizers import LANGUAGE_TAG
-from beamcli.text.words import is_copy
 
 # Names, numbers and headings give a few copies in any text.
 _MANY_SHARE, _MANY_LINES = 0.1, 5
@@ -64,11 +64,11 @@ class Diagnosis:
         if result.source_length and result.error is None:
             self._searched += 1
             self._empty += not result.text
-            is_same = result.source.strip().casefold() == result.text.casefold()
+            is_equal = is_same(result.source.casefold(), result.text.casefold())
             if self._treatment.translates_text:
                 self._copied += "copy" in result.warnings
             else:
-                self._copied += is_same if self._rewrites else is_copy(result.source, result.text)
+                self._copied += is_equal if self._rewrites else is_copy(result.source, result.text)
             self._used_expected_length = result.expected_length is not None
         codes = list(result.warnings)
         for other in result.hypotheses[1:]:  # these two count for every output of a list

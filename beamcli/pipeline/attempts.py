@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice
@@ -87,6 +87,23 @@ class Attempt(NamedTuple):
     faults: Faults  # of the first hypothesis
     repairs: frozenset[str] = frozenset()
     task: Task | None = None  # if it is one search
+
+
+def by_rank(attempts: Sequence[Attempt]) -> list[list[Hypothesis]]:
+    """The parts of each output of a whole. A part with a shorter list repeats its last output."""
+    lists = [attempt.hypotheses for attempt in attempts]
+    ranks = range(max(map(len, lists)))
+    return [[pool[min(rank, len(pool) - 1)] for pool in lists] for rank in ranks]
+
+
+def merged(attempts: Sequence[Attempt], outputs: Iterable[Hypothesis]) -> Attempt:
+    """The attempt at a whole, from those at its parts."""
+    return Attempt(
+        tuple(outputs),
+        [search for attempt in attempts for search in attempt.searches],
+        sum((attempt.faults for attempt in attempts), Faults()),
+        frozenset(chain.from_iterable(attempt.repairs for attempt in attempts)),
+    )
 
 
 class Reader:

@@ -1,6 +1,5 @@
 """What can be seen to be wrong with an output. Repairs and warnings both go by these checks."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -9,10 +8,11 @@ from beamcli.pipeline.model import TextModel
 from beamcli.pipeline.term_places import late_terms
 from beamcli.pipeline.treatment import Treatment
 from beamcli.results import Hypothesis
-from beamcli.text.masking import QUOTES
+from beamcli.text.copies import is_untranslated
 from beamcli.text.numbers import Number, lost_numbers
 from beamcli.text.sentences import sentence_spans
 from beamcli.text.sources import Source
+from beamcli.text.words import WORD
 
 CODES = (
     *("unknown-source", "rewritten-source", "unknown-output"),
@@ -23,14 +23,11 @@ DOUBTFUL_LETTER, _MISSING_LETTER = 1, 2  # what an unknown token counts
 
 # Shares of the length that a translation is expected to have
 _SHORT, _SHORT_OF_A_SENTENCE = 0.45, 0.95
-_LEAST_TOKENS, _LEAST_WORDS = 8, 4  # of a source that can be called short, and a copy
-_COPIED_SHARE = 0.8
+_LEAST_TOKENS = 8  # of a source that can be called short
 _SURE = -1.5  # a log-probability
 _AMPLE_RATIO = 1.15  # for a model that has no length ratio
 _LONGEST_PERIOD = 80
 _ECHO, _ECHOED_SHARE, _LEAST_ECHOES = 6, 0.4, 20  # of runs of so many tokens that came before
-_MARKS = QUOTES + ".,;:!?()"
-WORD = re.compile(r"[^\W\d_]+")
 
 
 def in_order(codes: Iterable[str]) -> tuple[str, ...]:
@@ -69,8 +66,7 @@ class Checks:
         # A summary or an answer is rightly short, and may rightly copy.
         if not self._treatment.translates_text:
             return
-        is_copied = is_copy(sentence, output.text) or has_copied_clause(sentence, output.text)
-        if is_copied or self._is_copied_title(sentence, output):
+        if is_untranslated(sentence, output.text) or self._is_copied_title(sentence, output):
             yield "copy"
         if output.finished and not self._has_stopped(output):
             read = source.text if source.truncated else sentence
@@ -108,27 +104,6 @@ class Checks:
             return False
         count = len(self._treatment.sentences(sentence))
         return count > 1 and len(sentence_spans(output.text)) < count
-
-
-def is_copy(source: str, output: str) -> bool:
-    """Names are rightly copied, so most words must be, and not only capitalised ones."""
-    source_words, words = (WORD.findall(text) for text in (source, output))
-    copied = list((Counter(words) & Counter(source_words)).elements())
-    # Among two or three words, a short one may belong to both languages, as "in" does.
-    least = 1 if len(words) >= _LEAST_WORDS else 4
-    has_more_than_names = any(word[0].islower() and len(word) >= least for word in copied)
-    return len(words) > 1 and len(copied) >= _COPIED_SHARE * len(words) and has_more_than_names
-
-
-def has_copied_clause(source: str, output: str) -> bool:
-    """Several words in a row, of which none is a name. A quotation is often left so."""
-
-    def runs(text: str) -> set[tuple[str, ...]]:
-        words = [word.strip(_MARKS) for word in text.split()]
-        found = zip(*(words[start:] for start in range(_LEAST_WORDS)), strict=False)
-        return {run for run in found if all(w.islower() and w[0].isalpha() for w in run)}
-
-    return not runs(source).isdisjoint(runs(output))
 
 
 def _is_loop(source_ids: Sequence[int], output: Hypothesis) -> bool:

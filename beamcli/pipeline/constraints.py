@@ -130,16 +130,17 @@ class Constraints:
         model, options = self._model, self._options
         is_text = options.input_as == "text"
         text = source.text if is_text else model.targets.text(source.sentence_ids)
-        ids = model.output_tokenizer(options).encode(text.strip())
+        encode = model.output_tokenizer(options).encode
+        ids, spaced = encode(text.strip()), encode(one_spacing(text))
         # Nothing at all would be no better than the copy.
-        copies = [(model.spelling.key(text), model.metadata.end_id) for text in (ids, [])]
+        copies = [(model.spelling.key(text), model.metadata.end_id) for text in (ids, spaced, [])]
         if options.beam == options.group_count:
             # A lone beam that could not end would write filler, so it must leave at the last word.
             pieces = [model.targets.added_texts[token] for token in ids]
             words = [at for at, piece in enumerate(pieces) if any(map(str.isalnum, piece))]
             starts = [at for at in words if pieces[at].startswith(" ")] or words
             copies += [(model.spelling.key(ids[:at]), ids[at]) for at in starts[-1:]]
-        return tuple(copies)
+        return tuple(dict.fromkeys(copies))
 
     def _as_read(self, source: Source, line: DecodeInput) -> str:
         if self._options.input_as == "text" and not source.truncated:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING
 
 from beamcli.engine.interface import Capabilities, Outcome, Plan
@@ -13,10 +13,11 @@ from beamcli.pipeline.aligning import Aligner, with_links
 from beamcli.pipeline.attempts import Attempt, Reader, Setting, Task
 from beamcli.pipeline.checks import Checks, Faults, in_order
 from beamcli.pipeline.constraints import Constraints
+from beamcli.pipeline.cutting import CutLine
 from beamcli.pipeline.front_end import FrontEnd, Line, Ranked
 from beamcli.pipeline.letters import Letters
 from beamcli.pipeline.model import TextModel
-from beamcli.pipeline.passages import Passage
+from beamcli.pipeline.passages import in_sentences
 from beamcli.pipeline.plan import make_plan
 from beamcli.pipeline.repairs import repaired, without_endless_loops
 from beamcli.pipeline.reranking import find_reranker, select, shortlist
@@ -27,6 +28,7 @@ from beamcli.pipeline.treatment import Treatment
 from beamcli.pipeline.variants import Variants
 from beamcli.results import EMPTY_HYPOTHESIS, Hypothesis, Result
 from beamcli.text.sources import Source
+from beamcli.text.targets import first_stop
 from beamcli.text.tidying import NOT_TEXT, tidy
 
 if TYPE_CHECKING:
@@ -126,9 +128,9 @@ class Decoding(FrontEnd):
             found = replace(found, finished=True)
         if stops := self._constraints.stop_texts:
             written = self._model.targets.written(found.ids)
-            if cuts := [written.find(stop) for stop in stops if stop in written]:
-                text = self._targets.tidied(written[: min(cuts)]) if is_text else text
-            found = replace(found, finished=found.finished or bool(cuts))
+            if (end := first_stop(written, stops)) is not None:
+                text = self._targets.tidied(written[:end]) if is_text else text
+                found = replace(found, finished=True)
         return replace(found, text=text)
 
     def _start(self, line: Line, given: DecodeInput) -> None:
@@ -160,9 +162,9 @@ class Decoding(FrontEnd):
         if treatment.splits or treatment.protects or is_long:
             if encoder.check(given.source, line.number):
                 line.result = replace(line.result, truncated=True)
-            passage = Passage(setting, given, line.number)
-            if is_long or not passage.is_plain:
-                return passage.decode
+            cut = CutLine(setting, given, treatment.splits or is_long)
+            if is_long or not cut.is_plain:
+                return partial(in_sentences, setting, cut, line.number)
         source = encoder.encode(given.source, line.number)
         if source.truncated:
             # Where a language model's source is cut depends on the cap, which `score` lacks.

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 from beamcli.options import DecodeOptions
 from beamcli.pipeline.aligning import Aligner, faults_of
-from beamcli.pipeline.checks import WORD
 from beamcli.pipeline.rounds import Rounds
 from beamcli.results import Hypothesis
 from beamcli.text.sources import Source, SourceEncoder
+from beamcli.text.words import WORD
 
 # A stock phrase starts improbably and then costs nothing. Other outputs are not worth the pass.
 _FIRST_TOKENS, _IMPROBABLE = 3, -3.0

@@ -20,6 +20,7 @@ from beamcli.results import Match
 from beamcli.search.matches import CONTEXT
 from beamcli.search.rules import NO_TOKEN
 from beamcli.store.metadata import MEMORY
+from beamcli.text.copies import is_same
 from beamcli.text.habits import Habits
 from beamcli.text.masking import placeholders
 from beamcli.text.matching import WORD, SentenceIndex, words_of
@@ -133,7 +134,7 @@ class Memory:
             and not (self._keeps_placeholders and placeholders(text) != placeholders(target))
             and not self._constraints.is_banned(ids)
             and not any(stop in target for stop in self._constraints.stop_texts)
-            and not (self._options.exclude_source and one_spacing(target) == text)
+            and not (self._options.exclude_source and is_same(text, target))
         )
         return forced if is_allowed else None
 

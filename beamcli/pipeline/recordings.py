@@ -10,7 +10,7 @@ from rapidfuzz.fuzz import partial_ratio
 from beamcli.errors import InputError
 from beamcli.io import audio, voice
 from beamcli.options import DecodeInput
-from beamcli.pipeline.attempts import Attempt, Setting, Task
+from beamcli.pipeline.attempts import Attempt, Setting, Task, by_rank, merged
 from beamcli.pipeline.checks import Faults
 from beamcli.pipeline.front_end import Line
 from beamcli.pipeline.joining import joined
@@ -114,17 +114,7 @@ class Recording:
         attempts = self._attempts
         if len(attempts) < 2:
             return attempts[0] if attempts else Attempt((EMPTY_HYPOTHESIS,), [], Faults())
-        lists = [attempt.hypotheses for attempt in attempts]  # a shorter one repeats its last
-        ranks = (
-            [pool[min(rank, len(pool) - 1)] for pool in lists]
-            for rank in range(max(map(len, lists)))
-        )
-        return Attempt(
-            tuple(map(self._as_one, ranks)),
-            [search for attempt in attempts for search in attempt.searches],
-            sum((attempt.faults for attempt in attempts), Faults()),
-            frozenset(chain(*(attempt.repairs for attempt in attempts))),
-        )
+        return merged(attempts, map(self._as_one, by_rank(attempts)))
 
     def _as_one(self, parts: Sequence[Hypothesis]) -> Hypothesis:
         text = ""

@@ -7,13 +7,14 @@ from functools import partial
 from itertools import product
 from typing import Any
 
-from beamcli.pipeline.attempts import Attempt, Reader
-from beamcli.pipeline.checks import DOUBTFUL_LETTER, WORD, Faults
+from beamcli.pipeline.attempts import Attempt, Reader, merged
+from beamcli.pipeline.checks import DOUBTFUL_LETTER, Faults
 from beamcli.pipeline.rounds import Rounds, together
 from beamcli.pipeline.term_places import final_marks, late_terms, place_of_rival
 from beamcli.results import Hypothesis, Part
+from beamcli.text.copies import copied_words
 from beamcli.text.sources import Variant
-from beamcli.text.words import is_unspaced, space_between
+from beamcli.text.words import WORD, is_unspaced, space_between
 
 # It is given a `Reader` and the best attempt so far, and returns None if it does not apply.
 Remedy = Callable[[Any, Attempt], Rounds[Attempt | None]]
@@ -95,7 +96,8 @@ def _without_its_words(reader: Reader, best: Attempt) -> Rounds[Attempt | None]:
         return None
     model, words = reader.setting.model, WORD.findall(best.task.sentence)
     is_common = reader.setting.checks.is_common
-    if not all(map(is_common, copied_words(best))):  # such as the words of a command
+    copied = copied_words(best.task.sentence, best.hypotheses[0].text)
+    if not all(map(is_common, copied)):  # such as the words of a command
         return None
     ordinary = {*words[:1], *filter(str.islower, words)}
     common = (word for word in ordinary if len(word) >= _LEAST_LETTERS and is_common(word))
@@ -106,12 +108,6 @@ def _without_its_words(reader: Reader, best: Attempt) -> Rounds[Attempt | None]:
     if trial and trial.hypotheses[0].logprob >= _LIKELY * trial.hypotheses[0].length:
         return _if_sound(trial)
     return None
-
-
-def copied_words(attempt: Attempt) -> list[str]:
-    """Those in lower case, which are no names."""
-    source = WORD.findall(attempt.task.sentence) if attempt.task else []
-    return [w for w in WORD.findall(attempt.hypotheses[0].text) if w.islower() and w in source]
 
 
 def _if_sound(trial: Attempt | None) -> Attempt | None:
@@ -166,10 +162,7 @@ def _in_two_parts(reader: Reader, best: Attempt) -> Rounds[Attempt | None]:
         return None
     left, right = parts = [half.hypotheses[0] for half in halves]
     text = _as_one_sentence(texts, left.text, right.text)
-    searches = [search for half in halves for search in half.searches]
-    return Attempt(
-        (reader.joined(texts, parts, text),), searches, halves[0].faults + halves[1].faults
-    )
+    return merged(halves, [reader.joined(texts, parts, text)])
 
 
 def _middle_cut(sentence: str) -> int | None:

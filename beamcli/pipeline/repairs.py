@@ -4,9 +4,10 @@ from beamcli.errors import InputError
 from beamcli.pipeline.attempts import Attempt, Reader, Task
 from beamcli.pipeline.checks import Faults
 from beamcli.pipeline.lists import filled
-from beamcli.pipeline.remedies import GRAVE, REMEDIES, Remedies, copied_words
+from beamcli.pipeline.remedies import GRAVE, REMEDIES, Remedies
 from beamcli.pipeline.reranking import shortlist
 from beamcli.pipeline.rounds import Rounds
+from beamcli.text.copies import copied_words
 from beamcli.text.sources import Variant
 
 
@@ -55,9 +56,14 @@ def _is_better(trial: Attempt, best: Attempt) -> bool:
         return False
     # A command or a Latin motto is better left whole than with one word translated.
     is_uncopied = best.faults["copy"] > trial.faults["copy"]
-    if is_uncopied and 2 * len(copied_words(trial)) > len(copied_words(best)) > 0:
+    if is_uncopied and 2 * _copied(trial) > _copied(best) > 0:
         return False
     return _badness(trial.faults) < _badness(best.faults)
+
+
+def _copied(attempt: Attempt) -> int:
+    sentence = attempt.task.sentence if attempt.task else ""
+    return len(copied_words(sentence, attempt.hypotheses[0].text))
 
 
 def _badness(faults: Faults) -> tuple[int, ...]:

@@ -10,6 +10,7 @@ from beamcli.errors import RunError
 from beamcli.options import DecodeOptions
 from beamcli.plugins import PluginError, describe, instantiate, is_plugin, resolve, running_plugins
 from beamcli.results import EMPTY_HYPOTHESIS, Hypothesis
+from beamcli.text.copies import is_same
 
 Pools = list[list[Hypothesis]]
 Reranker = Callable[[list[str], Pools], Sequence[Sequence[float]]]  # sources, lists -> new scores
@@ -96,7 +97,7 @@ def _rescored(pool: list[Hypothesis], scores: Sequence[float]) -> list[Hypothesi
 
 
 def _without_copies(source: str, pool: list[Hypothesis]) -> list[Hypothesis]:
-    others = [found for found in pool if found.text != source.strip()]
+    others = [found for found in pool if not is_same(source, found.text)]
     return others or [EMPTY_HYPOTHESIS]
 
 

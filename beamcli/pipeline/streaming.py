@@ -8,6 +8,7 @@ from beamcli.pipeline.front_end import Line
 from beamcli.pipeline.model import TextModel
 from beamcli.pipeline.run import Pipeline
 from beamcli.search.grammar import Grammar
+from beamcli.text.targets import first_stop
 from beamcli.text.templates import unescaped
 
 
@@ -40,9 +41,9 @@ def certain_text(model: TextModel, ids: Sequence[int], stops: Sequence[str]) -> 
     while count and ids[count - 1] in model.byte_ids:  # one bad byte spoils its whole run
         count -= 1
     text = model.targets.written(ids[:count]).rstrip("\ufffd")
-    whole = [text.find(stop) for stop in stops if stop in text]
     sizes = (size for stop in stops for size in range(len(stop)) if text.endswith(stop[:size]))
-    return model.targets.tidied(text[: min([*whole, len(text) - max(sizes, default=0)])]).rstrip()
+    sure = text[: len(text) - max(sizes, default=0)]
+    return model.targets.tidied(sure[: first_stop(text, stops)]).rstrip()
 
 
 def _dictated(grammar: Grammar, ids: Sequence[int]) -> str:

@@ -11,16 +11,21 @@ from beamcli.text.tokenizers import Tokenizer
 from beamcli.text.words import is_unspaced
 
 # A tab, and all that `str.splitlines` breaks at: each would shift a reader's rows or columns.
-_SEPARATORS = re.compile("\r\n|[\t\n\v\f\r\x1c-\x1e\x85\u2028\u2029]")
+SEPARATORS = re.compile("\r\n|[\t\n\v\f\r\x1c-\x1e\x85\u2028\u2029]")
 
 
 def on_one_line(text: str) -> str:
-    return _SEPARATORS.sub(" ", text)
+    return SEPARATORS.sub(" ", text)
+
+
+def first_stop(text: str, stops: Iterable[str]) -> int | None:
+    """Where the first of these stop texts begins."""
+    return min((text.find(stop) for stop in stops if stop in text), default=None)
 
 
 def _with_newlines_only(text: str) -> str:
     text = NOT_TEXT.sub("\ufffd", text)  # such as a NUL, which no reader would take back
-    return _SEPARATORS.sub(lambda found: "\t" if found[0] == "\t" else "\n", text)
+    return SEPARATORS.sub(lambda found: "\t" if found[0] == "\t" else "\n", text)
 
 
 class TargetEncoder:

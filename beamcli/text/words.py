@@ -4,6 +4,7 @@ import re
 import unicodedata
 from itertools import pairwise
 
+WORD = re.compile(r"[^\W\d_]+")  # of letters only
 UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u2e80-\u9fff\U00020000-\U0003ffff]")
 PAUSE = re.compile(r"[,;:.!?\u2026\u2013\u2014\u060c\u3001\u3002\uff0c\uff01\uff1f]\W*$")
 _SPACED_END = re.compile(r"[-\u2013\u2014]|[,;:.!?%\u00bb\u201d]+(?!\w)")  # as in "Quoi ?"
@@ -56,9 +57,3 @@ def space_between(before: str, after: str) -> str:
     """What goes between two translated sentences."""
     is_wide = before and unicodedata.east_asian_width(before[-1]) in ("W", "F")
     return "" if is_wide or not before or not after else " "
-
-
-def is_copy(source: str, output: str) -> bool:
-    """Whether more than half of the output's words are words of its source."""
-    source_words, words = set(source.split()), output.split()
-    return 2 * sum(word in source_words for word in words) > len(words)

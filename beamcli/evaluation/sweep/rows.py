@@ -11,7 +11,7 @@ from beamcli.evaluation.metrics.measures import Score
 from beamcli.evaluation.metrics.quality import Quality, References
 from beamcli.evaluation.sweep.grid import Cell
 from beamcli.results import EMPTY_HYPOTHESIS, END_STEPS, Result
-from beamcli.text.words import is_copy
+from beamcli.text.copies import is_copy
 
 _PLAIN_CELL = ("method", "beam", "stop", "prune")
 RESERVED_COLUMNS = {

@@ -5,7 +5,7 @@ from beamcli.evaluation.sweep.grid import Grid
 from beamcli.evaluation.sweep.rows import Row
 from beamcli.evaluation.sweep.verdict import verdict as judge
 from beamcli.options import DecodeOptions
-from beamcli.text.words import is_copy
+from beamcli.text.copies import is_copy
 
 
 def verdict(rows, **shared):
