@@ -1,6 +1,7 @@
 """What a user types reaches the model as it was typed, and one line's trouble stays its own."""
 
 import json
+from dataclasses import replace
 
 import pytest
 import torch
@@ -106,3 +107,16 @@ def test_the_checks_count_sentences_in_the_language_that_is_given(sample):
         return len(treatment.sentences("Er kommt bzw. Sie gehen am 3. Mai."))
 
     assert count(split_lang="de") == 1 < count()
+
+
+@pytest.mark.parametrize("bad", ["a\0", "a\udcff"])
+def test_steering_that_is_not_text_is_refused(sample, bad):
+    texts = dict.fromkeys(["prompt", "prefix", "system"], bad) | {"template": bad + "{source}"}
+    for name, value in (texts | {name: [bad] for name in ("term", "ban", "boost")}).items():
+        with pytest.raises(beamcli.UsageError, match=f"--{name} is not valid text"):
+            result_of(sample, "Go.", **{name: value})
+    for name, value in ("prompt", bad), ("prefix", bad), ("terms", [bad]):
+        line = beamcli.DecodeInput("Go.", **{name: value})
+        assert f'in its "{name}"' in result_of(sample, line, on_error="skip").error
+    with pytest.raises(beamcli.InputError, match="--prompt is not valid text"):
+        list(sample.score([replace(result_of(sample, "Go."), prompt=bad)]))

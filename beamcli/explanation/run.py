@@ -62,8 +62,8 @@ def explain(
         return outcome.trace
 
     line = DecodeInput(source) if isinstance(source, str) else source
-    question = None if reference is None else Question(decoder, options, reference)
     traced = Traced(pipeline.prepare(options), at_once)
+    question = None if reference is None else Question(decoder, options, reference)
     result = run(traced)
     if not traced.searched:
         raise InputError("the source has nothing for the model to read, so there is no search")

@@ -113,7 +113,6 @@ class Reader:
         self,
         setting: Setting,
         line: DecodeInput,
-        number: int,
         memory: "Memory | None",
         masked: Masked | None = None,
         tag: str = "",  # of the target language, which each sentence needs
@@ -123,12 +122,12 @@ class Reader:
         self.masked = masked or Masked(line.source)
         self._given = sorted(filter(None, [line.prefix, *(line.terms or ())]), key=len)[::-1]
         self._context = " ".join(self._given)  # which no stand-in may be a part of
-        self._tag, self._number, self._known = tag, number, known or {}
+        self._tag, self._known = tag, known or {}
 
     def encode(self, text: str) -> Source:
         if text in self._known:
             return self._known[text]
-        return self.setting.encoder.encode(self._tag + text, self._number, even_if_blank=True)
+        return self.setting.encoder.encode(self._tag + text, 0, even_if_blank=True)
 
     def stored(self, task: Task) -> Source | None:
         """The sentence with the memory's exact match forced on it, if one can be used."""

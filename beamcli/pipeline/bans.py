@@ -11,12 +11,10 @@ from math import gcd
 from typing import Any
 
 from beamcli.errors import UsageError
-from beamcli.io.glossary import read_words
 from beamcli.options import DecodeOptions
 from beamcli.pipeline.model import TextModel
 from beamcli.search.rules import Bans, BanTables
-from beamcli.text.tidying import NOT_TEXT
-from beamcli.text.words import boundaries, is_letter, one_spacing
+from beamcli.text.words import boundaries, is_letter
 
 MAX_BANS, _MAX_CHARACTERS = 10_000, 200
 _ROOT, _COMPLETE = 0, -1
@@ -85,16 +83,9 @@ class BanBuilder:
         run_count = _coprime_above(len(keys), self._size)
         edges = _in_runs(keys % run_count, run_count, keys, ends)
         lasts = _in_runs(owners, len(self._children) + 1, owners, tokens)
-        tables = (
-            np.array(self._breaks, int),
-            whole,
-            starts,
-            *edges[:2],
-            *lasts[:2],
-            edges[2],
-            lasts[2],
-        )
-        return Bans(BanTables(*tables), self._most_begun())
+        breaks = np.array(self._breaks, int)
+        tables = BanTables(breaks, whole, starts, *edges[:2], *lasts[:2], edges[2], lasts[2])
+        return Bans(tables, self._most_begun())
 
     def _path(self, ban: Sequence[str | int]) -> list[int]:
         """The node before each of its symbols, and then _COMPLETE."""
@@ -147,14 +138,9 @@ def _in_runs(runs: Any, run_count: int, *columns: Any) -> tuple[Any, Any, Any]:
 def gather_bans(model: TextModel, options: DecodeOptions) -> BanBuilder | None:
     """The user's and the archive's, if there are any."""
     sequences = model.metadata.forbidden_sequences
-    words = [one_spacing(word) for word in options.ban or ()]
-    if options.ban_file is not None:
-        words += model.files.read(read_words, options.ban_file, options.file_encoding)
-    words = list(dict.fromkeys(filter(None, words)))
+    words = model.files.phrases(options.ban, options.ban_file, options.file_encoding)
     if len(words) > MAX_BANS or any(len(word) > _MAX_CHARACTERS for word in words):
         raise UsageError(f"the limit is {MAX_BANS:,} bans of {_MAX_CHARACTERS} characters")
-    if any(map(NOT_TEXT.search, words)):
-        raise UsageError("--ban is not valid text; check your terminal's encoding")
     if not words and not sequences:
         return None
     texts = model.targets.added_texts if words else [""] * model.tokenizer.size

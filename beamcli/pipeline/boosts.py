@@ -8,14 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from beamcli.errors import UsageError
-from beamcli.io.glossary import read_words
 from beamcli.options import DecodeOptions
 from beamcli.pipeline.choices import ChoiceTrie
 from beamcli.pipeline.model import TextModel
 from beamcli.search.boosts import NAT, Boosts, BoostTables
 from beamcli.text.templates import Continuation, unescaped
-from beamcli.text.tidying import NOT_TEXT
-from beamcli.text.words import is_letter, one_spacing
+from beamcli.text.words import is_letter
 
 _MAX_CHARACTERS, _AT_ONCE, _LONG_LIST = 200, 500, 1000
 
@@ -72,14 +70,10 @@ class BoostTrie(ChoiceTrie):
 
 def boost_rules(model: TextModel, options: DecodeOptions) -> list[Boosts]:
     """One rule, or none if no phrase can be written."""
-    phrases = [one_spacing(phrase) for phrase in options.boost or ()]
-    if options.boost_file is not None:
-        phrases += model.files.read(read_words, options.boost_file, options.file_encoding)
-    phrases = list(dict.fromkeys(filter(None, phrases)))
+    phrases = model.files.phrases(options.boost, options.boost_file, options.file_encoding)
     if any(len(phrase) > _MAX_CHARACTERS for phrase in phrases):
         raise UsageError(f"a phrase to boost may have at most {_MAX_CHARACTERS} characters")
-    if NOT_TEXT.search(whole := " ".join(phrases)):
-        raise UsageError("--boost is not valid text; check your terminal's encoding")
+    whole = " ".join(phrases)
     has_one_case, end_id = whole.isupper() or whole.islower(), model.metadata.end_id
     stop_texts = list(map(unescaped, options.stop_text or ()))
     parts, lost = [np.zeros(0, int)], list[str]()

@@ -6,7 +6,6 @@ from itertools import chain
 import numpy as np
 
 from beamcli.errors import UsageError
-from beamcli.io.glossary import read_words
 from beamcli.options import DecodeOptions
 from beamcli.pipeline.model import TextModel
 from beamcli.search.rules import Choices
@@ -16,9 +15,7 @@ _AT_ONCE = 500  # lines; the lists of many more would keep the garbage collector
 
 class ChoiceTrie:
     def __init__(self, model: TextModel, options: DecodeOptions) -> None:
-        assert options.choices is not None
-        lines = model.files.read(read_words, options.choices, options.file_encoding)
-        self._texts = list(dict.fromkeys(lines))
+        self._texts = model.files.phrases((), options.choices, options.file_encoding)
         metadata, tokenizer = model.metadata, model.output_tokenizer(options)
         tokens, counts = [np.zeros(0, int)], [0]
         for first in range(0, len(self._texts), _AT_ONCE):

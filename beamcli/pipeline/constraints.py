@@ -17,7 +17,7 @@ from beamcli.search.rules import NotFirst, rules_of
 from beamcli.search.spelling import NoCopy
 from beamcli.text.sources import Source
 from beamcli.text.templates import Continuation, unescaped
-from beamcli.text.tidying import MAX_LINE_CHARACTERS, NOT_TEXT
+from beamcli.text.tidying import MAX_LINE_CHARACTERS
 from beamcli.text.tokenizers import Tokenizer
 from beamcli.text.words import one_spacing
 
@@ -181,8 +181,8 @@ class Constraints:
         return ids
 
     def _spell(self, role: str, text: str, is_inner: bool) -> tuple[int, ...]:
-        if NOT_TEXT.search(text) or len(text) > MAX_LINE_CHARACTERS:
-            raise InputError(f"{role} {text[:40]!r} is not valid text, or is far too long")
+        if len(text) > MAX_LINE_CHARACTERS:
+            raise InputError(f"{role} {text[:40]!r} is far too long")
         targets = self._model.targets
         if self._continuations:
             ids = tuple(self._continuations[is_inner].encode(text))

@@ -14,7 +14,7 @@ from beamcli.pipeline.attempts import Attempt, Reader, Setting, Task
 from beamcli.pipeline.checks import Checks, Faults, in_order
 from beamcli.pipeline.constraints import Constraints
 from beamcli.pipeline.cutting import CutLine
-from beamcli.pipeline.front_end import FrontEnd, Line, Ranked
+from beamcli.pipeline.front_end import FrontEnd, Line, Ranked, check_texts
 from beamcli.pipeline.letters import Letters
 from beamcli.pipeline.model import TextModel
 from beamcli.pipeline.passages import in_sentences
@@ -29,7 +29,7 @@ from beamcli.pipeline.variants import Variants
 from beamcli.results import EMPTY_HYPOTHESIS, Hypothesis, Result
 from beamcli.text.sources import Source
 from beamcli.text.targets import first_stop
-from beamcli.text.tidying import NOT_TEXT, tidy
+from beamcli.text.tidying import legible, tidy
 
 if TYPE_CHECKING:
     from beamcli.pipeline.memory import Memory
@@ -115,11 +115,8 @@ class Decoding(FrontEnd):
         ]
 
     def _with_text(self, found: Hypothesis) -> Hypothesis:
-        search, choices, is_text = (
-            self.plan.search,
-            self._constraints.choices,
-            self._options.output_as == "text",
-        )
+        search, choices = self.plan.search, self._constraints.choices
+        is_text = self._options.output_as == "text"
         text = choices.text(found.ids) if choices and is_text else self._targets.text(found.ids)
         if search.free_end:  # it was not the model's token
             ids, logprobs = found.ids[:-1], found.token_logprobs[:-1]
@@ -135,9 +132,10 @@ class Decoding(FrontEnd):
 
     def _start(self, line: Line, given: DecodeInput) -> None:
         text = tidy(given.source, is_path=self._model.metadata.modality != "text")
-        line.result = replace(line.result, source=NOT_TEXT.sub("\ufffd", text), extra=given.extra)
+        line.result = replace(line.result, source=legible(text), extra=given.extra)
         if given.prompt is not None:
-            line.result = replace(line.result, prompt=NOT_TEXT.sub("\ufffd", given.prompt))
+            line.result = replace(line.result, prompt=legible(given.prompt))
+        check_texts(given)
         given = self._constraints.with_options(replace(given, source=text))
         setting = self._for_prompt(line.result.prompt, bool(is_structured(given)))
         if given.messages is not None:
@@ -164,7 +162,7 @@ class Decoding(FrontEnd):
                 line.result = replace(line.result, truncated=True)
             cut = CutLine(setting, given, treatment.splits or is_long)
             if is_long or not cut.is_plain:
-                return partial(in_sentences, setting, cut, line.number)
+                return partial(in_sentences, setting, cut)
         source = encoder.encode(given.source, line.number)
         if source.truncated:
             # Where a language model's source is cut depends on the cap, which `score` lacks.
@@ -174,7 +172,7 @@ class Decoding(FrontEnd):
         def whole(memory: "Memory | None") -> Rounds[Attempt]:
             if not source.ids:
                 return Attempt((EMPTY_HYPOTHESIS,), [], Faults())
-            reader = Reader(setting, given, line.number, memory, known={given.source: source})
+            reader = Reader(setting, given, memory, known={given.source: source})
             if given.json_schema is not None and treatment.may_repair:
                 return (yield from without_endless_loops(reader, Task(given)))
             return (yield from repaired(reader, Task(given)))
@@ -185,7 +183,7 @@ class Decoding(FrontEnd):
         self, memory: "Memory", setting: Setting, given: DecodeInput, search: Search
     ) -> Rounds[Attempt]:
         """The exact match, if it can be used. The search then only fills a longer list."""
-        reader = Reader(setting, given, 0, memory)
+        reader = Reader(setting, given, memory)
         if not reader.stored(Task(given)):
             return (yield from search(memory))
         stored = yield from reader.attempt(Task(given))

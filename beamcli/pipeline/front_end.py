@@ -6,14 +6,31 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+from beamcli.declaration import flag_name
 from beamcli.engine.interface import Outcome, Plan
-from beamcli.errors import BeamcliError, RunError
+from beamcli.errors import BeamcliError, InputError, RunError, UsageError
+from beamcli.messages import read_messages
+from beamcli.options import DecodeInput, DecodeOptions, ScoreOptions
 from beamcli.pipeline.variants import SCORING_ROWS
 from beamcli.results import Result
 from beamcli.search.settings import RAW
 from beamcli.text.sources import Source
+from beamcli.text.tidying import NOT_TEXT
 
 Ranked = Sequence[Outcome | RunError]
+_TOKENISED = ("prompt", "template", "system", "prefix", "term", "terms", "ban", "boost", "messages")
+
+
+def check_texts(given: DecodeOptions | ScoreOptions | DecodeInput) -> None:
+    """Of all that steers a search. A source or a target is checked by its encoder."""
+    for name in _TOKENISED:
+        if not (value := getattr(given, name, None)):
+            continue
+        texts = [text for _, text in read_messages(value)] if name == "messages" else value
+        if NOT_TEXT.search("".join(texts)):
+            if isinstance(given, DecodeInput):
+                raise InputError(f'has a NUL, or half of a surrogate pair, in its "{name}"')
+            raise UsageError(f"{flag_name(name)} is not valid text; check your terminal's encoding")
 
 
 @dataclass

@@ -32,7 +32,7 @@ class Listener(Reader):
     def __init__(
         self, setting: Setting, line: DecodeInput, piece: "Piece", language: str | None
     ) -> None:
-        super().__init__(setting, line, 0, None)
+        super().__init__(setting, line, None)
         self._piece, self.language, config = piece, language, setting.model.metadata.config
         self._rate, self._is_timed = config["sampling_rate"], "timing_heads" in config
         self._token_texts = cache(setting.model.targets.token_texts)

@@ -33,7 +33,6 @@ from beamcli.text.templates import (
     spaced_like,
     unescaped,
 )
-from beamcli.text.tidying import NOT_TEXT
 from beamcli.text.token_bytes import TokenBytes, token_bytes
 from beamcli.text.tokenizers import Literal, Tokenizer, spelt
 
@@ -215,10 +214,6 @@ class TextModel:
         metadata, chats = self.metadata, self.chats(options)
         if options.template is None and not metadata.is_language_model:
             return None
-        if NOT_TEXT.search(f"{options.template}{options.system}"):
-            raise UsageError(
-                "--template or --system is not valid text; check your terminal's encoding"
-            )
         # A space belongs to the token after it, which the model is to write.
         slot = spaced_like(messages[-1].text, SOURCE) if messages else SOURCE
         frame = unescaped(options.template or "{source}")
@@ -259,19 +254,14 @@ class TextModel:
         """For the last of these messages. Without a chat template, the others are not read."""
         if self.metadata.modality != "text" and not self.metadata.chats_about_images:
             raise UsageError(f"this model reads {self.metadata.modality}, and not text alone")
-        if any(NOT_TEXT.search(message.text) for message in messages):
-            raise UsageError("a message has a NUL, or half of a surrogate pair")
         return self._text_encoder(options, False, messages)
 
     def _text_encoder(
         self, options: DecodeOptions, is_scored: bool, messages: Sequence[Message] = ()
     ) -> SourceEncoder:
         (before, after, _), metadata = self.frame(options), self.metadata
-        tokenizer, prompt, limit = (
-            self.tokenizer.source,
-            self.prompt(options),
-            metadata.max_source_length,
-        )
+        tokenizer, prompt = self.tokenizer.source, self.prompt(options)
+        limit = metadata.max_source_length
         marks, template = set(self.tags.values()), self.template(options, messages)
         before = [] if self.chats(options) else before  # a chat template writes its own
         if metadata.is_language_model and not is_scored:

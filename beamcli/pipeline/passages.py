@@ -17,13 +17,11 @@ if TYPE_CHECKING:
     from beamcli.pipeline.memory import Memory
 
 
-def in_sentences(
-    setting: Setting, cut: CutLine, number: int, memory: "Memory | None"
-) -> Rounds[Attempt]:
+def in_sentences(setting: Setting, cut: CutLine, memory: "Memory | None") -> Rounds[Attempt]:
     line, masked, count = cut.line, cut.masked, len(cut.spans)
     if not count:
         return Attempt((replace(EMPTY_HYPOTHESIS, text=cut.text([])),), [], Faults())
-    reader = Reader(setting, line, number, memory, masked if cut.protects else None, cut.tag)
+    reader = Reader(setting, line, memory, masked if cut.protects else None, cut.tag)
     terms = list(line.terms or ()) if count == 1 else []
     tasks = [cut.task(index, terms) for index in range(count)]
     attempts = yield from together(repaired(reader, task) for task in tasks)

@@ -18,9 +18,7 @@ from beamcli.text.words import WORD, is_unspaced, space_between
 
 # It is given a `Reader` and the best attempt so far, and returns None if it does not apply.
 Remedy = Callable[[Any, Attempt], Rounds[Attempt | None]]
-Remedies = list[
-    tuple[tuple[str, ...], Remedy]
-]  # in their order, each with the faults that it is for
+Remedies = list[tuple[tuple[str, ...], Remedy]]  # in order, each with the faults that it is for
 
 _CLAUSE_END = re.compile(  # a full stop after a short word may only end an abbreviation
     r"""(?:[,;:!?]|(?<=[^\W\d_]{4})\.)["'\u201d\u2019)]*\s+(?!\d)|\s[-\u2013\u2014]\s+"""
@@ -128,11 +126,8 @@ def _with_the_term_in_place(reader: Reader, best: Attempt) -> Rounds[Attempt | N
 
 
 def _with_the_stop_held_back(reader: Reader, best: Attempt) -> Rounds[Attempt | None]:
-    targets, (source, _), ids = (
-        reader.setting.model.targets,
-        best.searches[0],
-        best.hypotheses[0].ids,
-    )
+    targets = reader.setting.model.targets
+    (source, _), ids = best.searches[0], best.hypotheses[0].ids
     if not best.task:
         return None
     # The token that an output is least likely to have for another reason

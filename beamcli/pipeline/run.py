@@ -15,7 +15,7 @@ from beamcli.errors import InputError, RunError
 from beamcli.options import DecodeOptions, ScoreOptions
 from beamcli.pipeline.aligning import Aligner
 from beamcli.pipeline.decoding import Decoding
-from beamcli.pipeline.front_end import FrontEnd, Line
+from beamcli.pipeline.front_end import FrontEnd, Line, check_texts
 from beamcli.pipeline.model import TextModel
 from beamcli.pipeline.relevance import with_recommended
 from beamcli.pipeline.scoring import Scoring
@@ -42,6 +42,7 @@ class Pipeline:
         for known, front_end in list(self._prepared):
             if known == key:
                 return front_end
+        check_texts(options)
         if options.align:
             self.aligner.check()
         parts = self.model, self.scheduler.capabilities, self.aligner

@@ -11,7 +11,7 @@ from beamcli.io.pairs import Request, Target
 from beamcli.options import DecodeOptions
 from beamcli.pipeline.aligning import Aligner, faults_of, with_links
 from beamcli.pipeline.checks import in_order
-from beamcli.pipeline.front_end import FrontEnd, Line
+from beamcli.pipeline.front_end import FrontEnd, Line, check_texts
 from beamcli.pipeline.joining import joined
 from beamcli.pipeline.model import TextModel
 from beamcli.pipeline.plan import make_plan
@@ -22,7 +22,7 @@ from beamcli.pipeline.variants import SCORING_ROWS
 from beamcli.results import EMPTY_HYPOTHESIS, Hypothesis, Result
 from beamcli.text.sources import Source, SourceEncoder
 from beamcli.text.targets import TargetEncoder
-from beamcli.text.tidying import NOT_TEXT, tidy
+from beamcli.text.tidying import legible, tidy
 
 
 class Scoring(FrontEnd):
@@ -30,12 +30,8 @@ class Scoring(FrontEnd):
         self, model: TextModel, engine: Capabilities, aligner: Aligner, options: DecodeOptions
     ) -> None:
         check_scorable(options.method)
-        self._aligner = aligner
-        self._model, self._options, self._is_path = (
-            model,
-            options,
-            model.metadata.modality != "text",
-        )
+        self._model, self._options, self._aligner = model, options, aligner
+        self._is_path = model.metadata.modality != "text"
         self.plan = replace(make_plan(options, model, engine), rows=SCORING_ROWS)
         self._texts, self._encoders = model.target_decoder(options), lru_cache(16)(self._prepare)
         self._encoders(model.prompt(options), False, True, ())
@@ -44,12 +40,10 @@ class Scoring(FrontEnd):
         self, prompt: str, is_cut: bool, has_source: bool, read_with: tuple[tuple[str, Any], ...]
     ) -> tuple[SourceEncoder, TargetEncoder]:
         options = replace(self._model.with_prompt(self._options, prompt), **dict(read_with))
-        if not (
-            has_source or prompt or options.template or options.chat or options.system is not None
-        ):
-            options = replace(
-                options, chat=None if self._is_path else False
-            )  # plain text is no reply
+        check_texts(options)  # which now hold a record's own
+        is_instructed = prompt or options.template or options.chat or options.system is not None
+        if not (has_source or is_instructed):  # plain text is no reply
+            options = replace(options, chat=None if self._is_path else False)
         cutting = replace(options, truncate=is_cut or options.truncate)
         sources = self._model.source_encoder(cutting, is_scored=True)
         return sources, self._model.target_encoder(options, has_source)
@@ -63,8 +57,8 @@ class Scoring(FrontEnd):
         own = {name: value for name, value in request.read_with if value is not None}
         blank = Result(
             id=request.id,
-            source=NOT_TEXT.sub("\ufffd", request.source),
-            prompt=NOT_TEXT.sub("\ufffd", prompt),
+            source=legible(request.source),
+            prompt=legible(prompt),
             vocabulary=self._model.tokenizer.fingerprint,
             hypotheses=(EMPTY_HYPOTHESIS,) * len(targets),
             error=request.skipped,
@@ -85,14 +79,14 @@ class Scoring(FrontEnd):
         read_with, has_source = tuple(line.result.read_with.items()), bool(request.source.strip())
         encoder, encoding = self._encoders(prompt, request.truncated, has_source, read_with)
         if self._model.metadata.modality == "audio" and any(t.ids for t in request.targets):
-            _encoded(encoder, request.source, request.line)  # --by-text would not cure its faults
+            _encoded(encoder, request.source)  # --by-text would not cure its faults
         sources, targets = dict[str, Source](), dict[str, list[list[int]]]()
         places: list[list[tuple[str, int, bool]]] = []  # each part's source, rank there and cut
         for target in request.targets:
             places.append([])
             for text, given in self._parts(target, request):
                 if text not in sources:
-                    sources[text], targets[text] = _encoded(encoder, text, request.line), []
+                    sources[text], targets[text] = _encoded(encoder, text), []
                 taken = len(sources[text].ids) - 1 if self._model.metadata.is_language_model else 0
                 ids, is_cut = (
                     encoding.fit(given, taken) if given else encoding.encode(target.text, taken)
@@ -160,8 +154,8 @@ class Scoring(FrontEnd):
         return list(target.ids)
 
 
-def _encoded(encoder: SourceEncoder, text: str, number: int) -> Source:
+def _encoded(encoder: SourceEncoder, text: str) -> Source:
     try:
-        return encoder.encode(text, number, even_if_blank=True)
+        return encoder.encode(text, 0, even_if_blank=True)
     except InputError as error:
         raise InputError(f"its source: {error.message}") from None

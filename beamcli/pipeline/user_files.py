@@ -11,6 +11,8 @@ from typing import Any, TypeVar
 from beamcli.declaration import Name
 from beamcli.errors import BeamcliError
 from beamcli.io.files import version
+from beamcli.io.glossary import read_words
+from beamcli.text.words import one_spacing
 
 Value = TypeVar("Value")
 _RECENT = 8
@@ -38,6 +40,11 @@ class UserFiles:
         if _full(path) in self._frozen:
             self._first.setdefault(use, (key, found))
         return found
+
+    def phrases(self, given: Iterable[str] | None, path: Name | None, encoding: str) -> list[str]:
+        """Those of a flag and then those of its file, each once."""
+        listed = () if path is None else self.read(read_words, path, encoding)
+        return list(dict.fromkeys(filter(None, [*map(one_spacing, given or ()), *listed])))
 
     @contextmanager
     def frozen(self, paths: Iterable[Name], copied: Iterable[Name]) -> Iterator[None]:

@@ -92,22 +92,8 @@ _AT_EDGE = re.compile(rf"(?:^|(?<={BREAK.pattern})){ITEM.pattern}|{ITEM.pattern}
 _SENTENCE_END, _LONG_WORD = re.compile(r"(?<=[.!?])\s"), re.compile(r"[^\W\d_]{2,}")
 _LABEL, _DETAIL = re.compile(rf"(?:{ITEM.pattern}:\s+)+"), re.compile(rf":\s*{ITEM.pattern}\.?\Z")
 QUOTES = "\"'\u201c\u201d\u201e\u2018\u2019\u201a\u00ab\u00bb \u00a0\u202f"
-_ENCLOSURES = (
-    "()",
-    '""',
-    "''",
-    "\u201c\u201d",
-    "\u2018\u2019",
-    "\u00ab\u00bb",
-    "\u00bb\u00ab",
-    "\u201e\u201c",
-)
-_ENCLOSED = re.compile(
-    "|".join(
-        f"{re.escape(left)}{ITEM.pattern}{re.escape(right)}"
-        for left, right in map(list, _ENCLOSURES)
-    )
-)
+_ENCLOSURES = "() \"\" '' \u201c\u201d \u2018\u2019 \u00ab\u00bb \u00bb\u00ab \u201e\u201c"
+_ENCLOSED = re.compile("|".join(ITEM.pattern.join(map(re.escape, e)) for e in _ENCLOSURES.split()))
 
 
 @dataclass

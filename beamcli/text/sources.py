@@ -91,12 +91,8 @@ class SourceEncoder:
         limit: int,
         truncate: bool,
         normalise: Callable[[str], str] = str,
-        special_ids: Iterable[
-            int
-        ] = (),  # whose names are only text in a line, unlike in the prompt
+        special_ids: Iterable[int] = (),  # whose names are only text in a line, not in the prompt
     ) -> None:
-        if NOT_TEXT.search(prompt):
-            raise UsageError("--prompt is not valid text; check your terminal's encoding")
         self._tokenizer, self._literal = tokenizer, Literal(tokenizer, special_ids)
         self._prompt = unicodedata.normalize("NFC", prompt)
         self._before, self._after, self._marks = before, after, marks

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 from beamcli.errors import InputError
-from beamcli.text.tidying import MAX_LINE_CHARACTERS, NOT_TEXT, NOT_TEXT_ADVICE
+from beamcli.text.tidying import MAX_LINE_CHARACTERS, NOT_TEXT, NOT_TEXT_ADVICE, legible
 from beamcli.text.tokenizers import Tokenizer
 from beamcli.text.words import is_unspaced
 
@@ -24,8 +24,7 @@ def first_stop(text: str, stops: Iterable[str]) -> int | None:
 
 
 def _with_newlines_only(text: str) -> str:
-    text = NOT_TEXT.sub("\ufffd", text)  # such as a NUL, which no reader would take back
-    return SEPARATORS.sub(lambda found: "\t" if found[0] == "\t" else "\n", text)
+    return SEPARATORS.sub(lambda found: "\t" if found[0] == "\t" else "\n", legible(text))
 
 
 class TargetEncoder:

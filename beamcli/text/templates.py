@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 from beamcli.errors import InputError, UsageError, last_line
 from beamcli.messages import Message
 from beamcli.text.sources import Source, SourceEncoder
-from beamcli.text.tokenizers import Tokenizer
+from beamcli.text.tokenizers import Tokenizer, Wrapper
 from beamcli.text.words import is_unspaced
 
 # These stand for a user's text while a template is rendered. No valid text holds a NUL.
@@ -157,12 +157,12 @@ class TemplateEncoder(SourceEncoder):
         return ids or [self._start_id or 0]
 
 
-class Continuation(Tokenizer):
+class Continuation(Wrapper):
     """Cuts a text as it would be cut after a prompt that ends in `last`, which may be empty."""
 
     def __init__(self, tokenizer: Tokenizer, last: str) -> None:
-        super().__init__(tokenizer.data)
-        self._tokenizer, self._is_spaced = tokenizer, bool(last.strip())
+        super().__init__(tokenizer)
+        self._is_spaced = bool(last.strip())
         self._anchor = "." if self._is_spaced else last and "\n"
         self._anchor_ids = tokenizer.encode(self._anchor)
 
@@ -180,9 +180,3 @@ class Continuation(Tokenizer):
     def _spaced(self, text: str) -> str:
         is_apart = self._is_spaced and not _ATTACHED.match(text) and not is_unspaced(text[0])
         return f" {text}" if is_apart else text
-
-    def decode(self, ids: Sequence[int]) -> str:
-        return self._tokenizer.decode(ids)
-
-    def pieces(self) -> list[str]:
-        return self._tokenizer.pieces()

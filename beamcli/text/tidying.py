@@ -20,6 +20,11 @@ def tidy(line: str, is_path: bool = False) -> str:
     return bare if is_path else unicodedata.normalize("NFC", bare)  # a file has one spelling
 
 
+def legible(text: str) -> str:
+    """With a replacement mark for what is not text, so that any reader takes it back."""
+    return NOT_TEXT.sub("\ufffd", text)
+
+
 def printable(text: str) -> str:
     """Text that cannot move a terminal's cursor or change its colours."""
     return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)

@@ -243,14 +243,32 @@ class ExtendedTokenizer(Tokenizer):
         return self._pieces
 
 
-class TokenizerPair(Tokenizer):
+class Wrapper(Tokenizer):
+    """It has another tokenizer's vocabulary and writes as that does, but reads in its own way."""
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        super().__init__(tokenizer.data)
+        self._tokenizer = tokenizer
+
+    @cached_property
+    def size(self) -> int:
+        return self._tokenizer.size
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return self._tokenizer.decode(ids)
+
+    def pieces(self) -> list[str]:
+        return self._tokenizer.pieces()
+
+
+class TokenizerPair(Wrapper):
     """One for sources, and one for targets."""
 
     file_name = "pair.json"
 
     def __init__(self, data: bytes) -> None:
-        super().__init__(data)
-        self._source, self._target = (_unpacked(*side) for side in json.loads(data))
+        self.data = data
+        self._source, self._tokenizer = (_unpacked(*side) for side in json.loads(data))
 
     @classmethod
     def of(cls, source: Tokenizer, target: Tokenizer) -> Self:
@@ -262,19 +280,13 @@ class TokenizerPair(Tokenizer):
 
     @cached_property
     def fingerprint(self) -> str:
-        return self._target.fingerprint
+        return self._tokenizer.fingerprint
 
     def encode(self, text: str) -> list[int]:
-        return self._target.encode(text)
+        return self._tokenizer.encode(text)
 
     def encode_plain(self, text: str) -> list[int]:
-        return self._target.encode_plain(text)
-
-    def decode(self, ids: Sequence[int]) -> str:
-        return self._target.decode(ids)
-
-    def pieces(self) -> list[str]:
-        return self._target.pieces()
+        return self._tokenizer.encode_plain(text)
 
 
 _SIMPLE = SentencePieceTokenizer, HuggingFaceTokenizer, MappedTokenizer
@@ -291,20 +303,16 @@ def _unpacked(file_name: str, data: str) -> Tokenizer:
     return TOKENIZERS[file_name](base64.b64decode(data))
 
 
-class Literal(Tokenizer):
+class Literal(Wrapper):
     """For a user's text, in which the name of one of these special tokens is only text."""
 
     def __init__(self, tokenizer: Tokenizer, special_ids: Iterable[int]) -> None:
-        super().__init__(tokenizer.data)
-        self._tokenizer, self._special_ids = tokenizer, frozenset(special_ids)
+        super().__init__(tokenizer)
+        self._special_ids = frozenset(special_ids)
 
     @cached_property
     def source(self) -> "Literal":
         return Literal(self._tokenizer.source, self._special_ids)
-
-    @cached_property
-    def size(self) -> int:
-        return self._tokenizer.size
 
     @cached_property
     def _pieces(self) -> list[str]:
@@ -321,18 +329,12 @@ class Literal(Tokenizer):
     def encode_all(self, texts: Sequence[str]) -> list[list[int]]:
         return self._tokenizer.encode_all(texts)
 
-    def decode(self, ids: Sequence[int]) -> str:
-        return self._tokenizer.decode(ids)
 
-    def pieces(self) -> list[str]:
-        return self._pieces
-
-
-class _Tokenised(Tokenizer):
+class _Tokenised(Wrapper):
     def __init__(self, tokenizer: Tokenizer, as_ids: bool, ending: list[int]) -> None:
-        super().__init__(tokenizer.data)
-        self._pieces, self._ending = tokenizer.pieces(), ending
-        self._names = list(map(str, range(tokenizer.size))) if as_ids else self._pieces
+        super().__init__(tokenizer)
+        self._ending = ending
+        self._names = list(map(str, range(tokenizer.size))) if as_ids else tokenizer.pieces()
         self._ids = {name: index for index, name in enumerate(self._names)}
         # Another tokenizer may have kept a piece that this vocabulary lacks.
         self._unknown = None if as_ids else self._ids.get("<unk>")
@@ -351,9 +353,6 @@ class _Tokenised(Tokenizer):
 
     def decode(self, ids: Sequence[int]) -> str:
         return " ".join(self._names[token] for token in ids)
-
-    def pieces(self) -> list[str]:
-        return self._pieces
 
 
 def spelt(tokenizer: Tokenizer, spelling: Spelling, ending: list[int]) -> Tokenizer:

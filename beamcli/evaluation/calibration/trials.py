@@ -19,6 +19,7 @@ from beamcli.evaluation.calibration.tuning import Setting
 from beamcli.evaluation.metrics.quality import Quality, References
 from beamcli.kernels.arrays import as_tensor
 from beamcli.options import DecodeOptions
+from beamcli.pipeline.front_end import check_texts
 from beamcli.progress import StageProgress, start_stage
 
 
@@ -40,6 +41,7 @@ class Trials:
         self._pairs, self._progress = pairs, progress
         self._options = replace(options, plain=options.plain is not False)
         self.references = References(reference_lists(pairs), tokenize)
+        check_texts(options)
         encoder = self._model.source_encoder(options)
         self._sources = [encoder.encode(pair.source, pair.number) for pair in pairs]
         for pair, source in zip(pairs, self._sources, strict=True):
