@@ -29,13 +29,13 @@ def test_spacing_and_indentation_are_kept(decoder, layout):
 
 
 def test_a_line_that_is_too_long_is_cut_and_joined_as_a_paragraph_is(decoder):
-    line = f"  {PARTS[0]}\t{PARTS[1]}  " * 25
+    line = f"  {PARTS[0]}\t{PARTS[1]}  " * 40
     options = DecodeOptions(plain=True, beam=1)
     with pytest.raises(beamcli.InputError, match="--split-long"):
         next(decoder.decode([line], options))
     first, second = (result.text for result in decoder.decode(PARTS[:2], options))
     (joined,) = decoder.decode([line], replace(options, split_long=True))
-    assert joined.text == f"  {first}\t{second}  " * 25
+    assert joined.text == f"  {first}\t{second}  " * 40
 
 
 def test_the_kth_output_joins_each_sentences_kth(decoder):
