@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice
@@ -89,6 +89,23 @@ class Attempt(NamedTuple):
     task: Task | None = None  # if it is one search
 
 
+def by_rank(attempts: Sequence[Attempt]) -> list[list[Hypothesis]]:
+    """The parts of each output of a whole. A part with a shorter list repeats its last output."""
+    lists = [attempt.hypotheses for attempt in attempts]
+    ranks = range(max(map(len, lists)))
+    return [[pool[min(rank, len(pool) - 1)] for pool in lists] for rank in ranks]
+
+
+def merged(attempts: Sequence[Attempt], outputs: Iterable[Hypothesis]) -> Attempt:
+    """The attempt at a whole, from those at its parts."""
+    return Attempt(
+        tuple(outputs),
+        [search for attempt in attempts for search in attempt.searches],
+        sum((attempt.faults for attempt in attempts), Faults()),
+        frozenset(chain.from_iterable(attempt.repairs for attempt in attempts)),
+    )
+
+
 class Reader:
     """The searches of one line. With `masked`, its protected pieces get stand-ins."""
 
@@ -96,7 +113,6 @@ class Reader:
         self,
         setting: Setting,
         line: DecodeInput,
-        number: int,
         memory: "Memory | None",
         masked: Masked | None = None,
         tag: str = "",  # of the target language, which each sentence needs
@@ -106,12 +122,12 @@ class Reader:
         self.masked = masked or Masked(line.source)
         self._given = sorted(filter(None, [line.prefix, *(line.terms or ())]), key=len)[::-1]
         self._context = " ".join(self._given)  # which no stand-in may be a part of
-        self._tag, self._number, self._known = tag, number, known or {}
+        self._tag, self._known = tag, known or {}
 
     def encode(self, text: str) -> Source:
         if text in self._known:
             return self._known[text]
-        return self.setting.encoder.encode(self._tag + text, self._number, even_if_blank=True)
+        return self.setting.encoder.encode(self._tag + text, 0, even_if_blank=True)
 
     def stored(self, task: Task) -> Source | None:
         """The sentence with the memory's exact match forced on it, if one can be used."""

@@ -17,7 +17,7 @@ from beamcli.search.rules import NotFirst, rules_of
 from beamcli.search.spelling import NoCopy
 from beamcli.text.sources import Source
 from beamcli.text.templates import Continuation, unescaped
-from beamcli.text.tidying import MAX_LINE_CHARACTERS, NOT_TEXT
+from beamcli.text.tidying import MAX_LINE_CHARACTERS
 from beamcli.text.tokenizers import Tokenizer
 from beamcli.text.words import one_spacing
 
@@ -130,16 +130,17 @@ class Constraints:
         model, options = self._model, self._options
         is_text = options.input_as == "text"
         text = source.text if is_text else model.targets.text(source.sentence_ids)
-        ids = model.output_tokenizer(options).encode(text.strip())
+        encode = model.output_tokenizer(options).encode
+        ids, spaced = encode(text.strip()), encode(one_spacing(text))
         # Nothing at all would be no better than the copy.
-        copies = [(model.spelling.key(text), model.metadata.end_id) for text in (ids, [])]
+        copies = [(model.spelling.key(text), model.metadata.end_id) for text in (ids, spaced, [])]
         if options.beam == options.group_count:
             # A lone beam that could not end would write filler, so it must leave at the last word.
             pieces = [model.targets.added_texts[token] for token in ids]
             words = [at for at, piece in enumerate(pieces) if any(map(str.isalnum, piece))]
             starts = [at for at in words if pieces[at].startswith(" ")] or words
             copies += [(model.spelling.key(ids[:at]), ids[at]) for at in starts[-1:]]
-        return tuple(copies)
+        return tuple(dict.fromkeys(copies))
 
     def _as_read(self, source: Source, line: DecodeInput) -> str:
         if self._options.input_as == "text" and not source.truncated:
@@ -180,8 +181,8 @@ class Constraints:
         return ids
 
     def _spell(self, role: str, text: str, is_inner: bool) -> tuple[int, ...]:
-        if NOT_TEXT.search(text) or len(text) > MAX_LINE_CHARACTERS:
-            raise InputError(f"{role} {text[:40]!r} is not valid text, or is far too long")
+        if len(text) > MAX_LINE_CHARACTERS:
+            raise InputError(f"{role} {text[:40]!r} is far too long")
         targets = self._model.targets
         if self._continuations:
             ids = tuple(self._continuations[is_inner].encode(text))

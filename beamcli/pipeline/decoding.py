@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING
 
 from beamcli.engine.interface import Capabilities, Outcome, Plan
@@ -13,10 +13,11 @@ from beamcli.pipeline.aligning import Aligner, with_links
 from beamcli.pipeline.attempts import Attempt, Reader, Setting, Task
 from beamcli.pipeline.checks import Checks, Faults, in_order
 from beamcli.pipeline.constraints import Constraints
-from beamcli.pipeline.front_end import FrontEnd, Line, Ranked
+from beamcli.pipeline.cutting import CutLine
+from beamcli.pipeline.front_end import FrontEnd, Line, Ranked, check_texts
 from beamcli.pipeline.letters import Letters
 from beamcli.pipeline.model import TextModel
-from beamcli.pipeline.passages import Passage
+from beamcli.pipeline.passages import in_sentences
 from beamcli.pipeline.plan import make_plan
 from beamcli.pipeline.repairs import repaired, without_endless_loops
 from beamcli.pipeline.reranking import find_reranker, select, shortlist
@@ -27,7 +28,8 @@ from beamcli.pipeline.treatment import Treatment
 from beamcli.pipeline.variants import Variants
 from beamcli.results import EMPTY_HYPOTHESIS, Hypothesis, Result
 from beamcli.text.sources import Source
-from beamcli.text.tidying import NOT_TEXT, tidy
+from beamcli.text.targets import first_stop
+from beamcli.text.tidying import legible, tidy
 
 if TYPE_CHECKING:
     from beamcli.pipeline.memory import Memory
@@ -113,11 +115,8 @@ class Decoding(FrontEnd):
         ]
 
     def _with_text(self, found: Hypothesis) -> Hypothesis:
-        search, choices, is_text = (
-            self.plan.search,
-            self._constraints.choices,
-            self._options.output_as == "text",
-        )
+        search, choices = self.plan.search, self._constraints.choices
+        is_text = self._options.output_as == "text"
         text = choices.text(found.ids) if choices and is_text else self._targets.text(found.ids)
         if search.free_end:  # it was not the model's token
             ids, logprobs = found.ids[:-1], found.token_logprobs[:-1]
@@ -126,16 +125,17 @@ class Decoding(FrontEnd):
             found = replace(found, finished=True)
         if stops := self._constraints.stop_texts:
             written = self._model.targets.written(found.ids)
-            if cuts := [written.find(stop) for stop in stops if stop in written]:
-                text = self._targets.tidied(written[: min(cuts)]) if is_text else text
-            found = replace(found, finished=found.finished or bool(cuts))
+            if (end := first_stop(written, stops)) is not None:
+                text = self._targets.tidied(written[:end]) if is_text else text
+                found = replace(found, finished=True)
         return replace(found, text=text)
 
     def _start(self, line: Line, given: DecodeInput) -> None:
         text = tidy(given.source, is_path=self._model.metadata.modality != "text")
-        line.result = replace(line.result, source=NOT_TEXT.sub("\ufffd", text), extra=given.extra)
+        line.result = replace(line.result, source=legible(text), extra=given.extra)
         if given.prompt is not None:
-            line.result = replace(line.result, prompt=NOT_TEXT.sub("\ufffd", given.prompt))
+            line.result = replace(line.result, prompt=legible(given.prompt))
+        check_texts(given)
         given = self._constraints.with_options(replace(given, source=text))
         setting = self._for_prompt(line.result.prompt, bool(is_structured(given)))
         if given.messages is not None:
@@ -161,9 +161,9 @@ class Decoding(FrontEnd):
         if treatment.splits or treatment.protects or is_long:
             if encoder.check(given.source, line.number):
                 line.result = replace(line.result, truncated=True)
-            passage = Passage(setting, given, line.number)
-            if is_long or not passage.is_plain:
-                return passage.decode
+            cut = CutLine(setting, given, treatment.splits or is_long)
+            if is_long or not cut.is_plain:
+                return partial(in_sentences, setting, cut)
         source = encoder.encode(given.source, line.number)
         if source.truncated:
             # Where a language model's source is cut depends on the cap, which `score` lacks.
@@ -173,7 +173,7 @@ class Decoding(FrontEnd):
         def whole(memory: "Memory | None") -> Rounds[Attempt]:
             if not source.ids:
                 return Attempt((EMPTY_HYPOTHESIS,), [], Faults())
-            reader = Reader(setting, given, line.number, memory, known={given.source: source})
+            reader = Reader(setting, given, memory, known={given.source: source})
             if given.json_schema is not None and treatment.may_repair:
                 return (yield from without_endless_loops(reader, Task(given)))
             return (yield from repaired(reader, Task(given)))
@@ -184,7 +184,7 @@ class Decoding(FrontEnd):
         self, memory: "Memory", setting: Setting, given: DecodeInput, search: Search
     ) -> Rounds[Attempt]:
         """The exact match, if it can be used. The search then only fills a longer list."""
-        reader = Reader(setting, given, 0, memory)
+        reader = Reader(setting, given, memory)
         if not reader.stored(Task(given)):
             return (yield from search(memory))
         stored = yield from reader.attempt(Task(given))

@@ -7,19 +7,18 @@ from functools import partial
 from itertools import product
 from typing import Any
 
-from beamcli.pipeline.attempts import Attempt, Reader
-from beamcli.pipeline.checks import DOUBTFUL_LETTER, WORD, Faults
+from beamcli.pipeline.attempts import Attempt, Reader, merged
+from beamcli.pipeline.checks import DOUBTFUL_LETTER, Faults
 from beamcli.pipeline.rounds import Rounds, together
 from beamcli.pipeline.term_places import final_marks, late_terms, place_of_rival
 from beamcli.results import Hypothesis, Part
+from beamcli.text.copies import copied_words
 from beamcli.text.sources import Variant
-from beamcli.text.words import is_unspaced, space_between
+from beamcli.text.words import WORD, is_unspaced, space_between
 
 # It is given a `Reader` and the best attempt so far, and returns None if it does not apply.
 Remedy = Callable[[Any, Attempt], Rounds[Attempt | None]]
-Remedies = list[
-    tuple[tuple[str, ...], Remedy]
-]  # in their order, each with the faults that it is for
+Remedies = list[tuple[tuple[str, ...], Remedy]]  # in order, each with the faults that it is for
 
 _CLAUSE_END = re.compile(  # a full stop after a short word may only end an abbreviation
     r"""(?:[,;:!?]|(?<=[^\W\d_]{4})\.)["'\u201d\u2019)]*\s+(?!\d)|\s[-\u2013\u2014]\s+"""
@@ -95,7 +94,8 @@ def _without_its_words(reader: Reader, best: Attempt) -> Rounds[Attempt | None]:
         return None
     model, words = reader.setting.model, WORD.findall(best.task.sentence)
     is_common = reader.setting.checks.is_common
-    if not all(map(is_common, copied_words(best))):  # such as the words of a command
+    copied = copied_words(best.task.sentence, best.hypotheses[0].text)
+    if not all(map(is_common, copied)):  # such as the words of a command
         return None
     ordinary = {*words[:1], *filter(str.islower, words)}
     common = (word for word in ordinary if len(word) >= _LEAST_LETTERS and is_common(word))
@@ -106,12 +106,6 @@ def _without_its_words(reader: Reader, best: Attempt) -> Rounds[Attempt | None]:
     if trial and trial.hypotheses[0].logprob >= _LIKELY * trial.hypotheses[0].length:
         return _if_sound(trial)
     return None
-
-
-def copied_words(attempt: Attempt) -> list[str]:
-    """Those in lower case, which are no names."""
-    source = WORD.findall(attempt.task.sentence) if attempt.task else []
-    return [w for w in WORD.findall(attempt.hypotheses[0].text) if w.islower() and w in source]
 
 
 def _if_sound(trial: Attempt | None) -> Attempt | None:
@@ -132,11 +126,8 @@ def _with_the_term_in_place(reader: Reader, best: Attempt) -> Rounds[Attempt | N
 
 
 def _with_the_stop_held_back(reader: Reader, best: Attempt) -> Rounds[Attempt | None]:
-    targets, (source, _), ids = (
-        reader.setting.model.targets,
-        best.searches[0],
-        best.hypotheses[0].ids,
-    )
+    targets = reader.setting.model.targets
+    (source, _), ids = best.searches[0], best.hypotheses[0].ids
     if not best.task:
         return None
     # The token that an output is least likely to have for another reason
@@ -166,10 +157,7 @@ def _in_two_parts(reader: Reader, best: Attempt) -> Rounds[Attempt | None]:
         return None
     left, right = parts = [half.hypotheses[0] for half in halves]
     text = _as_one_sentence(texts, left.text, right.text)
-    searches = [search for half in halves for search in half.searches]
-    return Attempt(
-        (reader.joined(texts, parts, text),), searches, halves[0].faults + halves[1].faults
-    )
+    return merged(halves, [reader.joined(texts, parts, text)])
 
 
 def _middle_cut(sentence: str) -> int | None:
