@@ -20,7 +20,7 @@ Name = str | os.PathLike[str]
 Record = TypeVar("Record", bound="Options")
 REQUIRED = MISSING
 
-# The headings of --help. What is under none of them is the command's own, and comes first.
+# The headings of --help-all. What is under none of them is the command's own, and comes first.
 GROUPS = MODEL, SEARCH, DIVERSITY, STEERING, TEXT, GATES, FILES, SPEED, GENERAL = (
     *("Model", "Search", "Diversity and sampling", "Steering"),
     *("Real text", "Gates", "Input and output", "Speed", "General"),
@@ -31,6 +31,7 @@ GROUPS = MODEL, SEARCH, DIVERSITY, STEERING, TEXT, GATES, FILES, SPEED, GENERAL 
 class Flag:
     help: str
     group: str = ""
+    common: bool | Collection[str] = False  # shown by the --help of all commands, or of these
     names: tuple[str, ...] = ()  # if not the field's own. A name without dashes is an argument.
     metavar: str | None = None  # if not N, X or FILE, by the type
     envvar: str | None = None
@@ -41,6 +42,10 @@ class Flag:
     changes_output: bool = True  # so a job cannot be resumed with another value
     takes_objects: bool = False  # a plugin, in Python
     role: str = ""  # of a file whose content changes the output
+
+    def is_common(self, command: str) -> bool:
+        """A command's own options always are."""
+        return not self.group or self.common is True or command in (self.common or ())
 
 
 def option(default: Any, help: str, group: str = "", **details: Any) -> Any:

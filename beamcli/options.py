@@ -104,16 +104,16 @@ class ModelOptions(Options):
         None, "An archive, sample:en-de, sample:zh-en, or a Hugging Face name or folder. Repeat it "
         f"for an ensemble. A .pt archive is a program: load only those that you trust. "
         f"Default: {DEFAULT_MODEL}.",
-        MODEL, names=("--model", "-m"), metavar="MODEL", envvar=MODEL_VARIABLE)
+        MODEL, names=("--model", "-m"), metavar="MODEL", envvar=MODEL_VARIABLE, common=True)
     tokenizer: str | None = option(
         None, "For a checkpoint that was saved without its tokenizer: a Hugging Face name or "
         "folder that has it, or its file.", MODEL, metavar="MODEL")
     fast: bool = option(
         False, "Use int8 where it is available and prune the beam, unless other flags say not to.",
-        SPEED)
+        SPEED, common=True)
     device: str = option(
         "auto", "Where the model runs: auto, cpu, cuda, cuda:N, or a list such as cuda:0,cuda:1.",
-        SPEED, metavar="NAME")
+        SPEED, metavar="NAME", common=True)
     dtype: DType = option(
         "auto", "The model's number type. auto is float32 on a CPU and bfloat16 on a GPU; fastest "
         "is int8 where it is available, with a cheaper output layer for a large vocabulary.", SPEED)
@@ -131,14 +131,15 @@ class DecodeOptions(Options):
 
     beam: int = option(
         _UnchosenBeam(5), "The beam size. 1 is greedy search. The default grows to hold -n.",
-        SEARCH, names=("--beam", "-b"), most=MAX_BEAM)
+        SEARCH, names=("--beam", "-b"), most=MAX_BEAM, common=True)
     recommended: bool = option(
         False, "Start from the settings that calibrate chose, or else from the checkpoint's "
         "generation settings. Other flags override them.", SEARCH)
     n_best: int = option(
-        1, "The number of outputs for each line.", SEARCH, names=("--n-best", "-n"))
+        1, "The number of outputs for each line.", SEARCH, names=("--n-best", "-n"), common=True)
     strategy: StrategyName = option(
-        "beam", "Use beam search, diverse beam search, or as many random samples as -b.", DIVERSITY)
+        "beam", "Use beam search, diverse beam search, or as many random samples as -b.", DIVERSITY,
+        common=True)
     groups: int | None = option(
         None, "The number of groups in a diverse search. It must divide the beam size. "
         "Default: the beam size.", DIVERSITY, most=MAX_BEAM, used_by=_DIVERSE)
@@ -186,7 +187,7 @@ class DecodeOptions(Options):
         None, "How finished outputs are ranked: raw, length-norm, gnmt, word-reward, "
         "bounded-reward, adaptive-reward, bp-norm, or your own method as pkg.module:Name. "
         "Default: bp-norm if the model has a length ratio, else length-norm.",
-        SEARCH, metavar="NAME", takes_objects=True)
+        SEARCH, metavar="NAME", takes_objects=True, common=True)
     alpha: float | None = option(
         None, "The exponent of the length in length-norm (default: 1) and gnmt (default: 0.3).",
         SEARCH, least=0, most=10, used_by=_METHODS_WITH_IT)
@@ -202,7 +203,8 @@ class DecodeOptions(Options):
     prune: float | None = option(
         None, "Drop hypotheses whose log-probability is this far below the best one's. Try 1.5. "
         "Default: off.",
-        SEARCH, metavar="NATS", parse=parse_threshold, least=0, most=1000, used_by=_BEAMS)
+        SEARCH, metavar="NATS", parse=parse_threshold, least=0, most=1000, used_by=_BEAMS,
+        common=["explain"])
     length: LengthSource | None = option(
         None, "Where the expected output length comes from. Default: the first of these that the "
         "model has.", SEARCH, used_by=_METHODS_WITH_A_LENGTH)
@@ -214,7 +216,8 @@ class DecodeOptions(Options):
         "with --length draft.", SEARCH, least=0, most=1000, used_by=_METHODS_WITH_A_LENGTH)
     max_length: int | None = option(
         None, "The most tokens in an output, counting the end token. Default: 3 times the "
-        "source's tokens, plus 10, or 256 for a language model, or 512 under a grammar.", STEERING)
+        "source's tokens, plus 10, or 256 for a language model, or 512 under a grammar.", STEERING,
+        common=["decode", "explain", "serve"])
     min_length: int | None = option(
         None, "The fewest tokens in an output, counting the end token.", STEERING)
     no_repeat_ngram: int | None = option(
@@ -230,7 +233,7 @@ class DecodeOptions(Options):
         STEERING, role="list of choices")
     json_schema: Name | None = option(
         None, "Make every output JSON that matches the schema in this file.", STEERING,
-        role="schema")
+        role="schema", common=["decode"])
     regex: str | None = option(
         None, "Make every output, as a whole, match this regular expression.", STEERING,
         metavar="PATTERN")
@@ -239,14 +242,15 @@ class DecodeOptions(Options):
         role="grammar")
     prefix: str | None = option(None, "Begin every output with this text.", STEERING)
     term: Sequence[str] | None = option(
-        None, "Make every output contain this text. Repeat the flag for more.", STEERING)
+        None, "Make every output contain this text. Repeat the flag for more.", STEERING,
+        common=["explain"])
     glossary: Name | None = option(
         None, "Lines of source term<TAB>target term. If a source contains the first, its output "
-        "contains the second.", STEERING, role="glossary")
+        "contains the second.", STEERING, role="glossary", common=["decode", "serve"])
     translation_memory: Name | None = option(
         None, "Earlier translations, as source<TAB>target lines or a .tmx or .po file. An exact "
         "match is used as it stands, and near matches guide the search.",
-        STEERING, role="translation memory")
+        STEERING, role="translation memory", common=["decode"])
     memory_reward: float | None = option(
         None, "What a near match of similarity 1 would add to the logit of its next token. "
         "Default: as calibrated, else 18, or 14 with --plain.", STEERING, least=0, most=50)
@@ -269,7 +273,7 @@ class DecodeOptions(Options):
     file_encoding: str = "utf-8"  # of the files above, unless they state their own. It has no flag
     prompt: str | None = option(
         None, 'Text to put before each source, such as "translate English to German: " for T5.',
-        MODEL)
+        MODEL, common=True)
     template: str | None = option(
         None, "Text to put around each source, which stands at {source}. In it, \\n is a line "
         "break.", MODEL)
@@ -279,11 +283,11 @@ class DecodeOptions(Options):
     system: str | None = option(None, "The system message of the chat.", MODEL)
     source_lang: str | None = option(
         None, "The language to translate from, such as en, for a model that has several.",
-        MODEL, metavar="CODE")
+        MODEL, metavar="CODE", common=True)
     target_lang: str | None = option(
         None, "The language to translate into, such as de or German, for a model that has several. "
         "For T5 it picks the prompt.",
-        MODEL, metavar="CODE")
+        MODEL, metavar="CODE", common=True)
     input_as: Spelling = option(
         "text", "Read sources as text, or as space-separated pieces or token ids.", FILES)
     output_as: Spelling = option(
@@ -411,7 +415,7 @@ class ScoreOptions(Options):
     method: str | Any = option(
         "raw", "A ranking method of decode, or pkg.module:Name. raw gives the total "
         "log-probability, and length-norm its mean per token.",
-        SEARCH, metavar="NAME", takes_objects=True)
+        SEARCH, metavar="NAME", takes_objects=True, common=True)
     alpha: float | None = same_option(DecodeOptions, "alpha")
     beta: float | None = same_option(DecodeOptions, "beta")
     reward: float | None = same_option(DecodeOptions, "reward")

@@ -155,8 +155,11 @@ def workplace(tmp_path):
 
 def scripts():
     """Installing is left to .ci/run."""
+    examples = [line for name, lines in EXAMPLES.items() for line in lines if name != "serve"]
     yield pytest.param(
-        [line for name, lines in EXAMPLES.items() for line in lines if name != "serve"], id="--help"
+        ["echo '# I am tired.' > guide.md"]
+        + [line for line in examples if not re.search("whisper|SmolLM", line)],  # no stand-ins
+        id="--help",
     )
     for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))):
         commands = [block for block in blocks(page, "sh") if "pip install" not in block]
@@ -176,7 +179,7 @@ def test_the_table_of_other_tools_names_only_our_real_flags(run):
     rows = re.findall(r"^\| `(-.*?)`", (ROOT / "docs/other-tools.md").read_text("utf-8"), re.M)
     flags = {word for row in rows for word in row.split() if word.startswith("-")}
     assert (
-        flags - set(run("decode", "--help").out.replace(",", " ").replace("/", " ").split())
+        flags - set(run("decode", "--help-all").out.replace(",", " ").replace("/", " ").split())
         == set()
     )
 

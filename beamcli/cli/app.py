@@ -15,13 +15,23 @@ import beamcli
 EXAMPLES = {
     "decode": [
         'echo "I am tired." | beamcli decode --method bp-norm -b 10',
-        "beamcli decode news.en --strategy diverse -b 10 -n 10 -f jsonl",
-        "beamcli decode news.en --fast -o out.de --resume",
+        "beamcli decode news.en -m google-t5/t5-small --target-lang de --fast -o out.de --resume",
+        "beamcli decode guide.md -o guide.de.md",
+        "beamcli decode talk.mp3 -m openai/whisper-base -o talk.srt",
+        "beamcli decode prompts.txt -m HuggingFaceTB/SmolLM2-135M-Instruct --json-schema city.json",
+        "beamcli decode news.en --strategy diverse -n 10 -f jsonl",
     ],
-    "score": ["beamcli score --source news.en --target news.de --summary"],
+    "score": [
+        "beamcli score --source news.en --target news.de",
+        "beamcli score --source news.en --target news.de --summary",
+    ],
     "explain": ['beamcli explain "I am tired." --ref "Ich bin erschöpft." --html search.html'],
     "serve": ["beamcli serve --port 8000 --fast"],
-    "sweep-beam": ["beamcli sweep-beam news.en --ref news.de --beams 1,5 --methods raw,bp-norm"],
+    "sweep-beam": [
+        "beamcli sweep-beam news.en --ref news.de --beams 1,5 --methods raw,bp-norm",
+        "beamcli sweep-beam news.en --ref news.de --beams 5 -f json -o saved.json",
+        "beamcli sweep-beam news.en --ref news.de --beams 5 --baseline saved.json --max-drop 0.5",
+    ],
     "diversity-stats": ["beamcli decode news.en -n 5 -f jsonl | beamcli diversity-stats"],
     "calibrate": ["beamcli calibrate --source dev.en --ref dev.de -o tuned.pt"],
     "export": ["beamcli export google/flan-t5-small -o flan.safetensors"],
@@ -30,19 +40,14 @@ EXAMPLES = {
 
 _YOUNG_OBJECTS = 100_000  # imports make many lasting ones, and collecting among them is in vain
 _SWITCH_INTERVAL = 0.0005  # seconds that a worker may wait for Python between two steps
-# Plain help and errors: they start sooner, and read the same in a log as on a terminal.
-_PLAIN: dict[str, Any] = {"pretty_exceptions_enable": False, "rich_markup_mode": None}
 
 
 @cache
 def _command(name: str) -> Any:
-    from beamcli.cli.command import Command, as_command
+    from beamcli.cli.command import as_command
 
-    examples, own_name = "\n".join(EXAMPLES[name]), name.replace("-", "_")
-    function = getattr(import_module(f"beamcli.cli.{own_name}"), own_name)
-    alone = typer.Typer(add_completion=False, **_PLAIN)
-    alone.command(cls=Command, short_help=function.__doc__, epilog=examples)(as_command(function))
-    return typer.main.get_command(alone)
+    own_name = name.replace("-", "_")
+    return as_command(getattr(import_module(f"beamcli.cli.{own_name}"), own_name), EXAMPLES[name])
 
 
 class _Commands(Mapping[str, Any]):
@@ -70,7 +75,9 @@ app = typer.Typer(
     cls=_Group,
     no_args_is_help=True,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-    **_PLAIN,
+    # Plain help and errors: they start sooner, and read the same in a log as on a terminal.
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
 )
 
 

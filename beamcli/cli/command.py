@@ -7,20 +7,21 @@ import shutil
 import sys
 from collections.abc import Callable, Collection
 from contextlib import redirect_stdout
-from dataclasses import is_dataclass, replace
+from dataclasses import Field, is_dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, get_args
 
-from typer import Context
-from typer.core import TyperCommand
+from typer import Context, Typer
+from typer.main import get_command
 
 from beamcli.api import Decoder, load
 from beamcli.cli.config import Config
 from beamcli.cli.flags import QUIET, Flags, parameter
+from beamcli.cli.help import Command, HelpAll
 from beamcli.cli.progress import ProgressBar
 from beamcli.cli.reporting import on_terminal, reporting
-from beamcli.declaration import GENERAL, GROUPS, flag_name, given_files
+from beamcli.declaration import flag_name, given_files
 from beamcli.errors import UsageError
 from beamcli.io.locks import claimed
 from beamcli.io.output import InUse, refuse_overwriting
@@ -28,7 +29,6 @@ from beamcli.jobs.ledger import refuse_half_done
 from beamcli.options import DEFAULT_MODEL, MODEL_VARIABLE, DecodeOptions, ModelOptions
 from beamcli.store.metadata import EXPORTED_VERSION
 
-_FEW = 15  # options that need no groups
 _READ = {"config": "config file", "tokenizer": "tokenizer"}
 _WRITTEN = ("output", "junit", "plot", "html", "answers")
 
@@ -98,20 +98,30 @@ class Call:
         return replace(options, **changes)
 
 
-def as_command(function: Callable[..., None]) -> Callable[..., None]:
+def as_command(function: Callable[..., None], examples: list[str]) -> Any:
     """Its first parameter is the `Call`. One that is named `config` adds --config."""
+    name = function.__name__.replace("_", "-")
     declared = list(inspect.signature(function).parameters.values())[1:]
-    by_record, parameters = {}, []
+    by_record, parameters, rare = {}, [_keyword("context", Context)], set()
+
+    def add(option: str, annotation: Any, field: Field[Any]) -> None:
+        parameters.append(parameter(option, annotation, field))
+        if not field.metadata["flag"].is_common(name):
+            rare.add(option)
+
     for entry in declared:
         kind, *marks = get_args(entry.annotation) or [entry.annotation]
         if is_dataclass(kind) or (marks and isinstance(marks[0], Flags)):
             flags = marks[0] if marks else Flags(kind)
             by_record[entry.name] = flags, kind
-            parameters += [parameter(field.name, field.type, field) for field in flags.fields()]
+            for field in flags.fields():
+                add(field.name, field.type, field)
         elif entry.annotation is Config:
-            parameters.append(entry.replace(kind=entry.KEYWORD_ONLY))
+            parameters.append(_keyword(entry.name, Config, default=None))
         else:
-            parameters.append(parameter(entry.name, entry.annotation, entry.default))
+            add(entry.name, entry.annotation, entry.default)
+    add("quiet", bool, QUIET)
+    parameters.append(_keyword("help_all", HelpAll, default=False))
 
     def run(context: Context, **given: Any) -> None:
         with reporting(given["quiet"]):
@@ -127,30 +137,15 @@ def as_command(function: Callable[..., None]) -> Callable[..., None]:
             call.guard([name for name in _WRITTEN if name != "output" or name in singles])
             function(call, **records, **singles)
 
-    first = inspect.Parameter("context", inspect.Parameter.KEYWORD_ONLY, annotation=Context)
-    parameters = [first, *parameters, parameter("quiet", bool, QUIET)]
-    run.__name__, run.__doc__ = function.__name__, function.__doc__
     run.__annotations__ = {entry.name: entry.annotation for entry in parameters}
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    return run
+    alone = Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+    texts: Any = {"help": function.__doc__, "short_help": function.__doc__}
+    alone.command(name, cls=Command, epilog="\n".join(examples), **texts)(run)
+    command: Any = get_command(alone)
+    command.rare = rare
+    return command
 
 
-class Command(TyperCommand):
-    """Its --help has the options in groups, and its epilog's lines as examples."""
-
-    def format_options(self, ctx: Any, formatter: Any) -> None:
-        parameters = self.get_params(ctx)
-        sections: dict[str, list[Any]] = {title: [] for title in ("Arguments", "Options", *GROUPS)}
-        for entry in parameters:
-            group = GENERAL if entry.name == "help" else getattr(entry, "rich_help_panel", None)
-            title = group if group and len(parameters) > _FEW else "Options"
-            title = "Arguments" if entry.param_type_name == "argument" else title
-            sections[title] += filter(None, [entry.get_help_record(ctx)])
-        for title, records in sections.items():
-            if records:
-                with formatter.section(title):
-                    formatter.write_dl(records)
-
-    def format_epilog(self, ctx: Any, formatter: Any) -> None:
-        with formatter.section("Examples"):
-            formatter.write("".join(f"  {line}\n" for line in str(self.epilog).splitlines()))
+def _keyword(name: str, annotation: Any, **default: Any) -> inspect.Parameter:
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, annotation=annotation, **default)

@@ -17,7 +17,7 @@ _MAX_BYTES = 1 << 20
 # A sweep of the one setting that a file pins for all commands.
 _STAND_INS = {"beam": "beams", "method": "methods"}
 _HELP = "Read options from this TOML file. Flags override them. Like flags, they can name code."
-_NOT_PINNABLE = ("config", "help", "update")
+_NOT_PINNABLE = ("config", "help_all", "update")
 
 
 def _load(context: Context, path: Path | None) -> Path | None:

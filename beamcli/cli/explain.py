@@ -30,7 +30,7 @@ def explain(
     ref: str | None = option(None, "Tell why this text is not the output."),
     html: Path | None = option(None, "Also write the explanation as one self-contained web page."),
     format: Literal["tree", "json"] = option(
-        "tree", "The output format.", FILES, names=("--format", "-f")
+        "tree", "The output format.", FILES, names=("--format", "-f"), common=True
     ),
     encoding: str = flags.IDLE_ENCODING,
     config: Config = None,

@@ -33,7 +33,9 @@ REFERENCES = "A file with a reference for each source. Repeat the flag for sever
 TOKENIZE = option(
     DEFAULT_TOKENIZE, "sacrebleu's tokenizer for BLEU, such as zh, intl or char.", metavar="NAME"
 )
-REPORT_FORMAT = option("table", "The format of the report.", FILES, names=("--format", "-f"))
+REPORT_FORMAT = option(
+    "table", "The format of the report.", FILES, names=("--format", "-f"), common=True
+)
 ARCHIVE = option(
     REQUIRED,
     "The archive to write: X.safetensors holds no code, and X.pt is TorchScript.",
@@ -46,8 +48,11 @@ ONE_MODEL = option(
     names=("--model", "-m"),
     metavar="MODEL",
     envvar=MODEL_VARIABLE,
+    common=True,
 )
-QUIET = option(False, "Print nothing on stderr but errors.", GENERAL, names=("--quiet", "-q"))
+QUIET = option(
+    False, "Print nothing on stderr but errors.", GENERAL, names=("--quiet", "-q"), common=True
+)
 
 _METAVARS = {int: "N", float: "X", str: "TEXT", list[str]: "TEXT", Path: "FILE", list[Path]: "FILE"}
 
@@ -90,6 +95,7 @@ def parameter(name: str, annotation: Any, declared: Field[Any]) -> inspect.Param
             envvar=flag.envvar,
             rich_help_panel=flag.group,
             autocompletion=completion,
+            show_default=default is not False,
             **settings,
         )
     is_optional = flag.parse or NoneType in get_args(annotation)

@@ -23,15 +23,17 @@ _OTHERS = {
 }
 
 
-def _limit(condition: str) -> Any:
-    return option(None, f"Fail if {condition}.", GATES)
+def _limit(condition: str, common: bool = False) -> Any:
+    return option(None, f"Fail if {condition}.", GATES, common=common)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Gates(Options):
     """Each field is the flag of the same name. min_X and max_X are limits on the figure X."""
 
-    min_bleu: float | None = _limit("BLEU (in diversity-stats, the oracle's) is below this")
+    min_bleu: float | None = _limit(
+        "BLEU (in diversity-stats, the oracle's) is below this", common=True
+    )
     min_chrf: float | None = _limit("chrF (in diversity-stats, the oracle's) is below this")
     min_length_ratio: float | None = _limit("output words per reference word are below this")
     max_length_ratio: float | None = _limit("output words per reference word are above this")
@@ -44,16 +46,18 @@ class Gates(Options):
     max_metric: Sequence[str] | None = option(
         None, "Fail if this --metric is above X. Repeat the flag for more.", GATES, metavar="NAME=X"
     )
-    max_perplexity: float | None = _limit("the perplexity is above this")
+    max_perplexity: float | None = _limit("the perplexity is above this", common=True)
     max_self_bleu: float | None = _limit("self-BLEU is above this")
     min_distinct_1: float | None = _limit("distinct-1, a share from 0 to 1, is below this")
     min_distinct_2: float | None = _limit("distinct-2, a share from 0 to 1, is below this")
     min_distinct_3: float | None = _limit("distinct-3, a share from 0 to 1, is below this")
     min_distinct_4: float | None = _limit("distinct-4, a share from 0 to 1, is below this")
     min_unique: float | None = _limit("the share of unique outputs, from 0 to 1, is below this")
-    baseline: Name | None = _limit("a figure is worse than in this JSON report on the same data")
+    baseline: Name | None = _limit(
+        "a figure is worse than in this JSON report on the same data", common=True
+    )
     max_drop: float | None = _limit(
-        "a figure is over this much worse than the baseline. Default: 0"
+        "a figure is over this much worse than the baseline. Default: 0", common=True
     )
     junit: Name | None = option(None, "Write the results of the gates as JUnit XML.", GATES)
 

@@ -52,10 +52,10 @@ class Job(Options):
     file: Name | None = _path(
         "One source on each line, or a recording or an image. Default: stdin.", names=("file",))
     output: Name | None = _path(
-        "Write to this file instead of stdout.", FILES, names=("--output", "-o"))
+        "Write to this file instead of stdout.", FILES, names=("--output", "-o"), common=True)
     resume: bool = option(
         False, "Continue where an earlier run with the same -o stopped.", FILES,
-        changes_output=False)
+        changes_output=False, common=["decode"])
     shard: str | None = option(
         None, "Do only the I-th of N equal parts of the input, counting from 1.", FILES,
         metavar="I/N")
@@ -103,11 +103,11 @@ class DecodeJob(Job):
         None, 'In jsonl, each line is an object with "source", and optionally "prefix", "terms" '
         'and "expected_length". In paths, each line names a sound, an image or a text file. '
         "The others are documents, which come out with only their text translated. "
-        "Default: in a translation by the file's extension, else text.", FILES)
+        "Default: in a translation by the file's extension, else text.", FILES, common=True)
     format: Literal["text", "jsonl", "moses", "pretty", "srt", "vtt"] | None = option(
         None, "The output format: text, jsonl, moses, pretty, or for a recording srt or vtt. "
         "Default: srt or vtt if -o ends so, else text.",
-        FILES, names=("--format", "-f"), metavar="NAME", parse=str)
+        FILES, names=("--format", "-f"), metavar="NAME", parse=str, common=True)
     update: tuple[Name, Name] | None = _path(
         "An earlier version of the input, and its translation. Only new and changed passages are "
         "translated, and the rest keeps its corrections. -o may name OLD_OUTPUT.",
@@ -166,7 +166,7 @@ class ScoreJob(Job):
     format: str | None = option(
         None, "text (default), jsonl, moses or csv; with --rerank the default is the input's. With "
         "--summary: table (default), json, csv or markdown.",
-        FILES, names=("--format", "-f"), metavar="NAME")
+        FILES, names=("--format", "-f"), metavar="NAME", common=True)
     # fmt: on
 
     @property

@@ -98,6 +98,7 @@ def _list(
     *names: str,
     convert: Callable[[str], Any] = str,
     none: str = "",
+    common: bool = False,
 ) -> Any:
     """Values with commas between, of which the word `none` stands for None."""
 
@@ -112,7 +113,7 @@ def _list(
                 f"{names[0]} must be {kind} with commas between, not {text!r}"
             ) from None
 
-    return option(default, help, group, names=names, metavar="LIST", parse=parse)
+    return option(default, help, group, names=names, metavar="LIST", parse=parse, common=common)
 
 
 # fmt: off
@@ -125,11 +126,11 @@ class Grid:
 
     beams: Sequence[int] = _list(
         (1, 5, 10, 50), "The beam sizes to try. Default: 1,5,10,50.", SEARCH, "--beams",
-        convert=int)
+        convert=int, common=True)
     methods: Sequence[str] = _list(
         ("raw", "bp-norm"), "The ranking methods to try. Default: raw, bp-norm, and the model's "
         "own default without and with pruning.",
-        SEARCH, "--methods")
+        SEARCH, "--methods", common=True)
     stops: Sequence[StopRule | None] = _list(
         (None,), "The stop rules to try. `default` is each method's own rule.",
         SEARCH, "--stop", none="default")
@@ -138,7 +139,7 @@ class Grid:
         SEARCH, "--prune", convert=float, none="off")
     strategies: Sequence[StrategyName | None] = _list(
         (None,), "Any of beam, diverse and sample. Default: diverse if its flags are given, else "
-        "beam.", DIVERSITY, "--strategy", "--strategies")
+        "beam.", DIVERSITY, "--strategy", "--strategies", common=True)
     groups: Sequence[int | None] = _list(
         (None,), "The numbers of groups to try. `beam` means as many as the beam size.",
         DIVERSITY, "--groups", convert=int, none="beam")
