@@ -3,33 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from beamcli._version import __version__
-
-if TYPE_CHECKING:
-    from beamcli.api import Decoder, export, info, load
-    from beamcli.errors import BeamcliError, InputError, ModelError, RunError, UsageError
-    from beamcli.evaluation.calibration.run import Calibration, calibrate
-    from beamcli.evaluation.diversity.report import DiversityReport
-    from beamcli.evaluation.diversity.stats import diversity_stats
-    from beamcli.evaluation.gate import Check, Gates, judge
-    from beamcli.evaluation.perplexity import ScoreSummary
-    from beamcli.evaluation.report import Report
-    from beamcli.evaluation.sweep.grid import Grid
-    from beamcli.evaluation.sweep.report import SweepReport
-    from beamcli.evaluation.sweep.run import sweep_beam
-    from beamcli.explanation.report import Explanation
-    from beamcli.explanation.run import explain
-    from beamcli.jobs.decode import decode_file
-    from beamcli.jobs.diagnosis import Diagnosis
-    from beamcli.jobs.options import DecodeJob, ScoreJob
-    from beamcli.jobs.score import score_file, scored_lines
-    from beamcli.options import DecodeInput, DecodeOptions, ScoreOptions
-    from beamcli.progress import Progress
-    from beamcli.results import Hypothesis, Match, Result
-    from beamcli.search.methods import Method
-    from beamcli.search.rules import NO_TOKEN, HardRule, RuleStep, SoftRule
-    from beamcli.server.options import ServerOptions
-    from beamcli.server.run import serve
+from beamcli._version import __version__ as __version__
 
 _NAMES_BY_MODULE = {
     "api": "Decoder export info load",
@@ -58,52 +32,52 @@ _NAMES_BY_MODULE = {
     "server.run": "serve",
 }
 
-__all__ = [
-    "NO_TOKEN",
-    "BeamcliError",
-    "Calibration",
-    "Check",
-    "DecodeInput",
-    "DecodeJob",
-    "DecodeOptions",
-    "Decoder",
-    "Diagnosis",
-    "DiversityReport",
-    "Explanation",
-    "Gates",
-    "Grid",
-    "HardRule",
-    "Hypothesis",
-    "InputError",
-    "Match",
-    "Method",
-    "ModelError",
-    "Progress",
-    "Report",
-    "Result",
-    "RuleStep",
-    "RunError",
-    "ScoreJob",
-    "ScoreOptions",
-    "ScoreSummary",
-    "ServerOptions",
-    "SoftRule",
-    "SweepReport",
-    "UsageError",
-    "__version__",
-    "calibrate",
-    "decode_file",
-    "diversity_stats",
-    "explain",
-    "export",
-    "info",
-    "judge",
-    "load",
-    "score_file",
-    "scored_lines",
-    "serve",
-    "sweep_beam",
-]
+if TYPE_CHECKING:  # `as` tells a type checker that the name is public
+    from beamcli.api import Decoder as Decoder
+    from beamcli.api import export as export
+    from beamcli.api import info as info
+    from beamcli.api import load as load
+    from beamcli.errors import BeamcliError as BeamcliError
+    from beamcli.errors import InputError as InputError
+    from beamcli.errors import ModelError as ModelError
+    from beamcli.errors import RunError as RunError
+    from beamcli.errors import UsageError as UsageError
+    from beamcli.evaluation.calibration.run import Calibration as Calibration
+    from beamcli.evaluation.calibration.run import calibrate as calibrate
+    from beamcli.evaluation.diversity.report import DiversityReport as DiversityReport
+    from beamcli.evaluation.diversity.stats import diversity_stats as diversity_stats
+    from beamcli.evaluation.gate import Check as Check
+    from beamcli.evaluation.gate import Gates as Gates
+    from beamcli.evaluation.gate import judge as judge
+    from beamcli.evaluation.perplexity import ScoreSummary as ScoreSummary
+    from beamcli.evaluation.report import Report as Report
+    from beamcli.evaluation.sweep.grid import Grid as Grid
+    from beamcli.evaluation.sweep.report import SweepReport as SweepReport
+    from beamcli.evaluation.sweep.run import sweep_beam as sweep_beam
+    from beamcli.explanation.report import Explanation as Explanation
+    from beamcli.explanation.run import explain as explain
+    from beamcli.jobs.decode import decode_file as decode_file
+    from beamcli.jobs.diagnosis import Diagnosis as Diagnosis
+    from beamcli.jobs.options import DecodeJob as DecodeJob
+    from beamcli.jobs.options import ScoreJob as ScoreJob
+    from beamcli.jobs.score import score_file as score_file
+    from beamcli.jobs.score import scored_lines as scored_lines
+    from beamcli.options import DecodeInput as DecodeInput
+    from beamcli.options import DecodeOptions as DecodeOptions
+    from beamcli.options import ScoreOptions as ScoreOptions
+    from beamcli.progress import Progress as Progress
+    from beamcli.results import Hypothesis as Hypothesis
+    from beamcli.results import Match as Match
+    from beamcli.results import Result as Result
+    from beamcli.search.methods import Method as Method
+    from beamcli.search.rules import NO_TOKEN as NO_TOKEN
+    from beamcli.search.rules import HardRule as HardRule
+    from beamcli.search.rules import RuleStep as RuleStep
+    from beamcli.search.rules import SoftRule as SoftRule
+    from beamcli.server.options import ServerOptions as ServerOptions
+    from beamcli.server.run import serve as serve
+else:
+    __all__ = ["__version__", *" ".join(_NAMES_BY_MODULE.values()).split()]
 
 
 def __getattr__(name: str) -> Any:
@@ -114,4 +88,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
+    return sorted({*globals(), *globals()["__all__"]})

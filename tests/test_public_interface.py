@@ -51,7 +51,7 @@ def describe_command(command):
 def config_keys(command):
     spellings = [spelling for parameter in command.params for spelling in parameter.opts]
     keys = [spelling.removeprefix("--") for spelling in spellings if len(spelling) > 2]
-    return [key for key in keys if key != "config"]
+    return [key for key in keys if key not in ("config", "help-all")]
 
 
 def describe_default(default):

@@ -13,9 +13,9 @@ import beamcli
 from beamcli import DecodeInput, DecodeOptions, RuleStep
 from beamcli.io.translations import read_translations
 from beamcli.search.matches import CONTEXT, Matches
-from beamcli.search.state import Sentences
 from beamcli.text.habits import Habits
 from beamcli.text.matching import SentenceIndex, single_changes, words_of
+from tests.search.cases import sentences_of
 
 PAIRS = [
     ("She bought a new car yesterday.", "Gestern hat sie einen neuen Wagen gekauft."),
@@ -74,7 +74,7 @@ def test_the_rule_is_a_softmax_of_rewarded_logits(targets, written):
                 squares[token] += (weight * (same + 1) / (CONTEXT + 1)) ** 2
     expected = (scores + torch.tensor(squares).sqrt()).log_softmax(1)
     fields = [None] * 6 + [torch.tensor([tokens]), torch.tensor([rewards])]
-    sentences = Sentences.start(torch.ones(1), None, None, *fields)
+    sentences = sentences_of(torch.ones(1), None, None, *fields)
     step = RuleStep(torch.tensor([[*written, -1]]), torch.tensor([len(written)]), (0,), 5)
     found = Matches().adjust(scores, step._replace(sentences=sentences))
     assert torch.allclose(found, expected, atol=1e-5)

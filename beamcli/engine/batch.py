@@ -18,9 +18,8 @@ from beamcli.errors import RunError
 from beamcli.models.compiled import CompiledSources, CompiledStepper
 from beamcli.models.stepping import EncoderStates, Encoding
 from beamcli.results import Hypothesis
-from beamcli.search.agreement import agreed
 from beamcli.search.compiled import CompiledSearch, Sentence
-from beamcli.search.driver import Run
+from beamcli.search.driver import Run, agreed
 from beamcli.search.matches import kept_shares
 from beamcli.search.settings import RAW, Ranking, Searched
 from beamcli.text.sources import Source

@@ -6,19 +6,15 @@ in the tensors that it started from, and whatever else it does in Python happens
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Protocol
 
 import torch
 from torch import Tensor
 
+from beamcli.search.driver import Run
 from beamcli.search.rules import Rule
 from beamcli.search.settings import SearchSettings
 
 _CONSTANT = Rule, SearchSettings  # which may hold a Python object for each token of the vocabulary
-
-
-class Steppable(Protocol):
-    def step(self) -> None: ...
 
 
 def _parts(value: object) -> Iterator[object]:
@@ -44,7 +40,7 @@ def overwrite(tensors: list[Tensor], state: object) -> None:
             old.copy_(new)
 
 
-def step_in_place(state: Steppable) -> None:
+def step_in_place(state: Run) -> None:
     """Afterwards `state` has its old attributes, with the step's values in their tensors."""
     tensors = tensors_of(state)
     saved = [(part, dict(vars(part))) for part in _parts(state) if not isinstance(part, Tensor)]

@@ -20,13 +20,12 @@ from beamcli.models.stepping import Encoding
 from beamcli.options import DEFAULT_DIVERSITY
 from beamcli.search.diverse import Diverse
 from beamcli.search.driver import Run
-from beamcli.search.loop import beam_search
 from beamcli.search.rules import NO_TOKEN
 from beamcli.search.sampling import Sampling
 from beamcli.search.settings import Ranking
 from beamcli.search.similarity import SimilarityStarter, Vectors
 from beamcli.search.state import Sentences
-from beamcli.search.step import Search
+from beamcli.search.step import Search, beam_search
 from beamcli.search.strategies import Beam, Siblings, Strategy
 from beamcli.search.trace import Spellings
 from beamcli.search.tracer import SPELLINGS_AT_ONCE, Following, Tracer

@@ -4,6 +4,7 @@ A search has a torch form in step.py, and a C form in compiled.py. Either takes 
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import takewhile
 from typing import Protocol
 
 from beamcli.models.stepping import Numbers, Rows, Stepper
@@ -36,3 +37,9 @@ class Run:
 
     def step(self) -> None:
         self.search.advance(self.stepper.step(self.search.rows()), self.stepper.attention)
+
+
+def agreed(contenders: list[list[int]]) -> list[int]:
+    """The tokens that all begin with. Every output is one of them, or extends one."""
+    columns = map(set, zip(*contenders, strict=False))
+    return [token for (token,) in takewhile(lambda column: len(column) == 1, columns)]

@@ -5,7 +5,6 @@ Shapes: B sentences, K beams, N list entries, S source tokens, R room for the lo
 
 import math
 from collections.abc import Callable
-from itertools import zip_longest
 from typing import NamedTuple
 
 import torch
@@ -35,17 +34,9 @@ class Sentences(NamedTuple):
     rewards: Tensor  # [B,T], likewise
 
     @staticmethod
-    def start(caps: Tensor, text_mask: Tensor, seeds: Tensor, *given: Tensor | None) -> "Sentences":
-        """`given` are the fields from the prefixes on. Any that is missing is empty."""
-        rows = torch.arange(len(caps), device=caps.device)
-        empty = {"terms": (0, 0), "guards": (0, 2), "copies": (0, 2), "matches": (0, 2)}
-        fields = {
-            name: rows.new_zeros(len(rows), *empty.get(name, (0,))) if tensor is None else tensor
-            for name, tensor in zip_longest(Sentences._fields[4:], given)
-        }
-        if (count := fields["terms"].size(1)) > fields["heads"].size(1):
-            fields["heads"] = torch.arange(count, device=caps.device).repeat(len(rows), 1)
-        return Sentences(rows, caps.float(), text_mask, seeds, **fields)
+    def start(caps: Tensor, *others: Tensor) -> "Sentences":
+        """Given every field but the first."""
+        return Sentences(torch.arange(len(caps), device=caps.device), caps.float(), *others)
 
     def by_group(self, groups: int) -> "Sentences":
         """Each as many times as it has groups."""

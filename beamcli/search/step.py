@@ -18,9 +18,10 @@ import torch
 from torch import Tensor
 
 from beamcli.kernels.arrays import as_tensor
-from beamcli.models.stepping import Numbers, Rows
+from beamcli.models.stepping import Numbers, Rows, Stepper
 from beamcli.results import END_STEPS, Hypothesis
 from beamcli.search.candidates import Candidates
+from beamcli.search.driver import Run
 from beamcli.search.layout import Layout
 from beamcli.search.ranker import Ranker
 from beamcli.search.settings import Ranking, Searched, SearchSettings
@@ -209,3 +210,18 @@ class Search:
             attention=attention,
             held_back=held_back,
         )
+
+
+def beam_search(
+    stepper: Stepper,
+    settings: SearchSettings,
+    strategy: Strategy,
+    sentences: Sentences,
+    rankings: Rankings,
+) -> list[Searched]:
+    """A whole search in one call, outside the scheduler."""
+    search = Search(settings, strategy, sentences, rankings)
+    run = Run(stepper, search, settings.lead_ids)
+    while not search.is_done:
+        run.step()
+    return search.results()

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 from typing import get_args
 
 import pytest
@@ -11,13 +12,25 @@ from torch.nn.functional import pad
 
 from beamcli.models.contract import start_stepper
 from beamcli.options import StopRule
-from beamcli.search.loop import beam_search
 from beamcli.search.methods import METHODS
 from beamcli.search.settings import Ranking, SearchSettings
 from beamcli.search.state import Sentences
+from beamcli.search.step import beam_search
 from beamcli.search.strategies import Beam
 from tests import oracle
 from tests.toy_models import TableModel
+
+
+def sentences_of(caps, text_mask, seeds, *given):
+    """`given` are the fields from the prefixes on. Any that is missing is empty."""
+    empty = {"terms": (0, 0), "guards": (0, 2), "copies": (0, 2), "matches": (0, 2)}
+    fields = {
+        name: torch.zeros(len(caps), *empty.get(name, (0,))).long() if tensor is None else tensor
+        for name, tensor in zip_longest(Sentences._fields[4:], given)
+    }
+    if (count := fields["terms"].size(1)) > fields["heads"].size(1):
+        fields["heads"] = torch.arange(count).repeat(len(caps), 1)
+    return Sentences.start(caps, text_mask, seeds, *fields.values())
 
 
 def ordinary_search(model, memory, state, *arguments):
@@ -64,7 +77,7 @@ class Case:
             forbidden_ids=self.forbidden,
             rules=self.rules,
         )
-        sentences = Sentences.start(caps, mask, sources + 1000 * self.seed, *self.required())
+        sentences = sentences_of(caps, mask, sources + 1000 * self.seed, *self.required())
         return self.search_with(
             model, *encoded, search, self.strategy or Beam(), sentences, rankings
         )

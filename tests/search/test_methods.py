@@ -8,10 +8,10 @@ from torch import Tensor, nn
 
 from beamcli.models.contract import start_stepper
 from beamcli.search import methods
-from beamcli.search.loop import beam_search
 from beamcli.search.settings import Ranking, SearchSettings
-from beamcli.search.state import Sentences
+from beamcli.search.step import beam_search
 from beamcli.search.strategies import Beam
+from tests.search.cases import sentences_of
 
 END, A, B = range(3)
 
@@ -60,7 +60,7 @@ def test_the_score_of_one_hypothesis(method, expected_length, score):
         start_stepper(ByPosition(), [], []),
         SearchSettings(beam=2, start_id=A, end_id=END),
         Beam(),
-        Sentences.start(torch.tensor([3]), torch.tensor([[False, True, True]]), torch.tensor([0])),
+        sentences_of(torch.tensor([3]), torch.tensor([[False, True, True]]), torch.tensor([0])),
         [(Ranking(method=method, stop="never"), torch.tensor([expected_length]))],
     )
     ((winner,),) = searched.lists
