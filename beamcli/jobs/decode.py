@@ -21,13 +21,14 @@ from beamcli.io.output import check_output
 from beamcli.io.sniffing import is_media
 from beamcli.jobs.diagnosis import Diagnosis
 from beamcli.jobs.document import decode_document
-from beamcli.jobs.ledger import as_begun, forget_deleted
+from beamcli.jobs.ledger import begun_job, forget_deleted
 from beamcli.jobs.long_job import LongJob, files_read
 from beamcli.jobs.options import DOCUMENTS, DecodeJob
 from beamcli.options import DecodeInput, DecodeOptions
 from beamcli.pipeline.decoding import Window
 from beamcli.progress import Progress
 from beamcli.results import Result
+from beamcli.store.upgrades import as_begun
 from beamcli.text.tidying import MAX_LINE_CHARACTERS, tidy
 
 _RECORDED_BYTES = 4 << 20  # some minutes of sound
@@ -42,7 +43,7 @@ def decode_file(
     """Write the outputs of the job's input. Warnings go to the logger "beamcli"."""
     options, in_use = options or DecodeOptions(), job.check()
     if job.resume:
-        options = as_begun(options, Path(str(job.output)))
+        options = as_begun(options, begun_job(Path(str(job.output))))
     decoding = decoder.pipeline.decoding(options)  # before the output is touched
     if decoder.pipeline.model.metadata.modality == "audio":
         job = job.for_recordings()

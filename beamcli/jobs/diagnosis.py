@@ -8,6 +8,7 @@ from beamcli.declaration import flag_name, flags_of
 from beamcli.options import STARTING_PRUNE, DecodeOptions
 from beamcli.pipeline.treatment import Treatment
 from beamcli.results import Result
+from beamcli.text.tidying import printable
 from beamcli.text.tokenizers import LANGUAGE_TAG
 from beamcli.text.words import is_copy
 
@@ -28,6 +29,10 @@ _NOTES = {
     "hallucination": ("output", "seemed to have nothing to do with the source"),
     "number": ("output", "lost or changed a number"),
     "short": ("output", "came out far too short, and may lack sentences"),
+}
+_SPEECH_NOTES = _NOTES | {
+    "omission": ("output", "seemed to leave out some of the speech"),
+    "hallucination": ("output", "seemed to have words that nobody said"),
 }
 
 
@@ -54,7 +59,8 @@ class Diagnosis:
         self._needs_tags = (
             len(decoder.language_tags) > 1 and not options.target_lang and options.input_as != "ids"
         )
-        self._counts, self._lines = Counter[str](), defaultdict[str, list[int]](list)
+        self._is_speech = model.metadata.modality == "audio"
+        self._counts, self._places = Counter[str](), defaultdict[str, list[str]](list)
         self._searched = self._empty = self._copied = 0
         self._used_expected_length = self._has_capitals = False
         self._said: set[str] = set()
@@ -77,9 +83,10 @@ class Diagnosis:
         self._counts.update(codes)
         if {"loop", "copy"} & set(codes) and result.source.isupper():
             self._has_capitals = not self._treatment.protects
+        named = printable(result.source.strip()) if self._is_speech else str(result.id + 1)
         for code in dict.fromkeys(codes):
-            if len(self._lines[code]) <= _NAMED_LINES and result.id + 1 not in self._lines[code]:
-                self._lines[code].append(result.id + 1)
+            if len(self._places[code]) <= _NAMED_LINES and named not in self._places[code]:
+                self._places[code].append(named)
         place = f"{self._name}, line {result.id + 1}"
         doubts = [doubt for doubt in self._doubts(result) if doubt not in self._said]
         self._said.update(doubts)
@@ -101,9 +108,11 @@ class Diagnosis:
         return warnings
 
     def _note(self, code: str) -> str:
-        (noun, what), count, lines = _NOTES[code], self._counts[code], self._lines[code]
-        named, more = ", ".join(map(str, lines[:_NAMED_LINES])), len(lines) > _NAMED_LINES
-        where = f"{self._name}, line{'s' * (len(lines) > 1)} {named}{' and more' * more}"
+        noun, what = (_SPEECH_NOTES if self._is_speech else _NOTES)[code]
+        count, places = self._counts[code], self._places[code]
+        where = ", ".join(places[:_NAMED_LINES]) + " and more" * (len(places) > _NAMED_LINES)
+        if not self._is_speech:  # a recording goes by its name
+            where = f"{self._name}, line{'s' * (len(places) > 1)} {where}"
         return f"{count} {noun}{'s' * (count > 1)} {what} ({where}); {self._advice(code)}"
 
     def _advice(self, code: str) -> str:
@@ -117,7 +126,8 @@ class Diagnosis:
         if code in ("loop", "copy"):
             cure = "try --no-repeat-ngram 3" if code == "loop" else self._remedy()
             return f"{cure}, or --protect for text in capitals" if self._has_capitals else cure
-        return "check the text" if treatment.protects or code == "number" else "try --protect"
+        may_help = not (treatment.protects or self._is_speech or code == "number")
+        return "try --protect" if may_help else "check the text"
 
     def _doubts(self, result: Result) -> Iterator[str]:
         if "\r" in result.source.strip():

@@ -7,13 +7,8 @@ from typing import Any
 from beamcli.api import Decoder
 from beamcli.declaration import Options, flag_name, flags_of, given_files, given_options
 from beamcli.io.files import content_hash
-from beamcli.store.archive import Archive
-from beamcli.store.metadata import SPEECH
+from beamcli.store.upgrades import LISTED, incomparable
 
-# Stored beside an identity. Without it, a checkpoint's hash is that of its TorchScript conversion.
-# In version 2, Whisper's is that of the archive by which transformers ran it.
-HASH_MARK = {"hash_version": 3}
-LISTED = "listed file"  # the key of a hash of the files that the input names
 _NOT_FLAGS = ("input", "model", "command", LISTED)
 
 
@@ -41,36 +36,8 @@ def changes(
     is_same_model: Callable[[], bool],
 ) -> list[str]:
     """What differs, as a message names it. `is_same_model` is asked if only the hash does."""
-    # Earlier releases kept no hash of listed files, and read glossaries in the input's encoding.
-    unknown = ({LISTED} - saved.keys()) | ({"file_encoding"} - current.keys())
-    names = sorted({*saved, *current} - {*ignored, *unknown})
+    names = sorted({*saved, *current} - {*ignored, *incomparable(saved, current)})
     changed = [name for name in names if saved.get(name) != current.get(name)]
     if changed == ["model"] and is_same_model():
         return []
     return [name if name in _NOT_FLAGS else flag_name(name) for name in changed]
-
-
-def had_hash(
-    decoder: Decoder, stored: Mapping[str, Any], model_hash: str, repeats: Callable[[], bool]
-) -> bool:
-    """Whether an earlier release, which stored this record, gave the model that hash.
-
-    Its conversion tells, if that is still in the cache. Else the model must prove it: `repeats`
-    does the first lines again, and tells whether they come out as they were stored.
-    """
-    if HASH_MARK.items() <= stored.items():
-        return False
-    former = [_former_hash(member, stored) for member in decoder.members]
-    parts = str(model_hash).split("+")
-    if len(parts) != len(former) or any(
-        f not in (None, p) for f, p in zip(former, parts, strict=True)
-    ):
-        return False
-    return None not in former or repeats()
-
-
-def _former_hash(member: Archive, stored: Mapping[str, Any]) -> str | None:
-    if member.is_converted and member.metadata.architecture == SPEECH:
-        return None
-    is_torchscript = member.is_converted and "hash_version" not in stored
-    return member.former_hash if is_torchscript else member.hash

@@ -1,33 +1,22 @@
 """`--resume`: the file beside an output that says how far its job has come."""
 
 import json
-import logging
 import os
-import re
 import zlib
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from io import FileIO
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from beamcli.declaration import Name
 from beamcli.errors import RunError, UsageError
-from beamcli.io.lines import open_file
 from beamcli.io.locks import claimed
 from beamcli.io.versioned import reading_versioned
-from beamcli.jobs.identity import HASH_MARK
-from beamcli.options import DecodeOptions
+from beamcli.store import upgrades
 
-log = logging.getLogger(__name__)
-
-_FIGURE = re.compile(rb"(-?\d+\.\d+(?:e-\d+)?)")
-_WARNINGS = re.compile(rb', "(?:beamcli_)?warnings": \[[^]]*]')
 FORMAT_VERSION = 2
-# Marks a job whose command has no --plain, but which was begun when every search was plain.
-_PLAIN_MARK = "plain_by_default"
 
 
 @dataclass(frozen=True)
@@ -39,7 +28,7 @@ class Mark:
     size: int = 0
     output_crc: int = 0
     finished: bool = False
-    listed_hash: str = ""  # of the files that these records name; earlier releases kept none
+    listed_hash: str = ""  # of the files that these records name, if it is known
 
 
 class Ledger:
@@ -90,14 +79,12 @@ class Ledger:
 
     def check_shards(self) -> None:
         """Also if the output is still empty, since other shards may be done."""
+        if self._shared_out is None:
+            return
         stored = self.stored
-        if not stored and self._shared_out is not None:
-            with suppress(OSError, ValueError):
-                stored = dict(json.loads(self.path.read_bytes()))
-        if self._shared_out is not None and stored.get("shared_out") not in (
-            None,
-            self._shared_out,
-        ):
+        with suppress(OSError, ValueError):
+            stored = stored or dict(json.loads(self.path.read_bytes()))
+        if stored.get("shared_out") not in (None, self._shared_out):
             raise UsageError(
                 f"cannot resume {self._output}: the input had {stored['shared_out']} lines and now "
                 f"has {self._shared_out}, so the shards' borders have moved. Leave a blank line in "
@@ -109,14 +96,6 @@ class Ledger:
         if has_grown or self._crc_of_first(self.mark.size) != self.mark.output_crc:
             raise self.refusal("it was changed or cut since it was written")
 
-    def begins_with(self, text: str) -> bool:
-        """But for warnings and the last digits of figures, which differ between releases."""
-        with open_file(self._output) as file:
-            stored = b"".join(islice(file, text.count("\n")))
-        ours, theirs = (_FIGURE.split(_WARNINGS.sub(b"", each)) for each in (text.encode(), stored))
-        figures = zip(map(float, ours[1::2]), map(float, theirs[1::2]), strict=False)
-        return ours[::2] == theirs[::2] and all(abs(a - b) < 1e-3 for a, b in figures)
-
     def _read(self) -> None:
         if not self.path.exists():
             raise self.refusal(f"it is not empty, and there is no {self.path}")
@@ -126,7 +105,7 @@ class Ledger:
             "whole; it may be damaged",
             lambda problem: self.refusal(f"{self.path} {problem}"),
         ) as stored:
-            self.stored, self.mark = _upgraded(stored), Mark(**stored["mark"])
+            self.stored, self.mark = upgrades.upgraded_job(stored), Mark(**stored["mark"])
             if not all(type(n) is int and n >= 0 for n in (self.mark.records, self.mark.size)):
                 raise ValueError("its mark is not a count")
 
@@ -143,8 +122,7 @@ class Ledger:
             "format_version": FORMAT_VERSION,
             "job": self._identity,
             "mark": asdict(self.mark),
-            **HASH_MARK,
-            **({_PLAIN_MARK: True} if self.stored.get(_PLAIN_MARK) else {}),
+            **upgrades.job_marks(self.stored),
             **({} if self._shared_out is None else {"shared_out": self._shared_out}),
         }
         partial = self.path.with_name(f"{self.path.name}.new")  # a kill leaves at most this one
@@ -161,20 +139,13 @@ class Ledger:
             raise RunError(f"cannot write {self.path}: {error.strerror}") from error
 
 
-def _upgraded(stored: dict[str, Any]) -> dict[str, Any]:
-    job = dict(stored["job"])
-    if stored["format_version"] == 1 and job.get("command") == "decode":
-        return stored | {"job": job | {"plain": True}, _PLAIN_MARK: True}
-    return stored | {"job": job}
-
-
 def _state_of(output: Path) -> dict[str, Any]:
     """Empty if there is none. A `Ledger` reports any damage."""
     with (
         suppress(OSError, UsageError),
         reading_versioned(ledger_path(output), FORMAT_VERSION, "", UsageError) as stored,
     ):
-        return _upgraded(stored) | {"mark": Mark(**stored["mark"])}
+        return upgrades.upgraded_job(stored) | {"mark": Mark(**stored["mark"])}
     return {}
 
 
@@ -182,16 +153,8 @@ def _has_content(output: Path) -> bool:
     return output.is_file() and output.stat().st_size > 0
 
 
-def as_begun(options: DecodeOptions, output: Path) -> DecodeOptions:
-    """With what an earlier release implied, when it began the job in this output."""
-    stored = _state_of(output) if _has_content(output) else {}
-    if options.plain is None and stored.get(_PLAIN_MARK):
-        options = replace(options, plain=True)
-    encoding = stored.get("job", {}).get("file_encoding")
-    if encoding and options.file_encoding == "utf-8":
-        log.info("the glossary and other lists are read as %s, as when the job began", encoding)
-        options = replace(options, file_encoding=encoding)
-    return options
+def begun_job(output: Path) -> dict[str, Any]:
+    return _state_of(output) if _has_content(output) else {}
 
 
 def refuse_half_done(output: Path) -> None:

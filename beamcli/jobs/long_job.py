@@ -8,7 +8,6 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import ExitStack, closing
-from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import ClassVar, Generic, TypeVar
@@ -20,11 +19,12 @@ from beamcli.io.files import ListedFiles, content_hash
 from beamcli.io.inputs import is_file
 from beamcli.io.locks import claimed
 from beamcli.io.output import InUse, Output, check_output, open_output, open_whole
-from beamcli.jobs.identity import changes, had_hash, identity
+from beamcli.jobs.identity import changes, identity
 from beamcli.jobs.ledger import Ledger, forget_deleted, ledger_path
 from beamcli.jobs.options import Job
 from beamcli.progress import Progress
 from beamcli.results import Result
+from beamcli.store import upgrades
 
 Record = TypeVar("Record")
 log = logging.getLogger(__name__)
@@ -146,28 +146,22 @@ class LongJob(ABC, Generic[Record]):
         current = identity(decoder, self._options, self._job, command=self.command)
         if all(map(is_file, inputs)):
             current["input"] = [content_hash(str(path)) for path in inputs]
-        ledger = Ledger(Path(str(self._job.output)), sink.stream, current, self._shared_out)
+        output = Path(str(self._job.output))
+        ledger = Ledger(output, sink.stream, current, self._shared_out)
         saved, done = ledger.stored.get("job", current), ledger.mark.records
 
         def repeats() -> bool:
             window = next(self._windows, [])
             self._windows = chain([window], self._windows)
             answers = chain(*self.answer([window[:done]], self._first))
-            results = [  # that release had no segments and no parts
-                replace(
-                    r, segments=None, hypotheses=tuple(replace(h, parts=()) for h in r.hypotheses)
-                )
-                for r in answers
-            ]
-            return ledger.begins_with(self._text(window, results, self._first))
+            results = list(map(upgrades.without_additions, answers))
+            return upgrades.begins_with(output, self._text(window, results, self._first))
+
+        def is_same_model() -> bool:
+            return upgrades.had_hash(decoder.members, ledger.stored, saved["model"], repeats)
 
         unknown = {"input"} - (saved.keys() & current.keys())  # as a pipe's is
-        if changed := changes(
-            saved,
-            current,
-            unknown,
-            lambda: had_hash(decoder, ledger.stored, saved["model"], repeats),
-        ):
+        if changed := changes(saved, current, unknown, is_same_model):
             names = (name if name.startswith("-") else f"the {name}" for name in changed)
             raise ledger.refusal(f"{', '.join(names)} changed since it was begun")
         if is_begun:

@@ -54,26 +54,12 @@ class Archive:
     path: Path | None
     metadata: Metadata
     hash: str  # changes with the weights, code, vocabulary or settings
-    former_path: Path | None = None  # where releases that cached TorchScript put this checkpoint
     convert_again: Callable[[], Archive] | None = None  # if it is in the cache
     _is_verified = False
 
     @property
     def is_converted(self) -> bool:
-        return self.former_path is not None
-
-    @cached_property
-    def former_hash(self) -> str | None:
-        """What resume state and saved cells from those releases know this checkpoint by."""
-        former = readable_archive(self.former_path) if self.former_path else None
-        if not former or former.metadata.revision != self.metadata.revision:
-            return None
-        # A mended converter may have made another model of the same files.
-        is_alike = (
-            former.metadata.config.items() <= self.metadata.config.items()
-            and former.tokenizer.size == self.tokenizer.size
-        )
-        return former.hash if is_alike else None
+        return self.convert_again is not None
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
@@ -232,10 +218,8 @@ class _SafetensorsArchive(Archive):
         # The library would import numpy for this, which takes as long as a short translation.
         with _reading(path), path.open("rb") as file:
             length = int.from_bytes(file.read(8), "little")
-            self._entries, self._start = (
-                json.loads(file.read(min(length, _MAX_EXTRA_BYTES))),
-                8 + length,
-            )
+            self._entries = json.loads(file.read(min(length, _MAX_EXTRA_BYTES)))
+            self._start = 8 + length
             header = self._entries.pop("__metadata__", None) or {}
             ends = (entry["data_offsets"][1] for entry in self._entries.values())
             if self._start + max(ends, default=0) != path.stat().st_size:
@@ -302,10 +286,7 @@ class _SafetensorsArchive(Archive):
             first, end = self._entries[f"extra/{name}"]["data_offsets"]
             file.seek(self._start + first)
             data = file.read(end - first)
-            # Earlier releases stored none.
-            if (expected := self._header.get(f"crc32/{name}")) and int(expected) != zlib.crc32(
-                data
-            ):
+            if (crc := self._header.get(f"crc32/{name}")) and int(crc) != zlib.crc32(data):
                 raise ValueError(name)
             return data
 

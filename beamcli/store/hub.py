@@ -60,11 +60,6 @@ def has_moved_on(name: str, commit: str) -> bool:
     repository, _, revision = name.partition("@")
     if commit and (revision == commit or _is_known_to_stay(repository, revision, commit)):
         return False
-    import huggingface_hub
-
-    if not commit:  # an archive that names none is of the commit that was last downloaded
-        config = huggingface_hub.try_to_load_from_cache(repository, "config.json")
-        commit = Path(config).parent.name if isinstance(config, str) else ""
     return current_commit(name) not in (None, commit)
 
 

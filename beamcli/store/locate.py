@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from beamcli.errors import ModelError, RunError, UsageError
-from beamcli.store import hub
+from beamcli.store import hub, upgrades
 from beamcli.store.archive import Archive, read_archive, readable_archive
 from beamcli.store.foreign import foreign_format
 from beamcli.store.metadata import CONVERSION, FORMAT_VERSION
@@ -42,8 +42,7 @@ def open_archive(model: str, tokenizer: str | None = None) -> Archive:
             f"or {', '.join(_samples())}"
         )
     path = cache_folder() / _cache_name(model, tokenizer)
-    former_path = path.with_suffix(".pt")
-    archive = readable_archive(path) or readable_archive(former_path)
+    archive = readable_archive(path) or upgrades.torchscript_conversion(path)
     if not archive or _has_moved_on(model, archive) or not _is_whole(archive):
         archive = _convert(model, path, tokenizer)
     elif archive.metadata.conversion < CONVERSION:
@@ -51,14 +50,13 @@ def open_archive(model: str, tokenizer: str | None = None) -> Archive:
             archive = _convert_again(model, path, tokenizer)
         except (ModelError, RunError) as error:
             log.warning("using an older conversion of %s, since a new one failed: %s", model, error)
-    archive.former_path = former_path
     archive.convert_again = partial(_convert, model, path, tokenizer)
     return archive
 
 
 def _has_moved_on(model: str, archive: Archive) -> bool:
     """Whether the checkpoint, or an adapter's base, is no longer what was converted."""
-    names = {} if os.path.isdir(model) else {model: archive.metadata.revision}
+    names = {} if os.path.isdir(model) else {model: upgrades.commit_of(model, archive)}
     base = archive.metadata.base
     if "commit" in base:
         names[base["name"]] = base["commit"]

@@ -16,6 +16,7 @@ from beamcli.store import locate
 from beamcli.store.convert import checkpoints
 from beamcli.store.locate import open_archive
 from beamcli.store.metadata import CONVERSION
+from beamcli.store.upgrades import former_hash
 from tests.models.published import noise, read, take_weights, write, write_weights
 from tests.models.test_checkpoint_faults import add_tokens, without_tokenizer
 
@@ -137,8 +138,8 @@ def test_a_model_that_a_mended_converter_changed_loses_its_former_hash(hub, layo
     write(folder, config=read(folder, "config") | {"tie_word_embeddings": False})
     faulty = open_archive(str(folder))
     older = replace(faulty.metadata, conversion=0, revision=archive.metadata.revision)
-    faulty.save_as(archive.former_path, older, None)
-    assert open_archive(NAME).former_hash is None, "a job would go on with another model"
+    faulty.save_as(archive.path.with_suffix(".pt"), older, None)
+    assert former_hash(open_archive(NAME)) is None, "a job would go on with another model"
 
 
 def test_a_damaged_conversion_is_made_again(layout):

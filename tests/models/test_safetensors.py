@@ -17,6 +17,7 @@ import torch
 import beamcli
 from beamcli.models.predictor import LengthPredictor
 from beamcli.store.locate import open_archive
+from beamcli.store.upgrades import former_hash
 from tests.models.test_archive import assert_refused
 from tests.models.test_t5 import make_checkpoint
 from tests.toy_models import random_transformer, save_toy
@@ -115,21 +116,21 @@ def test_a_cache_of_torchscript_serves_offline_and_keeps_its_hash(folder, tmp_pa
     monkeypatch.setattr(huggingface_hub, "snapshot_download", lambda *_, **__: str(folder))
     first = open_archive("someone/t5")
     assert first.is_converted
-    assert first.former_hash is None
+    assert former_hash(first) is None
     former = tmp_path / "cache" / "someone--t5-7de7334c17b0.pt"  # as commit 9611090 names it
     first.save_as(former, replace(first.metadata, conversion=0), None)
     first.path.unlink()
 
     served = open_archive("someone/t5")
-    assert served.hash == served.former_hash == open_archive(str(former)).hash
+    assert served.hash == former_hash(served) == open_archive(str(former)).hash
 
     latest = SimpleNamespace(commit_hash=folder.name)
     monkeypatch.setattr(huggingface_hub, "get_hf_file_metadata", lambda *_, **__: latest)
     migrated = open_archive("someone/t5")
     assert migrated.hash == first.hash
-    assert migrated.former_hash == open_archive(str(former)).hash
+    assert former_hash(migrated) == open_archive(str(former)).hash
     migrated.save_as(former, replace(migrated.metadata, revision="older"), None)
-    assert open_archive("someone/t5").former_hash is None
+    assert former_hash(open_archive("someone/t5")) is None
 
 
 def test_describing_an_archive_needs_no_torch(weights):

@@ -4,10 +4,11 @@ On English text they equal those of Google's rouge-score without stemming. That 
 letters outside ASCII, while here they count.
 """
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
 
+from beamcli.evaluation.metrics.sentence_bleu import ngrams
 from beamcli.text.words import boundaries
 
 
@@ -24,23 +25,10 @@ def _words(text: str) -> list[str]:
 
 def _f1(order: int | None, first: list[str], second: list[str]) -> float:
     if order is None:
-        shared, total = _common_length(first, second), len(first) + len(second)
+        from rapidfuzz.distance import LCSseq
+
+        shared, total = LCSseq.similarity(first, second), len(first) + len(second)
     else:
-        ours, theirs = (
-            Counter(zip(*(words[skip:] for skip in range(order)), strict=False))
-            for words in (first, second)
-        )
+        ours, theirs = Counter(ngrams(first, order)), Counter(ngrams(second, order))
         shared, total = (ours & theirs).total(), ours.total() + theirs.total()
     return 200 * shared / total if shared else 0.0
-
-
-def _common_length(first: list[str], second: list[str]) -> int:
-    """One row of the usual table is the bits of an integer (Hyyrö, 2004)."""
-    places: dict[str, int] = defaultdict(int)
-    for index, word in enumerate(first):
-        places[word] |= 1 << index
-    row = ones = (1 << len(first)) - 1
-    for word in second:
-        matches = row & places[word]
-        row = (row + matches | row - matches) & ones
-    return len(first) - row.bit_count()

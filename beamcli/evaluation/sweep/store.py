@@ -13,8 +13,9 @@ from beamcli.evaluation.sweep.grid import Cell
 from beamcli.evaluation.sweep.rows import Winner
 from beamcli.io.files import ListedFiles, check_writable, make_folder, replacing
 from beamcli.io.versioned import reading_versioned
-from beamcli.jobs.identity import HASH_MARK, LISTED, changes, had_hash, identity
+from beamcli.jobs.identity import changes, identity
 from beamcli.options import DecodeOptions, as_schedule
+from beamcli.store.upgrades import HASH_MARK, LISTED, had_hash
 
 FORMAT_VERSION = 1
 
@@ -57,17 +58,16 @@ class Store:
                 for new, old in zip(first_outputs(cell), outputs, strict=False)
             )
 
+        def is_same_model() -> bool:
+            return had_hash(self._decoder.members, record, saved["model"], repeats)
+
         # The file's name has the groups. The last two mend a sweep that broke, so they count only
         # where a line needed them.
         ignored = ["batch_size", "groups"]
         if not any(output.error for output in outputs):
-            ignored += ["on_error"] + ["truncate"] * (
-                not any(output.truncated for output in outputs)
-            )
-        origin = self._origin(cell)
-        if changed := changes(
-            saved, origin, ignored, lambda: had_hash(self._decoder, record, saved["model"], repeats)
-        ):
+            is_cut = any(output.truncated for output in outputs)
+            ignored += ["on_error"] if is_cut else ["on_error", "truncate"]
+        if changed := changes(saved, self._origin(cell), ignored, is_same_model):
             raise UsageError(f"{path} was made with another {changed[0]}; --save to another folder")
         if not self._path(cell, "txt").exists():
             self._write_text(cell, outputs)
