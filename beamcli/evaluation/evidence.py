@@ -10,13 +10,7 @@ SHOWN_SENTENCES = 3
 NO_BASELINE = "significance needs a --baseline"
 LEVEL = 0.05
 _RESAMPLES, _MOST_DRAWS = 1000, 20_000_000
-
-
-def sacrebleu_significance(
-    metric: Any, before: Sequence[str], now: Sequence[str], references: Sequence[Sequence[str]]
-) -> str:
-    test = "the outputs are the baseline's" if before == now else "sacrebleu's paired bootstrap"
-    return significance(sacrebleu_p(metric, before, now, references), test)
+Quote = Callable[[int], list[str]]  # the texts to show under a line's figure
 
 
 def sacrebleu_p(
@@ -32,24 +26,24 @@ def sacrebleu_p(
     return results[next(iter(test.metrics))][1].p_value
 
 
-def by_lines(label: str, now: Lines, before: Lines | None, too_low: bool) -> list[str]:
+def by_lines(
+    label: str, now: Lines, before: Lines | None, too_low: bool, quote: Quote = lambda index: []
+) -> list[str]:
     """For a figure that is a sum over lines. `before` is None without a baseline."""
     verdict = NO_BASELINE
-    if before and (shared := [index for index in now if index in before]):
-        p = bootstrap_p([(*before[index], *now[index]) for index in shared])
-        verdict = significance(p, "paired bootstrap")
+    if before and now.keys() & before.keys():
+        verdict = significance(bootstrap_p(before, now), "paired bootstrap")
     elif before is not None:
         verdict = "significance needs a baseline that was saved with --per-sentence"
     means, earlier = ({i: a / b for i, (a, b) in lines.items()} for lines in (now, before or {}))
-    return [verdict, *worst_sentences(label, means, earlier, too_low)]
+    return [verdict, *worst_sentences(label, means, earlier, too_low, quote)]
 
 
-def bootstrap_p(fractions: Sequence[tuple[float, ...]]) -> float:
+def bootstrap_p(before: Lines, now: Lines) -> float:
     """sacrebleu's test (Koehn, 2004), for figures that sacrebleu does not have."""
     import numpy as np
 
-    table, generator = np.array(fractions), np.random.default_rng(0)
-
+    table = np.array([(*before[index], *now[index]) for index in now if index in before])
     if np.array_equal(table[:, :2], table[:, 2:]):
         return 1.0
 
@@ -57,6 +51,7 @@ def bootstrap_p(fractions: Sequence[tuple[float, ...]]) -> float:
         a, b, c, d = rows.sum(0)
         return abs(a / b - c / d)
 
+    generator = np.random.default_rng(0)
     draws = (generator.integers(len(table), size=len(table)) for _ in range(_resamples(len(table))))
     gaps = np.array([gap(table[draw]) for draw in draws])
     as_large = np.sum(gaps - gaps.mean() >= gap(table))
@@ -68,7 +63,7 @@ def worst_sentences(
     now: Mapping[int, float],
     before: Mapping[int, float] | None,
     too_low: bool,
-    quote: Callable[[int], list[str]] = lambda index: [],
+    quote: Quote,
 ) -> list[str]:
     """Values are by line, from 0. Those that got worst, or if none did, those that are."""
     sign = 1 if too_low else -1

@@ -16,6 +16,7 @@ from beamcli.text.tidying import printable
 
 # From 0 to 1, so --max-drop counts their percentage points
 _SHARES = {"unique", *(f"distinct_{order}" for order in range(1, 5))}
+_METRIC_LIMIT = re.compile(r"(.+)=(-?[0-9]*\.?[0-9]+(?:[eE][-+]?[0-9]{1,2})?)")
 _OTHERS = {
     "bleu": "another --tokenize",
     "oracle": "another --oracle",
@@ -79,9 +80,7 @@ class Gates(Options):
         limits = {name: bound for name, bound in given_options(self).items() if name not in others}
         for side, texts in ("min", self.min_metric), ("max", self.max_metric):
             for text in texts or ():
-                if not (
-                    found := re.fullmatch(r"(.+)=(-?[0-9]*\.?[0-9]+(?:[eE][-+]?[0-9]{1,2})?)", text)
-                ):
+                if not (found := _METRIC_LIMIT.fullmatch(text)):
                     raise UsageError(f"--{side}-metric takes NAME=X, as in comet=0.8, not {text!r}")
                 limits[f"{side}_{found[1]}"] = float(found[2])
         return limits
@@ -171,35 +170,25 @@ class Gate:
             yield check(flag, name, failure, is_minimum)
         if saved is None:
             return
-        for name in dict.fromkeys([*report.labels, *saved.figures]):
-            if name in report.comparable(now, saved):
-                label, value, before = (
-                    report.label_of(name),
-                    now.figures.get(name),
-                    saved.figures[name],
-                )
-                title, sign = (
-                    f"{label} against the baseline",
-                    -1 if report.is_lower_better(name) else 1,
-                )
-                failure = _past_baseline(name, label, value, before, sign, self.gates.max_drop or 0)
-                if failure or value is None:
-                    yield check(title, name, failure, (value or 0) < before)
-                    continue
-                change = round(value - before, 9)
-                figures = f"{label} is {value:g} against the baseline's {before:g} ({change:+g})"
-                significance = report.evidence(name, now, saved, sign > 0)[:1]
-                yield Check(now.name, title, None, (figures, *significance))
+        listed, comparable = [*report.labels, *saved.figures], report.comparable(now, saved)
+        for name in sorted(comparable, key=listed.index):
+            label, value, before = report.label_of(name), now.figures.get(name), saved.figures[name]
+            title, sign = f"{label} against the baseline", -1 if report.is_lower_better(name) else 1
+            failure = _past_baseline(name, label, value, before, sign, self.gates.max_drop or 0)
+            if failure or value is None:
+                yield check(title, name, failure, (value or 0) < before)
+                continue
+            change = round(value - before, 9)
+            figures = f"{label} is {value:g} against the baseline's {before:g} ({change:+g})"
+            significance = report.evidence(name, now, saved, sign > 0)[:1]
+            yield Check(now.name, title, None, (figures, *significance))
 
 
 def _past_limit(label: str, value: float | None, flag: str, bound: float) -> str | None:
     if value is None:
         return f"there is no {label} to hold to {flag}"
-    is_minimum = flag.startswith("--min")
-    miss, side = (
-        round(bound - value, 9) * (1 if is_minimum else -1),
-        "below" if is_minimum else "above",
-    )
+    sign, side = (1, "below") if flag.startswith("--min") else (-1, "above")
+    miss = sign * round(bound - value, 9)
     return f"{label} is {value:g}, {miss:g} {side} {flag} {bound:g}" if miss > 0 else None
 
 

@@ -50,10 +50,8 @@ class ScoreSummary(Report):
         logprob = sum(hypothesis.logprob for hypothesis in scored)
         tokens = sum(hypothesis.length for hypothesis in scored)
         # The end counts as a word, but a language model's continuation has none.
-        ends = (
-            not self._metadata.is_language_model or h.ids[-1] == self._metadata.end_id
-            for h in scored
-        )
+        always, end = not self._metadata.is_language_model, self._metadata.end_id
+        ends = (always or hypothesis.ids[-1] == end for hypothesis in scored)
         words = sum(len(hypothesis.text.split()) for hypothesis in scored) + sum(ends)
         self._lines += 1
         self._targets += len(scored)
@@ -109,10 +107,7 @@ class ScoreSummary(Report):
         for name, unit in _UNITS.items() if (by_line := record.get("by_line", {})) else ():
             pairs = enumerate(zip(by_line["logprob"], by_line[f"{unit}s"], strict=True))
             lines[name] = {index: (float(total), float(n)) for index, (total, n) in pairs if n}
-        data, figures = (
-            data_of(signature, "input"),
-            numbers({name: record[name] for name in _UNITS}),
-        )
+        data, figures = data_of(signature, "input"), numbers({n: record[n] for n in _UNITS})
         return [Subject("", data, figures, lines=lines, notes=signature["vocabulary"])]
 
     def subjects(self) -> list[Subject]:
@@ -120,9 +115,8 @@ class ScoreSummary(Report):
 
     def comparable(self, subject: Subject, saved: Subject) -> Collection[str]:
         """Perplexities per token say nothing across vocabularies."""
-        return saved.figures.keys() & {
-            "perplexity" if saved.notes == subject.notes else "word_perplexity"
-        }
+        name = "perplexity" if saved.notes == subject.notes else "word_perplexity"
+        return saved.figures.keys() & {name}
 
     def evidence(self, name: str, now: Subject, saved: Subject | None, too_low: bool) -> list[str]:
         before = saved.lines[name] if saved and name in self.comparable(now, saved) else None

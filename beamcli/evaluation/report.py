@@ -53,8 +53,8 @@ class Report(ABC):
             return json.dumps(record, allow_nan=False) + "\n"
         rows = list(map(printable_row, self.flat_rows()))
         if format == "markdown":
-            verdict = f"\n{record['verdict']}\n" if "verdict" in record else ""
-            return f"{as_markdown(rows)}\n{markdown_text(self.signature_line())}\n{verdict}"
+            notes = filter(None, (self.signature_line(), record.get("verdict")))
+            return as_markdown(rows) + "".join(f"\n{markdown_text(printable(n))}\n" for n in notes)
         # CSV has no room for a line of another shape.
         signature = self.signature_line().removeprefix("signature: ")
         return as_csv(
@@ -67,9 +67,7 @@ class Report(ABC):
         parts = record.get("files", [record])
         for name in parts[0]["signature"]:
             values = [v for part in parts if (v := part["signature"][name]) not in (None, [])]
-            if texts := [
-                value if isinstance(value, str) else json.dumps(value) for value in values
-            ]:
+            if texts := [v if isinstance(v, str) else json.dumps(v) for v in values]:
                 fields[name] = texts[0] if len(set(texts)) == 1 else ",".join(texts)
         return fields
 

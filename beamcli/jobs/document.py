@@ -109,11 +109,9 @@ def _check_language(document: Document, target: str | None, job: DecodeJob) -> N
 def _source_of(passage: Passage, memory: "Memory | None") -> str:
     """A stored translation has its accelerator where its translator put it."""
     original = passage.original
-    return (
-        original
-        if original and memory and memory.is_exact(original, passage.context)
-        else passage.text
-    )
+    if original and memory and memory.is_exact(original, passage.context):
+        return original
+    return passage.text
 
 
 def _old(path: Name, encoding: str, kind: str) -> Version:

@@ -49,13 +49,8 @@ class PrettyFormat:
         return capture.get()
 
     def _entry(self, rank: int, hypothesis: Hypothesis) -> Text:
-        line, head = (
-            Text(),
-            Text.assemble(
-                (f"{rank:4}. ", "bold"),
-                (f"score {hypothesis.score:7.3f}  logprob {hypothesis.logprob:7.2f}  ", "dim"),
-            ),
-        )
+        scores = f"score {hypothesis.score:7.3f}  logprob {hypothesis.logprob:7.2f}  "
+        line, head = Text(), Text.assemble((f"{rank:4}. ", "bold"), (scores, "dim"))
         texts = self._decoder.token_texts(hypothesis)
         tokens = list(zip(hypothesis.ids, texts, hypothesis.token_logprobs, strict=True))
         if (hypothesis.parts or not tokens) and "".join(texts) != hypothesis.text:

@@ -74,6 +74,16 @@ def test_a_file_is_the_source_or_a_list(transcribe, line, expected):
     assert (code, out[-len(expected) :]) == (0, expected), err
 
 
+@pytest.mark.parametrize(("source", "named"), [("a.wav", "a.wav"), ("list", "a.wav, b.wav")])
+def test_a_fault_is_told_of_the_recordings_speech(transcribe, monkeypatch, source, named):
+    def faulty(*given):
+        return add(given[0], replace(given[1], warnings=("omission",)))
+
+    add = job.Diagnosis.add
+    monkeypatch.setattr(job.Diagnosis, "add", faulty)
+    assert f"seemed to leave out some of the speech ({named}); " in transcribe(source).err
+
+
 def test_json_lines_have_segments(transcribe):
     record = json.loads(transcribe("a.wav -f jsonl")[1])
     assert record["segments"] == [{"start": 1, "end": 2.5, "text": "a.wav"}]

@@ -73,9 +73,8 @@ class Trials:
             return batch.search(batch.plan, rankings)
 
         stage = "Tuning the methods" if prune is None else f"Trying --prune {prune:g}"
-        by_setting = zip(
-            *(found.lists for found in self._run(stage, work, prune=prune)), strict=True
-        )
+        searches = self._run(stage, work, prune=prune)
+        by_setting = zip(*(found.lists for found in searches), strict=True)
         text = self._model.targets.text
         return [self.references.bleu([text(pool[0].ids) for pool in pools]) for pools in by_setting]
 

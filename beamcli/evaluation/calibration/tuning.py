@@ -69,9 +69,7 @@ def tune_memory(bleu_with: Callable[[dict[str, float]], float]) -> dict[str, flo
     top = bleu_with(best)
     for name, values in _MEMORY_VALUES.items():
         trials = [best | {name: value} for value in values]
-        bleu, found = max(
-            zip(map(bleu_with, trials), trials, strict=True), key=lambda pair: pair[0]
-        )
+        bleu, found = max(((bleu_with(trial), trial) for trial in trials), key=lambda pair: pair[0])
         if bleu > top + _MEMORY_TIE:
             top, best = bleu, found
     return best

@@ -9,8 +9,8 @@ from typing import Any
 
 from beamcli._version import __version__
 from beamcli.evaluation.diversity.comparison import Comparison
-from beamcli.evaluation.report import FORMAT_VERSION, Report, ReportFormat, printable_row
-from beamcli.io.tables import as_csv, as_markdown, markdown_text
+from beamcli.evaluation.report import FORMAT_VERSION, Report, printable_row
+from beamcli.io.tables import Rows
 from beamcli.text.tidying import printable
 
 _Z = NormalDist().inv_cdf(0.975)
@@ -77,11 +77,8 @@ class Preference(Report):
             "verdict": self.verdict,
         }
 
-    def render(self, format: ReportFormat = "table", is_terminal: bool = False) -> str:
-        """Only JSON has the signature."""
-        rows, verdict = [printable_row(self.row())], markdown_text(printable(self.verdict))
-        unsigned = {"csv": as_csv(rows), "markdown": f"{as_markdown(rows)}\n{verdict}\n"}
-        return unsigned.get(format) or super().render(format, is_terminal)
+    def flat_rows(self) -> Rows:
+        return [self.row()]
 
     def table(self, is_terminal: bool) -> str:
         row = printable_row(self.row())

@@ -73,11 +73,8 @@ class DiversityReport(Report):
         for row in record.get("rows", []):
             add_sentence(lines, row)
         for file in record.get("files") or [record]:
-            name, signature, ks = (
-                file["file"],
-                file["signature"],
-                list(map(int, file["oracle_bleu"])),
-            )
+            name, signature = file["file"], file["signature"]
+            ks = list(map(int, file["oracle_bleu"]))
             # Not the input: the lists are what is expected to change.
             data = data_of(
                 signature | {"bleu": signature["self_bleu"]}, "sources", "references", "bleu"

@@ -19,6 +19,10 @@ class Score(NamedTuple):
     value: float
     by_line: dict[int, float]  # empty if the measure gives only a figure for the corpus
 
+    @property
+    def fractions(self) -> dict[int, tuple[float, float]]:
+        return {line: (value, 1) for line, value in self.by_line.items()}
+
 
 @dataclass(frozen=True)
 class Measure:

@@ -17,8 +17,8 @@ def against(first: Row, row: Row, references: Sequence[Sequence[str]], tokenize:
         if name not in row.scores:
             metric = make_bleu(tokenize) if name == "bleu" else CHRF()
             return sacrebleu_p(metric, first.texts, row.texts, references)
-        before, now = first.scores[name].by_line, row.scores[name].by_line
-        return bootstrap_p([(before[i], 1, now[i], 1) for i in now]) if now and before else None
+        before, now = first.scores[name].fractions, row.scores[name].fractions
+        return bootstrap_p(before, now) if now and before else None
 
     changes = {name: value - first.figures[name] for name, value in row.figures.items()}
     return replace(row, differences={n: Difference(c, p_value(n)) for n, c in changes.items()})

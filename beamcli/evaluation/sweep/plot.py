@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from importlib.util import find_spec
 from itertools import pairwise
 from pathlib import Path
 from statistics import fmean
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from beamcli.declaration import as_value
 from beamcli.errors import UsageError
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 _SUFFIXES = (".png", ".svg", ".pdf")
 _LENGTH_BINS = 5
 _MARKERS = "os^Dv<>PX"
+_NOTE: dict[str, Any] = {"textcoords": "offset points", "fontsize": 8}
 Series = dict[str, list[Row]]
 
 
@@ -40,59 +42,61 @@ def check_plot(path: Path) -> None:
 def save_plot(
     path: Path, rows: Sequence[Row], references: Sequence[Sequence[str]], tokenize: str
 ) -> None:
-    from matplotlib.figure import Figure
-
     heights = {}
     if rows[0].lists:
         heights["diversity"] = 5.0
     if not rows[0].lists or len({row.cell.beam for row in rows}) > 1:
         heights["beam"] = 13 if references else 7.5
-    figure = Figure(figsize=(11, sum(heights.values())), layout="constrained")
-    parts = figure.subfigures(len(heights), squeeze=False, height_ratios=list(heights.values()))
-    for name, part in zip(heights, parts.flat, strict=True):
-        if name == "diversity":
-            left, right = part.subplots(1, 2)
-            draw_diversity(left, right, rows)
-        else:
-            _draw_by_beam(part, by_series(rows), references, tokenize)
-        _finish(part)
-    with replacing(path) as partial:
-        figure.savefig(partial, format=path.suffix[1:].lower(), dpi=90)
+    with _parts(path, list(heights.values())) as parts:
+        for name, part in zip(heights, parts, strict=True):
+            if name == "diversity":
+                _draw_diversity(part, rows)
+            else:
+                _draw_by_beam(part, by_series(rows), references, tokenize)
 
 
 def save_comparison(path: Path, rows: Sequence[Row], labels: dict[str, str]) -> None:
     """A panel for each figure, with the models along it and a line for each cell."""
+    names = list(rows[0].figures)
+    down, across = -(-len(names) // 2), min(len(names), 2)
+    with _parts(path, [4 * down]) as (part,):
+        for number, name in enumerate(names, 1):
+            _by_model(part.add_subplot(down, across, number, title=labels[name]), rows, name)
+
+
+@contextmanager
+def _parts(path: Path, heights: list[float]) -> Iterator[list[SubFigure]]:
+    """Of a figure, one above the other. Each gets its legend, and then the figure is saved."""
     from matplotlib.figure import Figure
 
-    names, cells = list(rows[0].figures), by_cell(rows)
-    figure = Figure(figsize=(11, 4 * -(-len(names) // 2)), layout="constrained")
-    part = figure.subfigures(1, squeeze=False)[0, 0]
-    for number, name in enumerate(names, 1):
-        axes = part.add_subplot(-(-len(names) // 2), min(len(names), 2), number, title=labels[name])
-        for index, (cell, models) in enumerate(cells.items()):
-            _line(
-                axes, index, range(len(models)), [row.figures[name] for row in models], cell.flags
-            )
-            for place, row in enumerate(models[1:], 1):
-                change, p = row.differences[name]
-                text = f"{change:+.3g}" + ("" if p is None else f", p = {p:.3f}")
-                # Stacked above the model's highest point, since its points may lie close together
-                top = max(others[place].figures[name] for others in cells.values())
-                axes.annotate(
-                    text,
-                    (place, top),
-                    (0, 7 + 10 * (len(cells) - 1 - index)),
-                    color=axes.lines[-1].get_color(),
-                    textcoords="offset points",
-                    ha="center",
-                    fontsize=8,
-                )
-        ticks = [printable(row.model or "").replace("$", r"\$") for row in models]
-        axes.set_xticks(range(len(models)), ticks, rotation=15, ha="right")
-        axes.margins(0.15, 0.25)
-    _finish(part)
+    figure = Figure(figsize=(11, sum(heights)), layout="constrained")
+    parts = list(figure.subfigures(len(heights), squeeze=False, height_ratios=heights).flat)
+    yield parts
+    for part in parts:
+        for axes in part.axes:
+            axes.grid(alpha=0.25)
+            axes.spines[["top", "right"]].set_visible(False)
+        handles, labels = part.axes[0].get_legend_handles_labels()
+        columns = min(max(120 // max(map(len, labels)), 1), 3)
+        part.legend(handles, labels, loc="outside upper center", ncols=columns, frameon=False)
     with replacing(path) as partial:
         figure.savefig(partial, format=path.suffix[1:].lower(), dpi=90)
+
+
+def _by_model(axes: Axes, rows: Sequence[Row], name: str) -> None:
+    cells = by_cell(rows)
+    for index, (cell, models) in enumerate(cells.items()):
+        _line(axes, index, range(len(models)), [row.figures[name] for row in models], cell.flags)
+        for place, row in enumerate(models[1:], 1):
+            change, p = row.differences[name]
+            text = f"{change:+.3g}" + ("" if p is None else f", p = {p:.3f}")
+            # Stacked above the model's highest point, since its points may lie close together
+            top = max(others[place].figures[name] for others in cells.values())
+            offset, colour = (0, 7 + 10 * (len(cells) - 1 - index)), axes.lines[-1].get_color()
+            axes.annotate(text, (place, top), offset, color=colour, ha="center", **_NOTE)
+    ticks = [printable(row.model or "").replace("$", r"\$") for row in models]
+    axes.set_xticks(range(len(models)), ticks, rotation=15, ha="right")
+    axes.margins(0.15, 0.25)
 
 
 def _draw_by_beam(
@@ -111,15 +115,6 @@ def _draw_by_beam(
     _logprob_by_length(next(panels), first[-1])
     if references:
         _by_source_length(next(panels), next(panels), series, references, tokenize)
-
-
-def _finish(figure: SubFigure) -> None:
-    for axes in figure.axes:
-        axes.grid(alpha=0.25)
-        axes.spines[["top", "right"]].set_visible(False)
-    handles, labels = figure.axes[0].get_legend_handles_labels()
-    columns = min(max(120 // max(map(len, labels)), 1), 3)
-    figure.legend(handles, labels, loc="outside upper center", ncols=columns, frameon=False)
 
 
 def _quality(row: Row) -> Quality:
@@ -194,11 +189,9 @@ def _by_source_length(
         _line(bleu_axes, index, centres, [score.bleu for score in scores], label)
         _line(ratio_axes, index, centres, [score.length_ratio for score in scores], label)
     beams = dict.fromkeys(str(row.cell.beam) for row in widest.values())
+    at = f"{'beam' if len(beams) == 1 else 'beams'} {', '.join(beams)}"
     for axes, name in ((bleu_axes, "BLEU"), (ratio_axes, "Length ratio")):
-        title = (
-            f"{name} by source length, {'beam' if len(beams) == 1 else 'beams'} {', '.join(beams)}"
-        )
-        axes.set(title=title, xlabel="Source length in tokens")
+        axes.set(title=f"{name} by source length, {at}", xlabel="Source length in tokens")
 
 
 def _bins(lengths: Sequence[int]) -> list[list[int]]:
@@ -208,7 +201,8 @@ def _bins(lengths: Sequence[int]) -> list[list[int]]:
     return [order[start:end] for start, end in pairwise(edges) if start < end]
 
 
-def draw_diversity(left: Axes, right: Axes, rows: Sequence[Row]) -> None:
+def _draw_diversity(figure: SubFigure, rows: Sequence[Row]) -> None:
+    left, right = figure.subplots(1, 2)
     if rows[0].quality:
         _against_diversity(left, rows, "Oracle BLEU of the whole list", lambda row: row.oracle)
         _against_diversity(right, rows, "BLEU of the first output", lambda row: row.bleu)
@@ -233,8 +227,8 @@ def _against_diversity(
         lines.setdefault(label, []).append((_lists(row).distinct[4], quality(row) or 0.0, row))
     for index, (label, points) in enumerate(lines.items()):
         across, up, _ = zip(*sorted(points, key=lambda point: point[0]), strict=True)
-        axes.plot(across, up, marker=_MARKERS[index % len(_MARKERS)], fillstyle="none", label=label)
+        _line(axes, index, across, up, label)
         for x, y, row in points if len(points) > 1 else ():
             strength = as_value(row.cell.diversity_strength)
-            axes.annotate(strength, (x, y), (4, 4), textcoords="offset points", fontsize=8)
+            axes.annotate(strength, (x, y), (4, 4), **_NOTE)
     axes.set(title=title, xlabel="distinct-4")

@@ -15,6 +15,7 @@ from beamcli.evaluation.sweep.comparison import labels_of
 from beamcli.evaluation.sweep.rows import Row
 from beamcli.io.tables import Rows
 
+_SACREBLEU = "sacrebleu's paired bootstrap"
 _CELL = ("method", "beam", "stop", "prune", "strategy", "groups", "diversity", "diversity_strength")
 
 
@@ -84,7 +85,13 @@ class SweepReport(Report):
         references = {line: texts for line, texts in by_line if any(map(str.strip, texts))}
         quote = partial(self._quote, outputs, earlier)
         if measure := next((m for m in self.measures if m.name == name), None):
-            return self._measured(measure, outputs, earlier, too_low)
+            lines = next(row for row in self.rows if row.texts == outputs).scores[name].fractions
+            if not lines:
+                return ["significance needs a metric that scores each line"]
+            old = measure.score(self.sources, earlier, self.references) if earlier else None
+            return evidence.by_lines(
+                measure.label, lines, old.fractions if old else None, too_low, quote
+            )
         if name == "length_ratio":
             words = make_bleu(self.tokenize).tokenizer
             surplus = {
@@ -103,31 +110,15 @@ class SweepReport(Report):
 
         verdict = evidence.NO_BASELINE
         if earlier is not None:
-            verdict = evidence.sacrebleu_significance(of_corpus, earlier, outputs, self.references)
+            p = evidence.sacrebleu_p(of_corpus, earlier, outputs, self.references)
+            test = "the outputs are the baseline's" if earlier == outputs else _SACREBLEU
+            verdict = evidence.significance(p, test)
         elif saved:
             verdict = "significance needs a baseline that holds its outputs; save it again"
         label, before = self.labels[name], scores(earlier) if earlier else None
         return [verdict, *evidence.worst_sentences(label, scores(outputs), before, too_low, quote)]
 
-    def _measured(
-        self, measure: Measure, outputs: list[str], earlier: list[str] | None, too_low: bool
-    ) -> list[str]:
-        now = next(row for row in self.rows if row.texts == outputs).scores[measure.name].by_line
-        if not now:
-            return ["significance needs a metric that scores each line"]
-        verdict, before = evidence.NO_BASELINE, None
-        if earlier:
-            before = measure.score(self.sources, earlier, self.references).by_line
-            p = evidence.bootstrap_p([(before[line], 1, now[line], 1) for line in now])
-            verdict = evidence.significance(p, "paired bootstrap")
-        quote = partial(self._quote, outputs, earlier)
-        return [verdict, *evidence.worst_sentences(measure.label, now, before, too_low, quote)]
-
     def _quote(self, outputs: list[str], earlier: list[str] | None, index: int) -> list[str]:
-        texts = {
-            "source": self.sources,
-            "reference": next(iter(self.references), None),
-            "baseline": earlier,
-        }
-        shown = texts | {"output": outputs}
-        return [f"{name + ':':10} {lines[index]}" for name, lines in shown.items() if lines]
+        texts = self.sources, next(iter(self.references), None), earlier, outputs
+        shown = zip(("source:", "reference:", "baseline:", "output:"), texts, strict=True)
+        return [f"{name:10} {lines[index]}" for name, lines in shown if lines]

@@ -65,11 +65,8 @@ def sweep_beam(
     if taken := names & (RESERVED_COLUMNS | derived):
         raise UsageError(f"the report already has a column {min(taken)}; set the metric's `name`")
     others = _check_others(decoder, compare, bool(references or measures))
-    rows = sweep.rows(
-        decoder,
-        Path(save) if save else None,
-        "+".join(decoder.where.model or ()) if others else None,
-    )
+    own_name = "+".join(decoder.where.model or ()) if others else None
+    rows = sweep.rows(decoder, Path(save) if save else None, own_name)
     firsts, hashes = list(rows), []
     for name in others:
         with decoder.load_alike(name) as other:
@@ -123,9 +120,8 @@ class _Sweep:
         store = Store(folder, decoder, shared, input_hash, sources) if folder else None
 
         def first_outputs(cell: Cell) -> list[Winner]:
-            return _decode(decoder, sources[:_REPEATED_LINES], cell, shared, "Checking", progress)[
-                0
-            ]
+            first = sources[:_REPEATED_LINES]
+            return _decode(decoder, first, cell, shared, "Checking", progress)[0]
 
         saved = {cell: store.read(cell, first_outputs) if store else None for cell in self.cells}
         rivals, rows = Rivals(decoder, sources, self.references, shared), []

@@ -61,10 +61,8 @@ def _compared(row: Row, names: Sequence[str], labels: dict[str, str]) -> dict[st
     line = {"model": printable(row.model or "")}
     for index, name in enumerate(names):
         change, p = row.differences.get(name, (None, None))
-        digits, unique = (
-            2 if abs(row.figures[name]) >= 2 or name in ("bleu", "chrf") else 4,
-            " " * index,
-        )
+        digits = 2 if abs(row.figures[name]) >= 2 or name in ("bleu", "chrf") else 4
+        unique = " " * index
         line[f"  {labels[name]}"] = f"{row.figures[name]:.{digits}f}"
         line[f"{unique}change"] = "" if change is None else f"{change:+.{digits}f}"
         line[f"{unique}p"] = "" if p is None else f"{p:.3f}"

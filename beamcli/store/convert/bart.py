@@ -12,6 +12,7 @@ from beamcli.store.convert.weights import Renamer, activation
 
 _LEARNT_POSITIONS = ("bart", "mbart")  # these also normalise their embeddings
 _POST_NORM = ("bart", "marian")
+_FEED_FORWARD = {"norm": "final_layer_norm", "projection": "fc1", "output": "fc2"}
 _UNUSED_POSITIONS = 2  # fairseq counts positions from the one after its padding id
 
 
@@ -68,22 +69,15 @@ def rename_layers(names: Renamer, config: TransformerConfig) -> None:
             if stack == "decoder":
                 attention(f"{ours}.cross_attention", layer, "encoder_attn", "q_proj")
                 names.fuse(f"{ours}.source_projection", f"{layer}.encoder_attn", "k_proj", "v_proj")
-            for part, theirs in (
-                ("norm", "final_layer_norm"),
-                ("projection", "fc1"),
-                ("output", "fc2"),
-            ):
+            for part, theirs in _FEED_FORWARD.items():
                 names.fuse(f"{ours}.feed_forward.{part}", layer, theirs)
 
 
 def bart_config(
     settings: dict[str, Any], size: int, source_size: int, tied: bool
 ) -> TransformerConfig:
-    family, width, heads = (
-        settings["model_type"],
-        settings["d_model"],
-        settings["decoder_attention_heads"],
-    )
+    width, heads = settings["d_model"], settings["decoder_attention_heads"]
+    family = settings["model_type"]
     for name in ("attention_heads", "ffn_dim"):
         if settings[f"encoder_{name}"] != settings[f"decoder_{name}"]:
             raise ModelError(

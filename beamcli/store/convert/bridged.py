@@ -53,11 +53,8 @@ def describe_checkpoint(
     details |= {"checkpoint": str(Path(source).resolve()) if is_local else source.partition("@")[0]}
     details |= {"files": library.digest(folder.path)}
     writes = _limit(decoder, "max_target_positions", "max_decoder_position_embeddings")
-    reads = (
-        writes
-        if decoder_only
-        else _limit(getattr(config, "encoder", config), "max_encoder_position_embeddings")
-    )
+    encoder = getattr(config, "encoder", config)
+    reads = writes if decoder_only else _limit(encoder, "max_encoder_position_embeddings")
     metadata = Metadata(
         **fields,
         tokenizer=tokenizer.file_name,
@@ -116,11 +113,9 @@ def _tokens(
     forbidden = {*ends[1:], *range(tokenizer.size, size), *(ids[0] for ids in bad if len(ids) == 1)}
     special = {i for i, token in theirs.added_tokens_decoder.items() if token.special}
     fields = {
-        **{
-            "end_ids": ends,
-            "end_id": ends[0],
-            "start_id": start if isinstance(start, int) else ends[0],
-        },
+        "end_ids": ends,
+        "end_id": ends[0],
+        "start_id": start if isinstance(start, int) else ends[0],
         "pad_id": ends[0] if decoder_only else named("pad_token_id", "eos_token_id"),
         "unknown_id": theirs.unk_token_id if theirs.unk_token == "<unk>" else None,
         "before_source": framed[:place],

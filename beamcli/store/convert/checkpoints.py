@@ -133,10 +133,12 @@ def _converted(
     settings |= generation
     names = [*_SEARCH_SETTINGS, *(name for name in generation if not _SETTLED.match(name))]
     generation = {name: settings[name] for name in names if name in settings}
-    reads_bytes = "ByT5" in str(
-        (settings | folder.settings("tokenizer_config.json", True)).get("tokenizer_class")
-    )
-    if family is None or (reads_bytes and tokenizer_source is None):
+    kind = (settings | folder.settings("tokenizer_config.json", True)).get("tokenizer_class")
+    if "ByT5" in str(kind) and tokenizer_source is None:
+        family = None  # transformers runs it
+    if family is None or model_type == "whisper":
+        generation = {name: value for name, value in generation.items() if not _BRIDGED.match(name)}
+    if family is None:
         fetch(library.SETTINGS)
         lender = tokenizer_source and (
             Path(tokenizer_source)
@@ -144,24 +146,18 @@ def _converted(
             else download(tokenizer_source, library.SETTINGS)
         )
         metadata, portable = describe_checkpoint(source, folder, lender or None, settings)
-        generation = {name: value for name, value in generation.items() if not _BRIDGED.match(name)}
         return nn.Module(), replace(metadata, generation=generation), portable
     if tokenizer_source is None:
         tokenizer, fields = _vocabulary(family, folder, settings, _ADVICE)
     else:
         tokenizer, fields = _borrowed_vocabulary(family, folder, settings, tokenizer_source)
-    if model_type == "whisper":
-        generation = {name: value for name, value in generation.items() if not _BRIDGED.match(name)}
     config = language_config(settings, fields["end_ids"]) if model_type in DEFAULTS else settings
     log.info("converting %s to %s", source, archive)
     if not Path(source).is_dir():
         fetch_weights(source, folder.path.name)
     model = family.convert(config, folder.weights())
-    return (
-        model,
-        _metadata(settings, family, model, tokenizer, fields | {"generation": generation}),
-        tokenizer,
-    )
+    fields["generation"] = generation
+    return model, _metadata(settings, family, model, tokenizer, fields), tokenizer
 
 
 def _borrowed_vocabulary(

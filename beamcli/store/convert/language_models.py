@@ -68,11 +68,8 @@ def language_config(settings: Settings, end_ids: Sequence[int]) -> LanguageConfi
     common["tied_output"] = settings.get("tie_word_embeddings", False)
     if kind == "gpt2":
         return _gpt2_config(settings, common)
-    is_gemma, width, count = (
-        "gemma" in kind,
-        settings["hidden_size"],
-        settings["num_attention_heads"],
-    )
+    width, count = settings["hidden_size"], settings["num_attention_heads"]
+    is_gemma = "gemma" in kind
     head_width = settings.get("head_dim", width // count)
     biased = ["projection", "output"] if settings.get("attention_bias") else []
     biased = {"qwen2": ["projection"], "mistral": []}.get(kind, biased)

@@ -94,14 +94,10 @@ def marian_vocabulary(folder: Folder, settings: dict[str, Any]) -> Vocabulary:
 def m2m_vocabulary(folder: Folder, settings: dict[str, Any]) -> Vocabulary:
     config = folder.settings("tokenizer_config.json", True)
     if folder.has("vocab.json"):
-        codes, pieces = (
-            _M2M[config.get("language_codes", "m2m100")].split(),
-            _listed(folder, "vocab.json"),
-        )
-        tokenizer: Tokenizer = _mapped(
-            folder, _FAIRSEQ_PIECES, pieces + [f"__{c}__" for c in codes]
-        )
-        tokenizer = extended(folder, tokenizer, settings)
+        codes = _M2M[config.get("language_codes", "m2m100")].split()
+        pieces = _listed(folder, "vocab.json")
+        base = _mapped(folder, _FAIRSEQ_PIECES, pieces + [f"__{code}__" for code in codes])
+        tokenizer = extended(folder, base, settings)
         languages = {code: index for index, code in enumerate(codes, len(pieces))}
     else:
         tokenizer, languages = _nllb(folder, settings)

@@ -36,11 +36,8 @@ def convert_whisper(settings: dict[str, Any], weights: dict[str, Tensor]) -> Tra
         names.fuse(ours := f"convolutions.{index}", "encoder", f"conv{index + 1}")
         names.ours[f"{ours}.weight"] = names.ours[f"{ours}.weight"].mT.flatten(1)
     shape = asdict(bart_config(settings, len(embedding), 0, is_tied))
-    frames, heads, layers = (
-        len(names.ours["encoder_positions.table"]),
-        shape["heads"],
-        shape["decoder_layers"],
-    )
+    frames = len(names.ours["encoder_positions.table"])
+    heads, layers = shape["heads"], shape["decoder_layers"]
     # A distilled checkpoint may list the heads of its teacher.
     listed = [
         a * heads + b for a, b in settings.get("alignment_heads", []) if a < layers and b < heads
