@@ -253,7 +253,7 @@ def test_a_banned_word_gives_way_to_another_choice(whisper, tmp_path):
     chosen = best(whisper.decoder, whisper.clips[0], choices=choices).text
     other = best(whisper.decoder, whisper.clips[0], choices=choices, ban=[chosen]).text
     assert {chosen, other} == {"yes", "no"}
-    with pytest.raises(beamcli.InputError, match="too long for --choices"):
+    with pytest.raises(beamcli.InputError, match="too long for choices"):
         best(whisper.decoder, whisper.talk, choices=choices)
 
 
