@@ -17,8 +17,8 @@ from beamcli.cli.app import EXAMPLES
 from tests.models.checkpoints import make_checkpoint
 
 ROOT = Path(__file__).parents[1]
-MEASUREMENTS = {"benchmarks.md", "curse.md", "diverse-results.md", "search.md"}
-TESTED_APART = {"ci.md", "diverse.md", "own-model.md", "plugins.md", "score.md", "steering.md"}
+MEASUREMENTS = {"benchmarks.md"}
+TESTED_APART = {"own-model.md", "plugins.md", "steering.md"}
 
 
 def blocks(page, language):
@@ -91,8 +91,9 @@ def test_the_steering_examples_obey(tmp_path):
 
 @pytest.mark.slow
 def test_the_ci_recipe_passes_and_then_fails_on_a_worsened_setting(tmp_path):
-    (config,), (workflow,) = blocks("docs/ci.md", "toml"), blocks("docs/ci.md", "yaml")
-    save, check = blocks("docs/ci.md", "sh")
+    page = "docs/sweep-beam.md"
+    (config,), (workflow,) = blocks(page, "toml"), blocks(page, "yaml")
+    save, check = blocks(page, "sh")[-2:]
     assert f"- run: {check}" in workflow
     for name, copy in (("source.txt", "dev.en"), ("reference.txt", "dev.de")):
         (tmp_path / copy).write_bytes((ROOT / "tests/released" / name).read_bytes())
@@ -160,6 +161,8 @@ def scripts():
     )
     for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))):
         commands = [block for block in blocks(page, "sh") if "pip install" not in block]
+        if page.name == "sweep-beam.md":
+            commands = commands[:-2]  # the CI recipe has its own test
         if commands and page.name not in MEASUREMENTS | TESTED_APART:
             yield pytest.param(commands, id=page.name)
 
