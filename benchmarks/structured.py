@@ -49,11 +49,11 @@ def schemas(decoder: beamcli.Decoder, path: Path) -> None:
     print(*(f"{count}: {outcome}" for outcome, count in counts.most_common()), sep="\n")
 
 
-def steps(decoder: beamcli.Decoder) -> None:
+def steps(decoder: beamcli.Decoder, lengths: list[int]) -> None:
     """`min_length` makes both searches take the same number of steps, with four hypotheses each."""
     animal = {"type": "object", "properties": {"name": {"type": "string"}}, "required": ["name"]}
     schema = {"type": "array", "items": animal, "minItems": 1000}
-    for length in 32, 128, 512:
+    for length in lengths:
         options = DecodeOptions(beam=4, plain=True, min_length=length, max_length=length)
         best = {False: math.inf, True: math.inf}
         for is_constrained in [False, True] * 3:
@@ -90,12 +90,15 @@ def main() -> None:
     parser.add_argument("task", choices=["schemas", "steps", "extraction"])
     parser.add_argument("file", type=Path, nargs="?")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--lengths", type=int, nargs="+", default=[32, 128, 512], help="for steps")
     given = parser.parse_args()
     with beamcli.load(given.model, device="cpu") as decoder:
         if given.task == "schemas":
             schemas(decoder, given.file)
+        elif given.task == "steps":
+            steps(decoder, given.lengths)
         else:
-            (steps if given.task == "steps" else extraction)(decoder)
+            extraction(decoder)
 
 
 if __name__ == "__main__":
