@@ -110,6 +110,7 @@ def test_neither_a_prefix_nor_a_term_breaks_the_pattern(tiny, form):
         (b'["a' + b", ab" * 999, {"type": "array", "items": {"type": "string"}}),
         (b'{"a": 1.' + b"0" * 999, {"type": "object"}),
         (b"[" + b'{"a": [1, 2]}, ' * 99, {"type": "array", "minItems": 5}),
+        (b'["' + b"1211122" * 999, {"type": "array"}),
         (b"[" + b"7, " * 999, {"type": "array"}),
     ],
 )
@@ -138,6 +139,9 @@ def test_a_model_that_loops_is_led_to_valid_json(loop, schema):
         ({"properties": {"format": {"pattern": r"^\W$"}}}, '{"format": "-"}', '{"format": "é"}'),
         ({"pattern": r"^[^\d][\s\S]$"}, r'"a\n"', '"\u0663a"'),
         ({"patternProperties": {"^a": {"type": "null"}}}, '{"a": null}', r'{"\u0061": 1}'),
+        ({"oneOf": [{"required": ["a"]}, {"required": ["b"]}]}, '{"a": 1}', '{"a": 1, "b": 1}'),
+        ({"oneOf": [{"properties": {"a": {"const": n}}} for n in (1, 2)]}, '{"a": 2}', "{}"),
+        ({"dependentRequired": {"a": ["b"]}}, '{"b": 1}', '{"a": 1}'),
         ({"const": "\1", "uniqueItems": False}, r'"\u0001"', '""'),
     ],
 )

@@ -9,7 +9,7 @@ from beamcli.engine.interface import Capabilities
 from beamcli.errors import InputError, UsageError
 from beamcli.io.pairs import Request, Target
 from beamcli.messages import Message
-from beamcli.options import DecodeOptions
+from beamcli.options import DecodeInput, DecodeOptions
 from beamcli.pipeline.aligning import Aligner, faults_of, with_links
 from beamcli.pipeline.checks import in_order
 from beamcli.pipeline.front_end import FrontEnd, Line, check_texts
@@ -86,6 +86,7 @@ class Scoring(FrontEnd):
 
     def _scored(self, line: Line, request: Request, prompt: str) -> Rounds[Result]:
         """A target that was decoded in parts is scored in those, each under its own source."""
+        check_texts(DecodeInput("", messages=line.result.extra.get("messages")))
         read_with, has_source = tuple(line.result.read_with.items()), bool(request.source.strip())
         encoder, encoding = self._encoders(
             prompt, request.truncated, has_source, read_with, request.messages

@@ -88,7 +88,11 @@ def _separate_choices(schema: Schema, is_known: Callable[[Schema], bool]) -> Non
         return
     for choice in choices:
         keys, own = choice.get("properties", {}), _required(schema) | _required(choice)
-        own |= {key for key in keys if isinstance(keys[key], dict) and keys[key].keys() & {"const", "enum"}}
+        own |= {
+            key
+            for key in keys
+            if isinstance(keys[key], dict) and keys[key].keys() & {"const", "enum"}
+        }
         absent = dict.fromkeys(sorted(set().union(*map(_required, choices)) - own), False)
         narrowed = {"type": "object", "required": sorted(own), "properties": keys | absent}
         apart.append(choice | narrowed)
