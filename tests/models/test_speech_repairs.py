@@ -32,7 +32,7 @@ def setting(tmp_path_factory):
         patch.setenv("BEAMCLI_CACHE", str(folder.with_name("cache")))
         decoder = beamcli.load(folder, device="cpu", threads=1)
     with decoder:
-        yield decoder.pipeline.prepare(beamcli.DecodeOptions())._for_prompt("")
+        yield decoder.pipeline.prepare(beamcli.DecodeOptions())._for_prompt("", False)
 
 
 def outcome(setting, words, start, end):
