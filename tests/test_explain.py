@@ -20,7 +20,7 @@ STRATEGIES = {
     "diverse": {"strategy": "diverse", "groups": 2, "diversity_strength": 2},
     "lone": {"strategy": "diverse", "margin": 0.5},
     "sample": {"strategy": "sample", "seed": 1},
-    "steered": {"term": ["Tür"], "repetition_penalty": 1.3, "select": "mbr"},
+    "steered": {"term": ["Tür"], "repetition_penalty": 1.3, "select": "mbr", "repair": False},
 }
 
 
@@ -53,7 +53,8 @@ def test_it_records_the_search_of_decode(decoder, name, method):
 @pytest.mark.parametrize("search", [{"beam": 1}, {"beam": 3, "prune": 0.5}], ids=str)
 def test_verdicts_against_exhaustive_search(transformer, method, search):
     decoder = beamcli.load(transformer, device="cpu")
-    options, model = DecodeOptions(method=method, max_length=3, **search), decoder.pipeline.model
+    options = DecodeOptions(method=method, max_length=3, plain=True, **search)
+    model = decoder.pipeline.model
     metadata, verdicts = model.metadata, set()
     for source in "a b", "d c a":
         ids = model.source_encoder(options).encode(source, 1).ids
