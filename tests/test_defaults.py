@@ -115,6 +115,14 @@ def t5(tmp_path_factory):
     return save_toy(tmp_path_factory.mktemp("t5") / "t5.pt", EchoModel(), prompts=T5_PROMPTS)
 
 
+def test_a_document_is_not_mangled_for_want_of_a_prompt(run, t5, tmp_path):
+    (tmp_path / "a.md").write_text("a b\n")
+    code, out, err = run("decode", tmp_path / "a.md", "-m", t5)
+    assert (code, out) == (2, "")
+    assert "--target-lang" in err
+    assert run("decode", tmp_path / "a.md", "-m", t5, "--input-format", "text").out == "a b\n"
+
+
 @pytest.mark.parametrize("language", ["fr", "fra", "fra_Latn", "fr-CA", "French"])
 def test_the_target_language_picks_the_prompt(decode, t5, language):
     out = decode("a\n", "--target-lang", language, "-f", "jsonl", model=t5).out

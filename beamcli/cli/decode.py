@@ -25,7 +25,7 @@ _SEARCH_FLAGS = {
 def decode(
     call: Call, job: DecodeJob, where: ModelOptions, options: DecodeOptions, config: Config = None
 ) -> None:
-    """Decode sentences, one per line, and print their outputs in the same order."""
+    """Decode lines of text in order, translate a document, or transcribe a recording."""
     decoder, options = settled_search(call, where, options, job.check)
     with call.progress(not (is_standard(job.file) and os.isatty(0))) as bar:  # not over typing
         decode_file(decoder, job, options, bar)

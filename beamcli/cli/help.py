@@ -11,8 +11,9 @@ from beamcli.declaration import GENERAL, GROUPS
 _FEW = 20  # options that fit in the short help, and need no groups
 _HYPHEN = "\N{NON-BREAKING HYPHEN}"  # while lines are wrapped, so that no name is cut in two
 _SEVERAL_FILES = (
-    "decode takes one FILE. To decode several recordings, images or text files, list them on "
-    "stdin:\n\n  ls *.mp3 | beamcli decode --input-format paths\n\n"
+    "decode takes one FILE, but also got {extra}. Put a value with spaces in quotes. To decode "
+    "several recordings, images or text files, list them on stdin:\n\n"
+    "  ls *.mp3 | beamcli decode --input-format paths -m openai/whisper-base\n\n"
     "For a document such as a Markdown file, run decode once for each."
 )
 
@@ -48,7 +49,7 @@ class Command(TyperCommand):
         ctx.allow_extra_args = self.name == "decode"
         extra = super().parse_args(ctx, args)
         if extra and not ctx.resilient_parsing:
-            ctx.fail(_SEVERAL_FILES)
+            ctx.fail(_SEVERAL_FILES.format(extra=repr(" ".join(extra)[:80])))
         return extra
 
     def get_help(self, ctx: Any) -> str:

@@ -14,7 +14,7 @@ from beamcli.text.tidying import MAX_LINE_CHARACTERS, NOT_TEXT, tidy
 _MOST_COUNTED = 1_000_000  # surplus lines, since a pipe may never end
 
 
-class Aligner:
+class LineMatcher:
     """Gives a file's lines to each of its askers, and keeps a line only until all have it.
 
     Blank lines at its end need no match. `known` is what an error can tell of an asker's size.
@@ -64,7 +64,7 @@ class Aligner:
         )
 
 
-class AlignedLines(Aligner):
+class AlignedLines(LineMatcher):
     """A line for each n-best list."""
 
     def __init__(self, file: InputFile, askers: Sequence[InputFile]) -> None:
@@ -105,7 +105,7 @@ def checked_parallel(
     sources = _tidied(asker := names[0], sources, MAX_RECORD_CHARACTERS)
     known = f"{asker} has {_size(Counter(map(_kind, sources)))} and "
     aligners = [
-        Aligner(name, _tidied(name, lines, MAX_LINE_CHARACTERS), [asker], known)
+        LineMatcher(name, _tidied(name, lines, MAX_LINE_CHARACTERS), [asker], known)
         for name, lines in zip(names[1:], references, strict=True)
     ]
     rows = [

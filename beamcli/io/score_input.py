@@ -10,7 +10,7 @@ from itertools import chain, count
 from typing import Literal, cast
 
 from beamcli.errors import InputError, UsageError
-from beamcli.io.aligned import AlignedLines, Aligner
+from beamcli.io.aligned import AlignedLines, LineMatcher
 from beamcli.io.inputs import InputFile
 from beamcli.io.lines import MAX_RECORD_CHARACTERS, Line, checked
 from beamcli.io.nbest.jsonl import read_record
@@ -27,7 +27,7 @@ Windows = Iterator[list[Request]]
 def read_two_files(sources: InputFile, targets: InputFile, size: int) -> Windows:
     """A live writer is most likely on the side of the targets, so its windows are kept."""
     lines = chain.from_iterable(sources.windows(size, MAX_LINE_CHARACTERS))
-    aligner = Aligner(sources.name, (line.text for line in lines), [targets.name])
+    aligner = LineMatcher(sources.name, (line.text for line in lines), [targets.name])
     for window in targets.windows(size, MAX_LINE_CHARACTERS):
         yield from _up_to_a_fault(
             Request(number - 1, number, aligner.line(targets.name, number), (Target(text),))

@@ -60,6 +60,13 @@ def decode_file(
             "--update is for translations; give --target-lang and leave out --plain, "
             "or name the files' format with --input-format"
         )
+    elif not (job.input_format or options.plain) and job.by_extension().input_format in DOCUMENTS:
+        model = decoder.pipeline.model
+        if model.metadata.prompts and not (model.prompt(options) or options.template):
+            raise UsageError(
+                "this model needs --target-lang to translate a document. If each line begins with "
+                "its own prompt, add --input-format text"
+            )
     progress = progress or Progress()
     with lines_of(input_name(job.file)):
         if job.input_format in DOCUMENTS or job.update:
