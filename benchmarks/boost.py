@@ -9,17 +9,13 @@ common words from the rare ones; of a line with tabs, the first cell counts. It 
 import argparse
 import gzip
 import random
-import re
 from collections import Counter
 from pathlib import Path
 
 import jiwer
 
 import beamcli
-
-
-def words_of(text: str) -> list[str]:
-    return re.findall(r"\w+(?:'\w+)*", text.lower().replace("\u2019", "'"))
+from benchmarks.speech import words_of
 
 
 def cells(path: Path, column: int) -> str:

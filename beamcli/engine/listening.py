@@ -41,8 +41,7 @@ def listened(
 
 @lru_cache(32)
 def _in_language(plan: Plan, token: int) -> Plan:
-    first, _, *rest = plan.search.lead_ids
-    return replace(plan, search=replace(plan.search, lead_ids=(first, token, *rest)))
+    return replace(plan, search=plan.search.in_language(token))
 
 
 def _detected(

@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import replace
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 from beamcli.declaration import Name, flag_name
@@ -22,6 +22,7 @@ class Structures:
         for name, reader in ("json_schema", _read_schema), ("grammar", _read_text):
             if (path := getattr(options, name)) is not None:
                 self._usual[name] = model.files.read(reader, path, options.file_encoding)
+        self._usual_grammar = cache(lambda kind: grammar_of(kind, self._usual[kind]))
 
     def with_usual(self, line: DecodeInput) -> DecodeInput:
         """A line's own replaces that of the options."""
@@ -35,7 +36,9 @@ class Structures:
         for name in ("choices", *REWRITING):
             if getattr(self._options, name):
                 raise InputError(f'has a "{kind}", which does not go with {flag_name(name)}')
-        return self.rule(grammar_of(kind, getattr(line, kind))).text
+        given = getattr(line, kind)
+        is_usual = given is self._usual.get(kind)  # which is then restated only once
+        return self.rule(self._usual_grammar(kind) if is_usual else grammar_of(kind, given)).text
 
     def _rule(self, grammar: str) -> Grammar:
         rule = Grammar(grammar, self._model.token_bytes)

@@ -62,8 +62,7 @@ class Variants:
             plan = replace(plan, usual_cap=max(plan.usual_cap, STRUCTURED_CAP))
             search = replace(search, cut_at_cap=False)
         if variant.language:
-            first, _, *rest = search.lead_ids
-            search = replace(search, lead_ids=(first, metadata.languages[variant.language], *rest))
+            search = search.in_language(metadata.languages[variant.language])
         forbidden = set(search.forbidden_ids)
         forbidden |= self._model.markup_ids if variant.avoids_markup else set()
         if variant.avoids_unknown and metadata.unknown_id not in (None, metadata.end_id):

@@ -1,7 +1,7 @@
 """What a search is given besides the model, and what it gives back."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from beamcli.options import StopRule
@@ -34,6 +34,11 @@ class SearchSettings:
     @property
     def group_size(self) -> int:
         return self.beam // self.groups
+
+    def in_language(self, token: int) -> "SearchSettings":
+        """For Whisper, which reads its language's token second."""
+        first, _, *rest = self.lead_ids
+        return replace(self, lead_ids=(first, token, *rest))
 
     @property
     def grammar(self) -> Grammar | None:

@@ -16,6 +16,7 @@ from beamcli.io.media import read_image
 from beamcli.models.bridge import as_question
 from tests.models.bridged import save_bridged, save_picture
 from tests.models.language_models import LINES
+from tests.models.media_commands import run_the_other_commands
 
 pytestmark = pytest.mark.slow
 
@@ -156,20 +157,8 @@ def test_a_path_can_name_a_text(decode, tmp_path):
 
 
 def test_the_other_commands_work(checkpoints, run, tmp_path):
-    captioner, (sources, references) = checkpoints("captioner"), (tmp_path / "in", tmp_path / "ref")
-    sources.write_text("".join(f"{save_picture(tmp_path / f'{n}.png', n)}\n" for n in range(40)))
-    references.write_text("".join(f"the cat {n}\n" for n in range(40)))
-    model, tuned = ("-m", captioner.folder), tmp_path / "tuned.safetensors"
-    commands = [
-        ("score", "--source", sources, "--target", references, *model, "--summary"),
-        ("sweep-beam", sources, "--ref", references, *model, "--beams", 2, "--max-length", 4),
-        ("calibrate", "--source", sources, "--ref", references, *model, "--beam", 2, "-o", tuned),
-        ("decode", sources, "-m", tuned, "--recommended", "--max-length", 4, "--device", "cpu,cpu"),
-        ("info", tuned, "--check"),
-    ]
-    for command in commands:
-        done = run(*command)
-        assert done.code == 0, (command, done.err)
+    paths = [save_picture(tmp_path / f"{n}.png", n) for n in range(40)]
+    tuned = run_the_other_commands(run, checkpoints("captioner").folder, paths, tmp_path)
     assert beamcli.info(tuned)["runs_on"] == "transformers"
 
 

@@ -24,6 +24,7 @@ from beamcli.io import voice
 from beamcli.models.spectrogram import log_mel
 from beamcli.models.timing import first_frames
 from tests.io.recordings import RATE, encode, save_speech, speech
+from tests.models.media_commands import run_the_other_commands
 from tests.models.whisper import save_sound, save_whisper
 from tests.server.running import serving
 
@@ -365,18 +366,5 @@ def test_the_server_takes_a_recording(whisper):
 
 @pytest.mark.slow
 def test_the_other_commands_work(whisper, run, tmp_path):
-    sources, references = tmp_path / "in", tmp_path / "ref"
     paths = [save_sound(tmp_path / f"{n}.wav", n / 8, 0.2 + n / 30) for n in range(40)]
-    sources.write_text("".join(f"{path}\n" for path in paths))
-    references.write_text("".join(f"the cat {n}\n" for n in range(40)))
-    model, tuned = ("-m", whisper.archive), tmp_path / "tuned.safetensors"
-    commands = [
-        ("score", "--source", sources, "--target", references, *model, "--summary"),
-        ("sweep-beam", sources, "--ref", references, *model, "--beams", 2, "--max-length", 4),
-        ("calibrate", "--source", sources, "--ref", references, *model, "--beam", 2, "-o", tuned),
-        ("decode", sources, "-m", tuned, "--recommended", "--max-length", 4, "--device", "cpu,cpu"),
-        ("info", tuned, "--check"),
-    ]
-    for command in commands:
-        done = run(*command)
-        assert done.code == 0, (command, done.err)
+    run_the_other_commands(run, whisper.archive, paths, tmp_path)

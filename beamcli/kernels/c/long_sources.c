@@ -47,9 +47,6 @@ INLINE void split_panel(const void *from, bool is_half, int64_t depth, int64_t s
         }
 }
 
-#define MULTIPLY(sums, inputs, weights) \
-    __asm__ volatile("tdpbf16ps %tmm" #weights ", %tmm" #inputs ", %tmm" #sums)
-
 // -> [RUN,PANEL]
 INLINE void multiply(const char *rows, const char *panel, int64_t runs, Sums sums[RUN][2]) {
     __asm__ volatile("tilezero %%tmm0; tilezero %%tmm1; tilezero %%tmm2; tilezero %%tmm3" ::: "memory");

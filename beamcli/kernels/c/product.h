@@ -78,6 +78,8 @@ extern bool has_amx;
     __asm__ volatile("tileloadd (%0,%1,1), %%tmm" #tile :: "r"(from), "r"((int64_t)(stride)))
 #define TILE_STORE(tile, to) \
     __asm__ volatile("tilestored %%tmm" #tile ", (%0,%1,1)" :: "r"(to), "r"(4L * PANEL) : "memory")
+#define MULTIPLY(sums, inputs, weights) \
+    __asm__ volatile("tdpbf16ps %tmm" #weights ", %tmm" #inputs ", %tmm" #sums)
 
 // All eight get 16 rows of 64 bytes.
 INLINE void start_tiles(void) {

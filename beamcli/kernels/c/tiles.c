@@ -39,8 +39,6 @@ static void split_rows(int64_t begin, int64_t end, void *task) {
         }
 }
 
-#define MULTIPLY(sums, inputs, weights) \
-    __asm__ volatile("tdpbf16ps %tmm" #weights ", %tmm" #inputs ", %tmm" #sums)
 // The inputs pass through the first cache without driving out the panel, which all groups need.
 #define STREAM(tile, from) __asm__ volatile("tileloaddt1 (%0,%1,1), %%tmm" #tile :: "r"(from), "r"(64L))
 
